@@ -1,0 +1,1 @@
+//! Plays a JVM and a mock JITServer in the native protocol.
