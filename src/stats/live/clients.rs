@@ -1,0 +1,103 @@
+//! The clients that are kept apart, and the one row for the rest.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::ledger::Ledger;
+use crate::catalog::Edition;
+use crate::stats::{Loss, Losses};
+use crate::tracepoints::tracepoint;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Identity {
+    Uid(NonZeroU64),
+    /// A trace numbers its clients itself.
+    Number(NonZeroU64),
+}
+
+#[derive(Debug)]
+pub struct Account {
+    pub number: u64,
+    pub address: Option<String>,
+    /// `None` once it has been folded.
+    pub books: Mutex<Option<Box<Books>>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Books {
+    pub ledger: Ledger,
+    pub edition: Edition,
+    /// Orders clients by idleness where messages carry no time.
+    pub last_turn: u64,
+}
+
+#[derive(Debug)]
+pub struct Clients {
+    limit: usize,
+    registered: u64,
+    pub accounts: HashMap<Identity, Arc<Account>>,
+    pub folded: Ledger,
+}
+
+impl Clients {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, registered: 0, accounts: HashMap::default(), folded: Ledger::default() }
+    }
+
+    pub fn register(
+        &mut self,
+        identity: Identity,
+        address: Option<&str>,
+        losses: &Losses,
+    ) -> Arc<Account> {
+        if let Some(account) = self.accounts.get(&identity) {
+            return account.clone();
+        }
+        if self.accounts.len() >= self.limit {
+            self.fold_longest_idle(losses);
+        }
+        self.registered += 1;
+        let number = match identity {
+            Identity::Uid(_) => self.registered,
+            Identity::Number(number) => number.get(),
+        };
+        let books = Mutex::new(Some(Box::default()));
+        let account = Arc::new(Account { number, address: address.map(str::to_owned), books });
+        tracepoint!(resized("the table of clients", self.accounts.len(), self.accounts.len() + 1));
+        self.accounts.insert(identity, account.clone());
+        account
+    }
+
+    /// Does not register: a connection that closes late must not push another client out.
+    pub fn with_ledger<T>(&mut self, identity: Identity, work: impl FnOnce(&mut Ledger) -> T) -> T {
+        let mut books = self.accounts.get(&identity).map(|account| account.books.lock());
+        match books.as_mut().and_then(|books| books.as_mut()) {
+            Some(books) => work(&mut books.ledger),
+            None => work(&mut self.folded),
+        }
+    }
+
+    fn fold_longest_idle(&mut self, losses: &Losses) {
+        let last_active = |account: &Account| {
+            let books = account.books.lock();
+            // A client that has only just registered is the least idle of all.
+            let active = books.as_ref().filter(|books| books.last_turn > 0);
+            active.map_or((u64::MAX, 0), |b| (b.ledger.seen.map_or(0, |s| s.end_us), b.last_turn))
+        };
+        let idlest =
+            self.accounts.iter().min_by_key(|(_, account)| (last_active(account), account.number));
+        let Some((&identity, _)) = idlest else { return };
+        if let Some(books) =
+            self.accounts.remove(&identity).and_then(|account| account.books.lock().take())
+        {
+            self.folded.add(&books.ledger);
+        }
+        losses.add(Loss::FoldedClients, 1);
+        tracepoint!(resized("the table of clients", self.accounts.len() + 1, self.accounts.len()));
+        let consequence = "the longest-idle ones are folded into one row; see --max-clients";
+        tracepoint!(limit_reached("clients", self.limit, consequence));
+    }
+}

@@ -1,0 +1,70 @@
+//! Sizes of each type, and every histogram: all that the feature `message-size-stats` adds.
+
+use hdrhistogram::Histogram;
+
+use super::entry;
+use super::moments::Moments;
+use crate::stats::Row;
+
+pub const SIZES_MEASURED: bool = true;
+
+/// Buckets at most 1/128 wide.
+const SIGNIFICANT_DIGITS: u8 = 2;
+/// Any size, and 19 hours in microseconds. A longer time falls into the last bucket.
+const HIGHEST: u64 = (1 << 36) - 1;
+
+/// What one client or its server sent of one type.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cell(Moments);
+
+impl Cell {
+    #[inline]
+    pub fn record(&mut self, bytes: u32) {
+        self.0.record(bytes.into());
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.0.add(&other.0);
+    }
+
+    pub fn row(&self) -> Row {
+        Row { count: self.0.count(), sizes: Some(self.0.measure()), printed: None }
+    }
+}
+
+/// Histograms by index. Each is allocated on first use and never grows.
+#[derive(Debug, Default)]
+pub struct Histograms(Vec<Option<Histogram<u64>>>);
+
+impl Histograms {
+    #[inline]
+    pub fn record(&mut self, index: usize, value: u64) {
+        let slot = entry(&mut self.0, index, "a table of histograms");
+        if slot.is_none() {
+            *slot = allocate();
+        }
+        if let Some(histogram) = slot {
+            histogram.saturating_record(value);
+        }
+    }
+
+    /// The (lower edge, count) pairs of each histogram in use.
+    pub fn buckets(&self) -> Vec<(usize, Vec<(u64, u64)>)> {
+        let pairs = |histogram: &Histogram<u64>| {
+            let buckets = histogram.iter_recorded();
+            buckets
+                .map(|b| (histogram.lowest_equivalent(b.value_iterated_to()), b.count_at_value()))
+                .collect()
+        };
+        self.0
+            .iter()
+            .enumerate()
+            .filter_map(|(index, h)| Some((index, pairs(h.as_ref()?))))
+            .collect()
+    }
+}
+
+#[cold]
+fn allocate() -> Option<Histogram<u64>> {
+    Histogram::new_with_max(HIGHEST, SIGNIFICANT_DIGITS).ok()
+}

@@ -1,0 +1,1 @@
+//! Adds snapshots of different runs.

@@ -1,0 +1,203 @@
+//! Everything that is known about a run, as plain data. Its JSON is the snapshot format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Compilations, Loss, Table, Timing, add_optional, total};
+use crate::catalog::{Edition, Name, Role};
+use crate::observation::{Sender, Source};
+
+/// Raised only by a change that an older reader would misread.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The format version. Its key also marks a file as a snapshot.
+    pub jitstat_snapshot: u32,
+    /// The ids of the daemon runs that it holds, so that none is merged twice.
+    pub runs: BTreeSet<String>,
+    pub span: Option<Span>,
+    pub observed_by: BTreeSet<Source>,
+    /// The (id, name) of each type seen, by the numbering that it was seen in.
+    pub numberings: BTreeMap<Edition, BTreeSet<(u32, Name)>>,
+    /// What a reader of the figures should know.
+    pub notes: BTreeSet<String>,
+    /// By [`Loss::key`]; a loss that did not happen is left out.
+    pub losses: BTreeMap<String, u64>,
+    /// The connections that were being followed.
+    pub open_connections: u64,
+    /// All messages, including those of no known client.
+    pub total: Tally,
+    /// In order of their numbers.
+    pub clients: Vec<Client>,
+    /// The clients past the limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folded: Option<Folded>,
+}
+
+/// Unix time where [`is_wall_clock`](crate::observation::is_wall_clock), else offsets into the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Span {
+    pub start_us: u64,
+    pub end_us: u64,
+}
+
+/// The figures of a run or of one client. What was not measured is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// What OpenJ9 prints on the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_client: Option<Table>,
+    /// What OpenJ9 prints on the client.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_server: Option<Table>,
+    /// A pasted table whose side cannot be inferred.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_unknown: Option<Table>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compilations: Option<Compilations>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timing: Option<Timing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Client {
+    /// From 1, in order of first connection.
+    pub number: u64,
+    /// A trace has none. It is stored as text, since JSON readers round large numbers.
+    #[serde(with = "uid_text")]
+    pub uid: Option<u64>,
+    pub address: Option<String>,
+    pub edition: Edition,
+    /// From its first message to its last.
+    pub seen: Option<Span>,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Folded {
+    pub clients: u64,
+    pub tally: Tally,
+}
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        Self {
+            jitstat_snapshot: FORMAT_VERSION,
+            runs: BTreeSet::new(),
+            span: None,
+            observed_by: BTreeSet::new(),
+            numberings: BTreeMap::new(),
+            notes: BTreeSet::new(),
+            losses: BTreeMap::new(),
+            open_connections: 0,
+            total: Tally::default(),
+            clients: Vec::new(),
+            folded: None,
+        }
+    }
+}
+
+impl Snapshot {
+    pub fn lost(&self, loss: Loss) -> u64 {
+        self.losses.get(loss.key()).copied().unwrap_or(0)
+    }
+
+    /// Each loss and what it counts. One that a later release added is described by its key.
+    pub fn described_losses(&self) -> impl Iterator<Item = (u64, &str)> {
+        self.losses.iter().map(|(key, &count)| {
+            let known = Loss::ALL.iter().find(|loss| loss.key() == key);
+            (count, known.map_or(key.as_str(), |loss| loss.description()))
+        })
+    }
+}
+
+impl Span {
+    pub fn at(time_us: u64) -> Self {
+        Self { start_us: time_us, end_us: time_us }
+    }
+
+    pub fn duration_us(self) -> u64 {
+        self.end_us.saturating_sub(self.start_us)
+    }
+
+    /// The shortest span that holds both.
+    pub fn union(a: Option<Self>, b: Option<Self>) -> Option<Self> {
+        a.into_iter().chain(b).reduce(|a, b| Self {
+            start_us: a.start_us.min(b.start_us),
+            end_us: a.end_us.max(b.end_us),
+        })
+    }
+}
+
+impl Tally {
+    /// The table of `sender`, or for `None` that of an unknown side.
+    pub fn table(&self, sender: Option<Sender>) -> Option<&Table> {
+        match sender {
+            Some(Sender::Client) => self.from_client.as_ref(),
+            Some(Sender::Server) => self.from_server.as_ref(),
+            None => self.from_unknown.as_ref(),
+        }
+    }
+
+    pub fn table_mut(&mut self, sender: Option<Sender>) -> &mut Option<Table> {
+        match sender {
+            Some(Sender::Client) => &mut self.from_client,
+            Some(Sender::Server) => &mut self.from_server,
+            None => &mut self.from_unknown,
+        }
+    }
+
+    /// The tables that are known, each with its sender.
+    pub fn tables(&self) -> impl Iterator<Item = (Option<Sender>, &Table)> {
+        let senders = [Some(Sender::Client), Some(Sender::Server), None];
+        senders.into_iter().filter_map(|sender| Some((sender, self.table(sender)?)))
+    }
+
+    pub fn messages(&self) -> u64 {
+        total(self.tables().map(|(_, table)| table.messages()))
+    }
+
+    /// The divisor of "per compilation" for the table of `sender`: requests, or all finals where
+    /// only the client's table is known. `None` where there are none, or they are unknown.
+    pub fn compilation_count(&self, sender: Option<Sender>) -> Option<u64> {
+        let whole = |table: &&Table| !table.partial;
+        let requests =
+            self.from_client.as_ref().filter(whole).map(|t| t.count_of(Role::REQUEST_NAME));
+        let finals = self.from_server.as_ref().filter(whole).map(|table| {
+            let finals = table.types.iter().filter(|(name, _)| Role::of(name).is_final());
+            total(finals.map(|(_, row)| row.count))
+        });
+        // Followed compilations stand in where the request's name is uncertain.
+        let followed = self.compilations.as_ref().map(Compilations::requests);
+        let count = match sender? {
+            Sender::Client => requests.max(followed),
+            Sender::Server => requests.max(followed).or(finals),
+        };
+        count.filter(|&count| count > 0)
+    }
+
+    /// A part that only one of the two has is taken as it is.
+    pub fn add(&mut self, other: &Self) {
+        add_optional(&mut self.from_client, &other.from_client, Table::add);
+        add_optional(&mut self.from_server, &other.from_server, Table::add);
+        add_optional(&mut self.from_unknown, &other.from_unknown, Table::add);
+        add_optional(&mut self.compilations, &other.compilations, Compilations::add);
+        add_optional(&mut self.timing, &other.timing, Timing::add);
+    }
+}
+
+mod uid_text {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(uid: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+        uid.map(|uid| uid.to_string()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
+        let text = Option::<String>::deserialize(input)?;
+        text.map(|text| text.parse().map_err(D::Error::custom)).transpose()
+    }
+}
