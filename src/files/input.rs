@@ -1,0 +1,1 @@
+//! Opens any input, told apart by its content.

@@ -1,0 +1,1 @@
+//! Reads the tables in OpenJ9's logs.

@@ -1,0 +1,34 @@
+//! Reads the file of `--types`.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, bail};
+
+use super::lines::{Line, Lines};
+use super::unpack;
+use crate::catalog::TypeList;
+
+/// Holds 65,536 names of the greatest length.
+const MAX_FILE_BYTES: usize = 20 << 20;
+
+pub fn read(path: &Path) -> anyhow::Result<TypeList> {
+    let read = || parse(unpack::open(path)?);
+    read().with_context(|| format!("cannot read the types in {}", path.display()))
+}
+
+pub fn parse(input: impl Read) -> anyhow::Result<TypeList> {
+    let (mut lines, mut text) = (Lines::new(input), String::new());
+    while let Some(line) = lines.next_line()? {
+        match line {
+            Line::Text(line) => text.extend([line, "\n"]),
+            Line::TooLong => {
+                bail!("line {} is longer than 1 MiB; is this a list of types?", lines.number())
+            }
+        }
+        if text.len() > MAX_FILE_BYTES {
+            bail!("it is larger than 20 MiB; is this a list of types?");
+        }
+    }
+    Ok(TypeList::parse(&text)?)
+}

@@ -1,0 +1,5 @@
+//! Where messages come from.
+
+pub mod capture;
+pub mod grpc;
+pub mod relay;

@@ -1,0 +1,1 @@
+//! Stands between JVMs and their JITServer.

@@ -1,0 +1,1 @@
+//! TLS settings from PEM files.

@@ -1,0 +1,1 @@
+//! OpenJ9's wire protocol: bytes and a time in, observations out.
