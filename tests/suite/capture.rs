@@ -1,0 +1,1 @@
+//! Packet captures, read by the daemon.

@@ -1,0 +1,1 @@
+//! `jitstat diff`.

@@ -1,0 +1,1 @@
+//! `jitstat report` and `merge` on every kind of input.

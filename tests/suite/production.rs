@@ -1,0 +1,1 @@
+//! Metrics, restarts and conventions.
