@@ -1,1 +1,4 @@
 //! The relay, between real sockets.
+
+pub mod certificates;
+mod trust;
