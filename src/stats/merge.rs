@@ -1,1 +1,0 @@
-//! Adds snapshots of different runs.

@@ -1,0 +1,142 @@
+//! The interval between two snapshots of one run.
+
+mod figures;
+mod tables;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Client, Folded, Snapshot, Span, Tally};
+use crate::catalog::{Name, unnamed_id};
+use crate::printable::quoted;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SinceError {
+    #[error(
+        "they are not of the same daemon run (a restart begins a new one, unless it has --resume); to compare two runs, use jitstat diff"
+    )]
+    OtherRun,
+    #[error(
+        "one is a server's table and the other a client's; give two tables of the same process"
+    )]
+    OtherSide,
+    #[error(
+        "{what} fell from {earlier} to {later}, so they are in the wrong order or not of the same run; to compare two runs, use jitstat diff"
+    )]
+    Fell { what: String, earlier: u64, later: u64 },
+}
+
+impl Snapshot {
+    /// What happened after `earlier`. Gauges are those of `self`.
+    pub fn since(&self, earlier: &Self) -> Result<Self, SinceError> {
+        // A fleet may have gained daemons.
+        if !earlier.runs.is_subset(&self.runs) || earlier.runs.is_empty() != self.runs.is_empty() {
+            return Err(SinceError::OtherRun);
+        }
+        let (mut later, mut earlier) = (self.clone(), earlier.clone());
+        borrow_side(&mut later.total, &earlier.total);
+        borrow_side(&mut earlier.total, &later.total);
+        let renames = learnt_names(&later, &earlier);
+        later.rename_types(&renames);
+        earlier.rename_types(&renames);
+
+        later.total = later.total.since(&earlier.total)?;
+        if subtract_clients(&mut later, &earlier).is_none() {
+            (later.clients, later.folded) = (Vec::new(), None);
+            let note = "the clients of the two inputs cannot be paired, so only totals are known";
+            later.notes.insert(note.to_owned());
+        }
+        later.span = earlier.span.and(after(later.span, earlier.span));
+        later.losses = figures::counts_since(&later.losses, &earlier.losses);
+        let note = "these figures are the difference between two readings; extremes cannot be subtracted, so most minimums and maximums are unknown";
+        later.notes.insert(note.to_owned());
+        Ok(later)
+    }
+}
+
+/// A table whose types do not tell its side is of the same process as the other table.
+fn borrow_side(tally: &mut Tally, other: &Tally) {
+    let senders: Vec<_> = other.tables().map(|(sender, _)| sender).collect();
+    if let [sender] = senders[..]
+        && tally.table(sender).is_none()
+    {
+        *tally.table_mut(sender) = tally.from_unknown.take();
+    }
+}
+
+/// A row like `#0010` moves to its name once the traffic states a version. If all of it moved to
+/// one name, the earlier row follows. If not, the names with that id cannot be told from it.
+fn learnt_names(later: &Snapshot, earlier: &Snapshot) -> BTreeMap<Name, Name> {
+    let mut renames = BTreeMap::new();
+    for (sender, table) in earlier.total.tables() {
+        let Some(now) = later.total.table(sender) else { continue };
+        for (unnamed, _) in table.types.iter().filter(|(name, row)| now.count_of(name) < row.count)
+        {
+            let Some(id) = unnamed_id(unnamed) else { continue };
+            let mut names: BTreeSet<&Name> = (later.numberings.values().flatten())
+                .filter(|(other, name)| *other == id && name != unnamed)
+                .map(|(_, name)| name)
+                .collect();
+            if names.len() == 1 && later.total.tables().all(|(_, now)| now.count_of(unnamed) == 0) {
+                renames.extend(names.pop_first().map(|name| (unnamed.clone(), name.clone())));
+            }
+            renames.extend(names.into_iter().map(|name| (name.clone(), unnamed.clone())));
+        }
+    }
+    renames
+}
+
+/// Leaves the clients that were active in the interval. `None` if they cannot be told apart.
+fn subtract_clients(later: &mut Snapshot, earlier: &Snapshot) -> Option<()> {
+    let mut unpaired: BTreeMap<_, Vec<&Client>> = BTreeMap::new();
+    for client in earlier.clients.iter().rev() {
+        unpaired.entry(identity(client)).or_default().push(client);
+    }
+    for client in &mut later.clients {
+        match unpaired.get_mut(&identity(client)).and_then(Vec::pop) {
+            Some(before) => client.tally = client.tally.since(&before.tally).ok()?,
+            // Its earlier figures are somewhere among those of the folded clients.
+            None if earlier.folded.is_some() && began_within(client, earlier) => return None,
+            None => continue,
+        }
+        client.seen = after(client.seen, earlier.span);
+    }
+    later.clients.retain(|client| client.tally.messages() > 0);
+
+    // Whoever is no longer listed has been folded since.
+    let mut folded_before = earlier.folded.clone().unwrap_or_default();
+    unpaired.values().flatten().for_each(|client| folded_before.tally.add(&client.tally));
+    match later.folded.take() {
+        Some(folded) if folded_before.tally.messages() > 0 => {
+            let tally = folded.tally.since(&folded_before.tally).ok()?;
+            later.folded = (tally.messages() > 0).then_some(Folded { tally, ..folded });
+        }
+        None if folded_before.tally.messages() > 0 => return None,
+        folded => later.folded = folded,
+    }
+    Some(())
+}
+
+/// A client that was folded and came back has begun again, so it is not the one that it was.
+fn identity(client: &Client) -> (Option<u64>, Option<u64>) {
+    let untimed = client.uid.is_none().then_some(client.number);
+    (client.uid, client.seen.map(|seen| seen.start_us).or(untimed))
+}
+
+fn began_within(client: &Client, earlier: &Snapshot) -> bool {
+    let last_message = earlier.clients.iter().filter_map(|client| Some(client.seen?.end_us)).max();
+    client.seen.zip(last_message).is_some_and(|(seen, last)| seen.start_us < last)
+}
+
+/// The part of `span` after the end of `earlier`.
+fn after(span: Option<Span>, earlier: Option<Span>) -> Option<Span> {
+    let cut_us = earlier.map_or(0, |earlier| earlier.end_us);
+    span.map(|span| Span { start_us: span.start_us.max(cut_us).min(span.end_us), ..span })
+}
+
+/// `later - earlier`, or the refusal that names what fell.
+fn risen(later: u64, earlier: u64, what: &str, name: Option<&str>) -> Result<u64, SinceError> {
+    later.checked_sub(earlier).ok_or_else(|| {
+        let what = name.map_or(what.to_owned(), |name| format!("{what} of {}", quoted(name)));
+        SinceError::Fell { what, earlier, later }
+    })
+}
