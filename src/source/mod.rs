@@ -3,3 +3,4 @@
 pub mod capture;
 pub mod grpc;
 pub mod relay;
+pub mod watch;

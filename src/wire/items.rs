@@ -1,0 +1,88 @@
+//! The items of a frame, and the three values that are read from them.
+
+use std::num::NonZeroU64;
+
+use super::header::{HEADER_BYTES, Header};
+
+pub const DESCRIPTOR_BYTES: usize = 8;
+/// Where the value of a frame's first item lies.
+const FIRST_VALUE: usize = HEADER_BYTES + DESCRIPTOR_BYTES;
+
+const INT32: u8 = 0;
+const INT64: u8 = 1;
+pub const UINT32: u8 = 2;
+pub const UINT64: u8 = 3;
+const BOOL: u8 = 4;
+pub const STRING: u8 = 5;
+pub const OBJECT: u8 = 6;
+pub const EMPTY_VECTOR: u8 = 10;
+const TUPLE: u8 = 11;
+
+/// In an optimisation plan, the level follows one pointer.
+pub const LEVEL_IN_PLAN: usize = 8;
+
+/// The start of a frame: its header and as much of the rest as was kept.
+#[derive(Clone, Copy)]
+pub struct Head<'a> {
+    pub header: Header,
+    pub bytes: &'a [u8],
+    /// A capture lacks bytes that would have been kept.
+    pub cut: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Item {
+    pub data_type: u8,
+    value_at: usize,
+    /// Where the next descriptor starts.
+    pub end: usize,
+}
+
+impl Head<'_> {
+    /// The top-level items, up to the first that is malformed or out of sight.
+    pub fn items(&self) -> impl Iterator<Item = Item> {
+        std::iter::successors(self.item_at(HEADER_BYTES), |item| self.item_at(item.end))
+    }
+
+    pub fn starts_with_uid(&self) -> bool {
+        self.item_at(HEADER_BYTES).is_some_and(|item| item.data_type == UINT64)
+    }
+
+    /// Of a `compilationRequest` or a `clientSessionTerminate`.
+    pub fn uid(&self) -> Option<NonZeroU64> {
+        self.header.order.u64(self.bytes, FIRST_VALUE).and_then(NonZeroU64::new)
+    }
+
+    /// Of a `compilationFailure`.
+    pub fn status(&self) -> Option<u32> {
+        self.header.order.u32(self.bytes, FIRST_VALUE)
+    }
+
+    /// Of a `compilationRequest`. The plan's index varies with the release, but it is always the
+    /// third object, after the method and the class.
+    pub fn hotness(&self, four_bytes_wide: bool) -> Option<u8> {
+        let plan = self.items().filter(|item| item.data_type == OBJECT).nth(2)?;
+        let at = plan.value_at + LEVEL_IN_PLAN + if four_bytes_wide { 3 } else { 0 };
+        self.bytes.get(at).copied().filter(|_| at < plan.end)
+    }
+
+    fn item_at(&self, at: usize) -> Option<Item> {
+        let &[data_type, trailing, leading, _] = self.bytes.get(at..)?.first_chunk()?;
+        let size = self.header.order.u32(self.bytes, at + 4)? as usize;
+        let value_bytes = size.checked_sub(usize::from(trailing) + usize::from(leading))?;
+        let end = (at + DESCRIPTOR_BYTES).checked_add(size)?;
+        let fits_its_type = match data_type {
+            INT32 | UINT32 => value_bytes == 4,
+            INT64 | UINT64 => value_bytes == 8,
+            BOOL => value_bytes == 1,
+            EMPTY_VECTOR => value_bytes == 0,
+            _ => data_type <= TUPLE,
+        };
+        let well_formed = fits_its_type
+            && trailing < 4
+            && matches!(leading, 0 | 4)
+            && end <= self.header.length as usize;
+        let value_at = at + DESCRIPTOR_BYTES + usize::from(leading);
+        well_formed.then_some(Item { data_type, value_at, end })
+    }
+}
