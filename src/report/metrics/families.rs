@@ -1,0 +1,164 @@
+//! Every metric. Names and labels are kept for good, and docs/metrics.md lists them.
+//!
+//! A label with a fixed set of values has all of them from the start, because `increase()` cannot
+//! see the event that creates a series. Only counters are split by type: histograms would
+//! multiply those series by twenty.
+
+use std::collections::BTreeMap;
+
+use super::Process;
+use super::buckets::{BYTES, Histogram, MICROSECONDS};
+use super::family::{Family, Value, counter, gauge, histogram, info};
+use crate::catalog::{FailureReason, Outcome};
+use crate::observation::{Level, Sender};
+use crate::stats::{
+    Compilations, Loss, Measure, Phase, SIZES_MEASURED, Snapshot, Table, Timing, total,
+};
+
+pub fn all(snapshot: &Snapshot, process: &Process) -> Vec<Family> {
+    let tally = &snapshot.total;
+    let tables: Vec<_> =
+        Sender::BOTH.iter().filter_map(|&s| Some((s.name(), tally.table(Some(s))?))).collect();
+    let mut families = Vec::from(messages(&tables));
+    families.extend(tally.compilations.iter().flat_map(compilations));
+    families.extend(tally.timing.iter().flat_map(times));
+    // Decided by the build, since a resumed snapshot may hold histograms that no longer grow.
+    if SIZES_MEASURED {
+        families.extend(sizes(&tables));
+        let timed = tally.timing.iter().zip(&tally.compilations);
+        families.extend(timed.flat_map(|(timing, ended)| time_histograms(timing, ended)));
+    }
+    families.extend(daemon(snapshot));
+    families.extend(host(process));
+    families
+}
+
+fn messages(tables: &[(&str, &Table)]) -> [Family; 2] {
+    let counts = tables.iter().flat_map(|&(sender, table)| {
+        table.types.iter().map(move |(name, row)| ([sender, &**name], Value::Whole(row.count)))
+    });
+    let bytes =
+        tables.iter().filter_map(|&(sender, table)| Some(([sender], Value::Whole(table.bytes?))));
+    [
+        counter("jitstat_messages", "Messages, by who sent them and their type.")
+            .by(["sender", "type"], counts),
+        counter("jitstat_traffic_bytes", "Bytes in the messages of all types together.")
+            .by(["sender"], bytes),
+    ]
+}
+
+fn sizes(tables: &[(&str, &Table)]) -> [Family; 2] {
+    let bytes = tables.iter().flat_map(|&(sender, table)| {
+        table.types.iter().filter_map(move |(name, row)| {
+            Some(([sender, &**name], Value::Whole(row.sizes.as_ref()?.sum)))
+        })
+    });
+    let distributions = tables.iter().map(|&(sender, table)| {
+        let measures = table.types.values().filter_map(|row| row.sizes.as_ref());
+        ([sender], Value::Histogram(Histogram::of(measures, &BYTES)))
+    });
+    [
+        counter("jitstat_message_bytes", "Bytes in messages, by who sent them and their type.")
+            .by(["sender", "type"], bytes),
+        histogram("jitstat_message_size_bytes", "The size of a message, as a whole frame.")
+            .by(["sender"], distributions),
+    ]
+}
+
+fn compilations(all: &Compilations) -> [Family; 5] {
+    let whole = |count: Option<&u64>| Value::Whole(count.copied().unwrap_or(0));
+    let requests = Level::ALL.map(|level| ([level.name()], whole(all.requested.get(&level))));
+    let outcomes = Outcome::ALL.map(|outcome| {
+        let levels = all.ended.get(&outcome).into_iter().flat_map(BTreeMap::values);
+        ([outcome.key()], Value::Whole(total(levels.map(|ended| ended.count))))
+    });
+    let failures = FailureReason::ALL.map(|why| ([why.key()], whole(all.failures.get(&why))));
+    let oldest_us = if all.in_flight == 0 { Some(0) } else { all.oldest_in_flight_us };
+    [
+        counter("jitstat_compilation_requests", "Compilations requested, by optimisation level.")
+            .by(["level"], requests),
+        counter("jitstat_compilations", "Compilations that have ended, by outcome.")
+            .by(["outcome"], outcomes),
+        counter("jitstat_compilation_failures", "Compilations that the server failed, by reason.")
+            .by(["reason"], failures),
+        gauge("jitstat_compilations_in_flight", "Compilations requested and not yet ended.")
+            .of(Some(Value::Whole(all.in_flight))),
+        gauge("jitstat_oldest_compilation_seconds", "The age of the oldest compilation in flight.")
+            .of(oldest_us.map(seconds)),
+    ]
+}
+
+fn times(timing: &Timing) -> [Family; 3] {
+    let phases = [(Phase::Server, "server"), (Phase::Queries, "queries"), (Phase::Other, "other")];
+    let phases = phases.map(|(phase, label)| {
+        ([label], seconds(timing.phases.of(phase).map_or(0, |spread| spread.sum)))
+    });
+    let waits = || timing.queries.iter().map(|(name, query)| ([&**name], &query.wait_us));
+    [
+        counter("jitstat_phase_seconds", "Time between messages, summed over connections.")
+            .by(["phase"], phases),
+        counter("jitstat_queries", "Timed round trips, by the type of the query.")
+            .by(["type"], waits().map(|(name, wait)| (name, Value::Whole(wait.count)))),
+        counter("jitstat_query_wait_seconds", "Time waited for answers, by the type of the query.")
+            .by(["type"], waits().map(|(name, wait)| (name, seconds(wait.sum)))),
+    ]
+}
+
+fn time_histograms(timing: &Timing, compilations: &Compilations) -> [Family; 3] {
+    let durations = Outcome::ALL.map(|outcome| {
+        let levels = compilations.ended.get(&outcome).into_iter().flat_map(BTreeMap::values);
+        ([outcome.key()], spread_in_seconds(levels.map(|ended| &ended.duration_us)))
+    });
+    [
+        histogram("jitstat_query_round_trip_seconds", "From a query to the client's answer.")
+            .of(Some(spread_in_seconds(timing.queries.values().map(|query| &query.wait_us)))),
+        histogram("jitstat_first_reply_seconds", "From a request to the server's next message.")
+            .of(Some(spread_in_seconds([&timing.first_reply_us]))),
+        histogram("jitstat_compilation_duration_seconds", "From a request to its end, by outcome.")
+            .by(["outcome"], durations),
+    ]
+}
+
+fn daemon(snapshot: &Snapshot) -> [Family; 4] {
+    let mut losses: BTreeMap<&str, u64> = Loss::ALL.iter().map(|loss| (loss.key(), 0)).collect();
+    losses.extend(snapshot.losses.iter().map(|(kind, &count)| (kind.as_str(), count)));
+    let losses = losses.into_iter().map(|(kind, count)| ([kind], Value::Whole(count)));
+    let folded = snapshot.folded.as_ref().map_or(0, |folded| folded.clients);
+    let build = [env!("CARGO_PKG_VERSION"), if SIZES_MEASURED { "true" } else { "false" }];
+    [
+        gauge("jitstat_open_connections", "Connections between a client and the server.")
+            .of(Some(Value::Whole(snapshot.open_connections))),
+        counter("jitstat_clients_seen", "Clients that have sent a message.")
+            .of(Some(Value::Whole(total([snapshot.clients.len() as u64, folded])))),
+        counter("jitstat_losses", "What was not counted, kept or delivered, by kind.")
+            .by(["kind"], losses),
+        info("jitstat_build", "The version of jitstatd, and whether it measures sizes.")
+            .by(["version", "message_size_stats"], [(build, Value::Whole(1))]),
+    ]
+}
+
+fn host(process: &Process) -> [Family; 7] {
+    [
+        gauge("process_start_time_seconds", "When the process started, in Unix time.")
+            .of(process.start_time_seconds.map(Value::Real)),
+        counter("process_cpu_seconds", "User and system CPU time.")
+            .of(process.cpu_seconds.map(Value::Real)),
+        gauge("process_resident_memory_bytes", "Resident memory.")
+            .of(process.resident_bytes.map(Value::Whole)),
+        gauge("process_virtual_memory_bytes", "Virtual memory.")
+            .of(process.virtual_bytes.map(Value::Whole)),
+        gauge("process_open_fds", "Open file descriptors.")
+            .of(process.open_files.map(Value::Whole)),
+        gauge("process_max_fds", "The limit on open file descriptors.")
+            .of(process.max_files.map(Value::Whole)),
+        gauge("process_threads", "Threads.").of(process.threads.map(Value::Whole)),
+    ]
+}
+
+fn seconds(microseconds: u64) -> Value {
+    Value::Real(MICROSECONDS.in_base_unit(microseconds))
+}
+
+fn spread_in_seconds<'a>(microseconds: impl IntoIterator<Item = &'a Measure>) -> Value {
+    Value::Histogram(Histogram::of(microseconds, &MICROSECONDS))
+}
