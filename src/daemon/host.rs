@@ -1,7 +1,89 @@
 //! What the daemon asks of its host, and tells its service manager.
 
-pub fn raise_open_file_limit(_max_connections: usize) {}
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{env, io};
 
-pub fn notify_ready() {}
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{Domain, SockAddr, Socket, Type};
 
-pub fn notify_stopping() {}
+use crate::report::metrics::Process;
+use crate::tracepoints::tracepoint;
+
+/// A relayed connection has two sockets.
+const FILES_PER_CONNECTION: u64 = 2;
+/// For listeners, scrapers, pollers and the files being written.
+const SPARE_FILES: u64 = 256;
+const TIME_TO_NOTIFY: Duration = Duration::from_secs(5);
+
+/// Raises the soft limit to what the connections could need, as far as the hard limit allows.
+pub fn raise_open_file_limit(max_connections: usize) {
+    let needed =
+        (max_connections as u64).saturating_mul(FILES_PER_CONNECTION).saturating_add(SPARE_FILES);
+    let Rlimit { current: Some(soft), maximum } = getrlimit(Resource::Nofile) else { return };
+    if soft >= needed {
+        return;
+    }
+    let wanted = maximum.map_or(needed, |hard| hard.min(needed));
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    let limit = if raised.is_ok() { wanted } else { soft };
+    if limit < needed {
+        tracepoint!(open_file_limit(limit, needed));
+    }
+}
+
+pub fn notify_ready() {
+    notify("READY=1\n");
+}
+
+pub fn notify_stopping() {
+    notify("STOPPING=1\n");
+}
+
+/// As sd_notify(3): does nothing unless a service manager has set `NOTIFY_SOCKET`.
+fn notify(state: &str) {
+    let Some(name) = env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty()) else { return };
+    if let Err(error) = send(state, name) {
+        tracepoint!(notify_failed(error));
+    }
+}
+
+fn send(state: &str, socket_name: OsString) -> io::Result<usize> {
+    let mut name = socket_name.into_vec();
+    // The mark of an abstract socket.
+    if let Some(first @ b'@') = name.first_mut() {
+        *first = 0;
+    }
+    let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
+    socket.set_write_timeout(Some(TIME_TO_NOTIFY))?;
+    socket.send_to(state.as_bytes(), &SockAddr::unix(OsString::from_vec(name))?)
+}
+
+/// What this process uses now.
+pub fn process(started: SystemTime) -> Process {
+    Process {
+        start_time_seconds: started.duration_since(UNIX_EPOCH).ok().map(|time| time.as_secs_f64()),
+        max_files: getrlimit(Resource::Nofile).current,
+        ..usage().unwrap_or_default()
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn usage() -> Option<Process> {
+    let process = procfs::process::Process::myself().ok()?;
+    let stat = process.stat().ok()?;
+    Some(Process {
+        cpu_seconds: Some((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64),
+        resident_bytes: Some(stat.rss * procfs::page_size()),
+        virtual_bytes: Some(stat.vsize),
+        open_files: process.fd_count().ok().map(|count| count as u64),
+        threads: stat.num_threads.try_into().ok(),
+        ..Process::default()
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+fn usage() -> Option<Process> {
+    None
+}
