@@ -1,0 +1,94 @@
+# Recording and alerting rules for jitstatd. Each quantile is written twice, joined by `or`: from
+# the native histogram, and from classic buckets. Prometheus stores one or the other.
+groups:
+  - name: jitstat.records
+    rules:
+      - record: job_sender_type:jitstat_messages:rate5m
+        expr: sum by (job, sender, type) (rate(jitstat_messages_total[5m]))
+
+      - record: job_sender:jitstat_traffic_bytes:rate5m
+        expr: sum by (job, sender) (rate(jitstat_traffic_bytes_total[5m]))
+
+      - record: job:jitstat_compilation_requests:rate5m
+        expr: sum by (job) (rate(jitstat_compilation_requests_total[5m]))
+
+      # What clients sent for each request, like the last line of the server's own table.
+      - record: job:jitstat_messages_per_compilation:ratio_rate5m
+        expr: |
+          sum by (job) (job_sender_type:jitstat_messages:rate5m{sender="client"})
+            / (job:jitstat_compilation_requests:rate5m > 0)
+
+      # An interruption is the client's own choice, and no failure.
+      - record: job:jitstat_compilation_failures:ratio_rate5m
+        expr: |
+          sum by (job) (rate(jitstat_compilations_total{outcome=~"failure|crash|connection_lost"}[5m]))
+            / (sum by (job) (rate(jitstat_compilations_total[5m])) > 0)
+
+      # `>= 0` drops the NaN of a time without traffic.
+      - record: job:jitstat_query_round_trip_seconds:p99_rate5m
+        expr: |
+          histogram_quantile(0.99, sum by (job) (rate(jitstat_query_round_trip_seconds[5m]))) >= 0
+            or histogram_quantile(0.99, sum by (job, le) (rate(jitstat_query_round_trip_seconds_bucket[5m]))) >= 0
+
+      - record: job:jitstat_first_reply_seconds:p99_rate5m
+        expr: |
+          histogram_quantile(0.99, sum by (job) (rate(jitstat_first_reply_seconds[5m]))) >= 0
+            or histogram_quantile(0.99, sum by (job, le) (rate(jitstat_first_reply_seconds_bucket[5m]))) >= 0
+
+      - record: job:jitstat_compilation_duration_seconds:p99_rate5m
+        expr: |
+          histogram_quantile(0.99, sum by (job) (rate(jitstat_compilation_duration_seconds[5m]))) >= 0
+            or histogram_quantile(0.99, sum by (job, le) (rate(jitstat_compilation_duration_seconds_bucket[5m]))) >= 0
+
+  - name: jitstat.alerts
+    rules:
+      - alert: JITServerVersionMismatch
+        expr: increase(jitstat_compilation_failures_total{reason="version_mismatch"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} refused a JVM of another version"
+          description: That JVM compiles locally. The log of jitstatd names it.
+
+      # The second condition keeps a handful of compilations from deciding.
+      - alert: JITServerCompilationsFailing
+        expr: |
+          job:jitstat_compilation_failures:ratio_rate5m > 0.1
+            and job:jitstat_compilation_requests:rate5m > 0.1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the compilations of {{ $labels.job }} fail"
+          description: See jitstat_compilations_total and jitstat_compilation_failures_total.
+
+      # Against the six hours that ended an hour ago, so that a jump does not raise its own baseline.
+      - alert: JITServerMessagesPerCompilationJumped
+        expr: |
+          job:jitstat_messages_per_compilation:ratio_rate5m
+            > 2 * sum by (job) (sum_over_time(job_sender_type:jitstat_messages:rate5m{sender="client"}[6h] offset 1h))
+                / sum_over_time(job:jitstat_compilation_requests:rate5m[6h] offset 1h)
+            and job:jitstat_compilation_requests:rate5m > 0.1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} needs {{ $value | humanize }} messages per compilation, over twice the usual"
+          description: The servers may be clearing their caches for lack of memory, or JVMs may be moving between them.
+
+      - alert: JITServerQueriesSlow
+        expr: job:jitstat_query_round_trip_seconds:p99_rate5m > 0.01
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "One query in a hundred of {{ $labels.job }} takes {{ $value | humanizeDuration }} or more"
+          description: A compilation waits for each of its queries. Look at the network, and at the CPU left to the JVMs.
+
+      - alert: JitstatLoss
+        expr: increase(jitstat_losses_total[15m]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "jitstatd on {{ $labels.instance }} reports {{ $labels.kind }}"
+          description: Something was not counted, kept or delivered. The report on its metrics port says what.
