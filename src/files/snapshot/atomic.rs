@@ -1,5 +1,6 @@
 //! Replaces a file so that a reader, or a power cut, finds either the old one or the new.
 
+use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -9,7 +10,14 @@ use std::path::{Path, PathBuf};
 const KEPT_MODE_BITS: u32 = 0o666;
 const MAX_LINKS: usize = 40;
 
-pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writers {
+    /// The temporary file has a fixed name, so what a killed writer left is cleared by the next.
+    One,
+    Any,
+}
+
+pub fn replace(path: &Path, contents: &[u8], writers: Writers) -> io::Result<()> {
     let existing = fs::metadata(path).ok();
     // A pipe or a device like /dev/stdout is written to, never replaced.
     if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
@@ -18,9 +26,18 @@ pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     let path = link_target(path);
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
 
-    // Opened by hand, so that an error does not speak of a temporary file's name.
-    let create = |path: &Path| File::create_new(path);
-    let mut temporary = tempfile::Builder::new().prefix(".jitstat-").make_in(folder, create)?;
+    let mut builder = tempfile::Builder::new();
+    let fixed_name = [".".as_ref(), path.file_name().unwrap_or_default(), ".tmp".as_ref()];
+    let fixed_name = OsString::from_iter(fixed_name);
+    match writers {
+        Writers::One => {
+            let _ = fs::remove_file(folder.join(&fixed_name));
+            builder.prefix(&fixed_name).rand_bytes(0)
+        }
+        Writers::Any => builder.prefix(".jitstat-"),
+    };
+    // Opened here, it has ordinary permissions, and an error does not speak of its name.
+    let mut temporary = builder.make_in(folder, |path| File::create_new(path))?;
     if let Some(existing) = existing {
         let mode = existing.permissions().mode() & KEPT_MODE_BITS;
         // Some file systems have no permissions.
@@ -35,7 +52,7 @@ pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
 }
 
 /// A symbolic link stays one, even if its target does not exist yet.
-fn link_target(path: &Path) -> PathBuf {
+pub fn link_target(path: &Path) -> PathBuf {
     let mut path = path.to_owned();
     for _ in 0..MAX_LINKS {
         let Ok(target) = fs::read_link(&path) else { break };

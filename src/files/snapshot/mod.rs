@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::Path;
 
+use atomic::Writers;
+pub use atomic::link_target;
 use bytesize::ByteSize;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -84,7 +86,14 @@ pub fn read(input: impl Read, limit: u64) -> Result<Snapshot, SnapshotError> {
 
 /// Replaces `path` whole and durably, or leaves it as it was.
 pub fn write_atomically(path: &Path, snapshot: &Snapshot) -> io::Result<()> {
-    atomic::replace(path, to_json(snapshot).as_bytes())
+    atomic::replace(path, to_json(snapshot).as_bytes(), Writers::Any)
+}
+
+/// The same for a file's only writer, which leaves at most one `.NAME.tmp` if it is killed.
+/// Returns the number of bytes.
+pub fn write_under_lock(path: &Path, snapshot: &Snapshot) -> io::Result<usize> {
+    let json = to_json(snapshot);
+    atomic::replace(path, json.as_bytes(), Writers::One).map(|()| json.len())
 }
 
 /// A newer format need not parse as this one, so its version is looked for on its own.
