@@ -1,7 +1,12 @@
 //! What the command lines share, and the commands of `jitstat`.
 
+pub mod cut;
 pub mod diff;
+pub mod inputs;
 pub mod jitstat;
+pub mod limits;
+mod manual;
+mod merge;
 pub mod names;
 pub mod timeline;
 pub mod values;

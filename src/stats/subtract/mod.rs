@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Client, Folded, Snapshot, Span, Tally};
 use crate::catalog::{Name, unnamed_id};
+use crate::observation::Sender;
 use crate::printable::quoted;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,10 +57,17 @@ impl Snapshot {
 /// A table whose types do not tell its side is of the same process as the other table.
 fn borrow_side(tally: &mut Tally, other: &Tally) {
     let senders: Vec<_> = other.tables().map(|(sender, _)| sender).collect();
-    if let [sender] = senders[..]
-        && tally.table(sender).is_none()
-    {
-        *tally.table_mut(sender) = tally.from_unknown.take();
+    if let [Some(sender)] = senders[..] {
+        tally.assume_sender(sender);
+    }
+}
+
+impl Tally {
+    /// Gives a side to a table whose types do not tell it, unless that side has a table already.
+    pub fn assume_sender(&mut self, sender: Sender) {
+        if self.table(Some(sender)).is_none() {
+            *self.table_mut(Some(sender)) = self.from_unknown.take();
+        }
     }
 }
 

@@ -1,0 +1,62 @@
+//! The flags of every command that reads inputs.
+
+use std::path::Path;
+
+use anyhow::ensure;
+
+use super::limits::LimitOptions;
+use super::names::NameOptions;
+use super::{tell, values};
+use crate::files::input::{Input, InputReader, Location};
+use crate::files::snapshot;
+use crate::stats::Snapshot;
+
+/// The end of the help of a command that reads any input.
+pub const INPUT_HELP: &str = "\
+An INPUT is a snapshot, trace, capture (pcap or pcapng) or OpenJ9 log, gzipped or not; - for stdin; \
+or grpc://ADDR for a running daemon. LOG#2 is a log's second table; the default is its last.";
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
+pub struct InputOptions {
+    /// A JITServer's port in a capture; may be repeated
+    #[arg(long, value_name = "N", help_heading = "Captures")]
+    capture_port: Vec<u16>,
+
+    #[command(flatten)]
+    names: NameOptions,
+
+    #[command(flatten)]
+    limits: LimitOptions,
+
+    /// The size of a snapshot, unpacked [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
+    max_snapshot_size: Option<u64>,
+}
+
+impl InputOptions {
+    pub fn reader(&self) -> anyhow::Result<InputReader> {
+        Ok(InputReader {
+            naming: self.names.naming()?,
+            limits: self.limits.limits(),
+            max_snapshot_bytes: self.max_snapshot_size.unwrap_or(snapshot::MAX_BYTES),
+            capture_ports: self.capture_port.clone(),
+        })
+    }
+}
+
+/// Passes an input's remarks on to the user.
+pub fn remarked(input: Input) -> Snapshot {
+    input.remarks.iter().for_each(|remark| note(remark));
+    input.snapshot
+}
+
+pub fn note(text: &str) {
+    tell(&format!("jitstat: {text}"));
+}
+
+pub fn refuse_stdin_twice(inputs: impl IntoIterator<Item: AsRef<Path>>) -> anyhow::Result<()> {
+    let from_stdin = inputs.into_iter().filter(|input| Location::of(input.as_ref()).is_stdin());
+    ensure!(from_stdin.count() < 2, "stdin can be read only once; save it to a file first");
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! `jitstat completions` and `jitstat man`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Command, ValueEnum};
+use clap_complete::Shell;
+
+use super::{jitstat, print};
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum Program {
+    #[default]
+    Jitstat,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct CompletionArguments {
+    shell: Shell,
+
+    #[arg(value_enum, default_value_t)]
+    program: Program,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ManArguments {
+    /// The page to print, like jitstatd or jitstat-report
+    #[arg(default_value = "jitstat")]
+    page: String,
+
+    /// Write every page into this folder instead
+    #[arg(short, long, value_name = "FOLDER", conflicts_with = "page")]
+    output: Option<PathBuf>,
+}
+
+impl Program {
+    fn command(self) -> Command {
+        match self {
+            Self::Jitstat => jitstat::command(),
+        }
+    }
+}
+
+pub fn completions(arguments: CompletionArguments) -> anyhow::Result<ExitCode> {
+    let mut command = arguments.program.command();
+    let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+    clap_complete::generate(arguments.shell, &mut command, name, &mut script);
+    print(&String::from_utf8_lossy(&script))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn man(arguments: ManArguments) -> anyhow::Result<ExitCode> {
+    let pages = pages()?;
+    if let Some(folder) = arguments.output {
+        let cannot_write = || format!("cannot write into {}", folder.display());
+        fs::create_dir_all(&folder).with_context(cannot_write)?;
+        for (name, text) in pages {
+            fs::write(folder.join(format!("{name}.1")), text).with_context(cannot_write)?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let wanted = [arguments.page.clone(), format!("jitstat-{}", arguments.page)];
+    let (_, text) = pages.iter().find(|(name, _)| wanted.contains(name)).with_context(|| {
+        let names: Vec<&str> = pages.iter().map(|(name, _)| name.as_str()).collect();
+        format!("there is no page {}; choose one of {}", arguments.page, names.join(", "))
+    })?;
+    print(text)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The name and roff source of a page for each program and subcommand.
+fn pages() -> anyhow::Result<Vec<(String, String)>> {
+    let mut pages = Vec::new();
+    for program in Program::value_variants() {
+        let mut command = program.command().disable_help_subcommand(true);
+        command.build();
+        for command in [&command].into_iter().chain(command.get_subcommands()) {
+            let mut text = Vec::new();
+            let source = concat!("jitstat ", env!("CARGO_PKG_VERSION"));
+            clap_mangen::Man::new(command.clone()).source(source).render(&mut text)?;
+            let name = command.get_display_name().unwrap_or(command.get_name());
+            pages.push((name.to_owned(), String::from_utf8(text)?));
+        }
+    }
+    Ok(pages)
+}
