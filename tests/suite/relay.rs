@@ -1,4 +1,7 @@
 //! The relay, between real sockets.
 
 pub mod certificates;
+mod encrypted;
+mod forwarding;
+mod rig;
 mod trust;

@@ -1,0 +1,194 @@
+//! TLS on either leg of a relay, on both, or passing through.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use jitstatd::internal::observation::Sender::Client;
+use jitstatd::internal::source::relay::UpstreamTls;
+use jitstatd::internal::stats::Loss;
+use jitstatd::internal::tls;
+use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection, StreamOwned};
+
+use super::certificates::Identity;
+use super::rig::*;
+
+trait Stream: Read + Write + Send {}
+impl<T: Read + Write + Send> Stream for T {}
+
+fn showing(identity: &Identity) -> Arc<ServerConfig> {
+    Arc::new(tls::server_config(Path::new(&identity.cert), Path::new(&identity.key), None).unwrap())
+}
+
+fn trusting(identity: &Identity) -> Arc<ClientConfig> {
+    Arc::new(tls::client_config(Path::new(&identity.cert), None, None).unwrap())
+}
+
+pub fn as_jvm(
+    mut socket: TcpStream,
+    roots: &Identity,
+) -> std::io::Result<StreamOwned<ClientConnection, TcpStream>> {
+    let mut tls =
+        ClientConnection::new(trusting(roots), tls::server_name("127.0.0.1").unwrap()).unwrap();
+    tls.complete_io(&mut socket).map(|_| StreamOwned::new(tls, socket))
+}
+
+pub fn as_server(
+    mut socket: TcpStream,
+    own: &Identity,
+) -> std::io::Result<StreamOwned<ServerConnection, TcpStream>> {
+    let mut tls = ServerConnection::new(showing(own)).unwrap();
+    tls.complete_io(&mut socket).map(|_| StreamOwned::new(tls, socket))
+}
+
+fn rig(shown: Option<&Identity>, trusted: Option<&Identity>, patience: Duration) -> Rig {
+    Rig::with(Server::up(), |settings, _| {
+        settings.tls = shown.map(showing);
+        settings.upstream.tls =
+            trusted.map(|roots| UpstreamTls { config: trusting(roots), host_name: None });
+        settings.patience = patience;
+    })
+}
+
+/// Both ends of a connection, each with TLS if it has an identity.
+fn pair(rig: &Rig, roots: Option<&Identity>, own: Option<&Identity>) -> [Box<dyn Stream>; 2] {
+    let (jvm, server) = rig.pair();
+    thread::scope(|scope| {
+        let server = scope.spawn(|| -> Box<dyn Stream> {
+            let Some(own) = own else { return Box::new(server) };
+            Box::new(as_server(server, own).unwrap())
+        });
+        let jvm: Box<dyn Stream> = match roots {
+            Some(roots) => Box::new(as_jvm(jvm, roots).unwrap()),
+            None => Box::new(jvm),
+        };
+        [jvm, server.join().unwrap()]
+    })
+}
+
+#[test]
+fn either_leg_or_both_can_have_tls() {
+    let (front, back) = (Identity::self_signed(), Identity::self_signed());
+    for (front, back) in [(Some(&front), None), (None, Some(&back)), (Some(&front), Some(&back))] {
+        let rig = rig(front, back, LONG);
+        let [mut jvm, mut server] = pair(&rig, front, back);
+        compile(&mut jvm, &mut server, 1);
+        let large = request(1, 8 << 20);
+        thread::scope(|scope| {
+            scope.spawn(|| jvm.write_all(&large).and_then(|()| jvm.flush()).unwrap());
+            thread::sleep(SHORT);
+            expect(&mut server, &large);
+        });
+        pass(&mut server, &mut jvm, &code(400));
+        // OpenJ9 closes without a close_notify.
+        drop(jvm);
+        assert_eq!(next_read(&mut server), Ok(0));
+        let snapshot = rig.finish();
+        assert_eq!((snapshot.total.messages(), snapshot.losses.len()), (6, 0));
+    }
+}
+
+#[test]
+fn each_frame_starts_a_record_that_holds_its_length() {
+    let identity = Identity::self_signed();
+    let rig = rig(Some(&identity), Some(&identity), LONG);
+    let (jvm, server) = rig.pair();
+    let mut server = as_server(server, &identity).unwrap();
+    let mut jvm = as_jvm(jvm, &identity).unwrap();
+    let (first, second) = (request(1, 2000), request(1, 400));
+    jvm.write_all(&first[..2]).unwrap();
+    expect_silence(&server.sock);
+    jvm.write_all(&[&first[2..], &second].concat()).unwrap();
+    for frame in [first, second] {
+        // Like OpenSSL's read, this gives one record.
+        let record = std::io::BufRead::fill_buf(&mut server).unwrap();
+        assert_eq!(record, frame);
+        expect(&mut server, &frame);
+    }
+}
+
+#[test]
+fn a_last_message_survives_a_close_with_tickets_unread() {
+    let identity = Identity::self_signed();
+    let rig = rig(Some(&identity), Some(&identity), LONG);
+    for client in 1..=10 {
+        let (jvm, server) = rig.pair();
+        let mut server = as_server(server, &identity).unwrap();
+        let mut jvm = as_jvm(jvm, &identity).unwrap();
+        // Half the time, the reset overtakes the relay's writing of the tickets.
+        if client % 2 == 0 {
+            jvm.sock.peek(&mut [0]).unwrap();
+        }
+        jvm.write_all(&session_terminate(client)).unwrap();
+        reset(jvm.sock);
+        expect(&mut server, &session_terminate(client));
+        expect_end(&mut server);
+    }
+    let snapshot = rig.finish();
+    assert_eq!(
+        (count(&snapshot, Client, "clientSessionTerminate"), snapshot.losses.len()),
+        (10, 0)
+    );
+}
+
+#[test]
+fn a_close_notify_is_a_half_close() {
+    let identity = Identity::self_signed();
+    let rig = rig(Some(&identity), None, LONG);
+    let (jvm, mut server) = rig.pair();
+    let mut jvm = as_jvm(jvm, &identity).unwrap();
+    pass(&mut jvm, &mut server, &request(1, 2000));
+    jvm.conn.send_close_notify();
+    jvm.flush().unwrap();
+    assert_eq!(next_read(&mut server), Ok(0));
+    pass(&mut server, &mut jvm, &code(400));
+    drop(server);
+    assert_eq!(next_read(&mut jvm), Ok(0));
+}
+
+#[test]
+fn a_damaged_record_resets_the_connection_and_is_not_forwarded() {
+    let identity = Identity::self_signed();
+    let rig = rig(Some(&identity), None, LONG);
+    let (jvm, mut server) = rig.pair();
+    let mut jvm = as_jvm(jvm, &identity).unwrap();
+    compile(&mut jvm, &mut server, 1);
+    jvm.sock.write_all(&[[0x17, 3, 3, 0, 32].as_slice(), &[0; 32]].concat()).unwrap();
+    assert_eq!(next_read(&mut server), Err(ErrorKind::ConnectionReset));
+}
+
+#[test]
+fn tls_passes_through_a_plain_relay_undecoded() {
+    let (identity, rig) = (Identity::self_signed(), Rig::new());
+    let [mut jvm, mut server] = pair(&rig, Some(&identity), Some(&identity));
+    compile(&mut jvm, &mut server, 1);
+    let snapshot = rig.finish();
+    assert_eq!((snapshot.total.messages(), snapshot.lost(Loss::UndecodedConnections)), (0, 1));
+    assert!(snapshot.notes.iter().any(|note| note.contains("--relay-tls-cert")));
+}
+
+#[test]
+fn handshakes_that_fail_or_stall_are_closed_and_counted() {
+    let (identity, stranger) = (Identity::self_signed(), Identity::self_signed());
+    let rig = rig(Some(&identity), None, Duration::from_secs(2));
+    let (mut silent, mut stalled, mut plain) = (rig.pair(), rig.pair(), rig.pair());
+    stalled.0.write_all(&[0x16, 3, 1]).unwrap();
+    plain.0.write_all(&request(1, 2000)).unwrap();
+    let (suspicious, mut its_server) = rig.pair();
+    assert!(as_jvm(suspicious, &stranger).is_err());
+    for server in [&mut silent.1, &mut stalled.1, &mut plain.1, &mut its_server] {
+        assert_eq!(next_read(server), Ok(0));
+    }
+    let snapshot = rig.finish();
+    assert_eq!((snapshot.lost(Loss::FailedHandshakes), snapshot.total.messages()), (3, 0));
+}
+
+#[test]
+fn an_upstream_that_never_answers_the_handshake_is_given_up() {
+    let rig = rig(None, Some(&Identity::self_signed()), SHORT);
+    expect_end(&mut connect(rig.address));
+    assert_eq!(rig.finish().lost(Loss::UpstreamFailures), 1);
+}

@@ -1,0 +1,208 @@
+//! A relay in the test's own process, and the two ends that talk through it.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jitstatd::internal::catalog::{Naming, Protocol};
+use jitstatd::internal::observation::{Level, Sender};
+use jitstatd::internal::source::relay::{Relay, Settings, Upstream};
+use jitstatd::internal::stats::{Limits, Recorder, Snapshot};
+use jitstatd::internal::wire::{ByteOrder, Frame, Version};
+use socket2::{Domain, SockRef, Socket, Type};
+
+/// For what must happen, on a machine that may be very busy.
+pub const LONG: Duration = Duration::from_secs(60);
+/// For what must not.
+pub const SHORT: Duration = Duration::from_millis(200);
+
+// The ids are those of OpenJ9 0.56.
+pub fn request(client: u64, length: u32) -> Vec<u8> {
+    let version = Version { protocol: Protocol { major: 1, minor: 89 }, java: 8 };
+    noisy(Frame::request(8, length, client, Level::Warm).stating(version))
+}
+
+pub fn code(length: u32) -> Vec<u8> {
+    noisy(Frame::plain(0, length))
+}
+
+pub fn query(length: u32) -> Vec<u8> {
+    noisy(Frame::plain(14, length))
+}
+
+pub fn session_terminate(client: u64) -> Vec<u8> {
+    noisy(Frame::session_terminate(10, client))
+}
+
+fn noisy(frame: Frame) -> Vec<u8> {
+    let mut bytes = vec![0; frame.length as usize];
+    fastrand::Rng::with_seed(frame.length.into()).fill(&mut bytes);
+    frame.encode_over(ByteOrder::Little, &mut bytes);
+    bytes
+}
+
+/// A port that is ours, and refuses connections until it listens.
+pub struct Server(Socket);
+
+impl Server {
+    pub fn down() -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        socket.set_read_timeout(Some(LONG)).unwrap();
+        Self(socket)
+    }
+
+    pub fn up() -> Self {
+        let server = Self::down();
+        server.listen();
+        server
+    }
+
+    pub fn listen(&self) {
+        self.0.listen(4096).unwrap();
+    }
+
+    /// Its connections then take only a few KiB before they are read.
+    pub fn shrink_buffers(&self) {
+        self.0.set_recv_buffer_size(4096).unwrap();
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap().as_socket().unwrap()
+    }
+
+    pub fn accept(&self) -> TcpStream {
+        prepared(self.0.accept().unwrap().0.into())
+    }
+
+    /// Both ends of a connection through the relay at `address`.
+    pub fn pair(&self, address: impl std::net::ToSocketAddrs) -> (TcpStream, TcpStream) {
+        (connect(address), self.accept())
+    }
+}
+
+pub struct Rig {
+    pub address: SocketAddr,
+    pub server: Server,
+    recorder: Arc<Recorder>,
+    relay: Option<Relay>,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::with(Server::up(), |_, _| {})
+    }
+
+    pub fn with(server: Server, adjust: impl FnOnce(&mut Settings, &mut Limits)) -> Self {
+        let upstream = Upstream { address: server.address().to_string(), tls: None };
+        let mut settings = Settings { upstream, tls: None, spin: Duration::ZERO, patience: LONG };
+        let mut limits = Limits::default();
+        adjust(&mut settings, &mut limits);
+        let (listener, recorder) =
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Recorder::new(limits));
+        listener.set_nonblocking(true).unwrap();
+        let address = listener.local_addr().unwrap();
+        let relay = Relay::start(listener, settings, &recorder, &Naming::default()).unwrap();
+        Self { address, server, recorder, relay: Some(relay) }
+    }
+
+    pub fn pair(&self) -> (TcpStream, TcpStream) {
+        self.server.pair(self.address)
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.recorder.snapshot()
+    }
+
+    /// Drains the relay, so that all that it has forwarded is counted.
+    pub fn finish(mut self) -> Snapshot {
+        self.relay.take().unwrap().drain(Instant::now() + LONG).unwrap();
+        self.snapshot()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.relay.take().map(|relay| relay.drain(Instant::now()));
+    }
+}
+
+pub fn connect(address: impl std::net::ToSocketAddrs) -> TcpStream {
+    prepared(TcpStream::connect(address).unwrap())
+}
+
+fn prepared(socket: TcpStream) -> TcpStream {
+    socket.set_nodelay(true).unwrap();
+    socket.set_read_timeout(Some(LONG)).unwrap();
+    socket.set_write_timeout(Some(LONG)).unwrap();
+    socket
+}
+
+#[track_caller]
+pub fn expect(to: &mut impl Read, bytes: &[u8]) {
+    let mut received = vec![0; bytes.len()];
+    to.read_exact(&mut received).unwrap();
+    assert!(received == bytes, "the bytes were changed");
+}
+
+#[track_caller]
+pub fn pass(from: &mut impl Write, to: &mut impl Read, bytes: &[u8]) {
+    from.write_all(bytes).unwrap();
+    expect(to, bytes);
+}
+
+/// A request, a query, its answer, and the code.
+#[track_caller]
+pub fn compile(jvm: &mut (impl Read + Write), server: &mut (impl Read + Write), client: u64) {
+    pass(jvm, server, &request(client, 2000));
+    pass(server, jvm, &query(32));
+    pass(jvm, server, &query(68));
+    pass(server, jvm, &code(20_000));
+}
+
+#[track_caller]
+pub fn expect_silence(socket: &TcpStream) {
+    socket.set_read_timeout(Some(SHORT)).unwrap();
+    assert_eq!(socket.peek(&mut [0]).map_err(|error| error.kind()), Err(ErrorKind::WouldBlock));
+    socket.set_read_timeout(Some(LONG)).unwrap();
+}
+
+pub fn next_read(socket: &mut impl Read) -> Result<usize, ErrorKind> {
+    socket.read(&mut [0; 64]).map_err(|error| error.kind())
+}
+
+/// An orderly close, or a reset.
+#[track_caller]
+pub fn expect_end(socket: &mut impl Read) {
+    let read = next_read(socket);
+    assert!(matches!(read, Ok(0) | Err(ErrorKind::ConnectionReset)), "{read:?}");
+}
+
+pub fn reset(socket: TcpStream) {
+    SockRef::from(&socket).set_linger(Some(Duration::ZERO)).unwrap();
+}
+
+/// Writes `bytes` until the peer has taken nothing for a while, and returns how many it took.
+pub fn write_until_stalled(socket: &mut TcpStream, bytes: &[u8]) -> usize {
+    socket.set_write_timeout(Some(SHORT)).unwrap();
+    let mut written = 0;
+    while let Ok(count @ 1..) = socket.write(&bytes[written..]) {
+        written += count;
+    }
+    socket.set_write_timeout(Some(LONG)).unwrap();
+    written
+}
+
+pub fn count(snapshot: &Snapshot, sender: Sender, name: &str) -> u64 {
+    snapshot.total.table(Some(sender)).map_or(0, |table| table.count_of(name))
+}
+
+#[track_caller]
+pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + LONG;
+    while !condition() {
+        assert!(Instant::now() < deadline, "timed out waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
