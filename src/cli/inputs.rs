@@ -9,6 +9,7 @@ use super::names::NameOptions;
 use super::{tell, values};
 use crate::files::input::{Input, InputReader, Location};
 use crate::files::snapshot;
+use crate::source::capture::PacketOptions;
 use crate::stats::Snapshot;
 
 /// The end of the help of a command that reads any input.
@@ -19,9 +20,8 @@ or grpc://ADDR for a running daemon. LOG#2 is a log's second table; the default 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
 pub struct InputOptions {
-    /// A JITServer's port in a capture; may be repeated
-    #[arg(long, value_name = "N", help_heading = "Captures")]
-    capture_port: Vec<u16>,
+    #[command(flatten, next_help_heading = "Captures")]
+    packets: PacketOptions,
 
     #[command(flatten)]
     names: NameOptions,
@@ -40,7 +40,7 @@ impl InputOptions {
             naming: self.names.naming()?,
             limits: self.limits.limits(),
             max_snapshot_bytes: self.max_snapshot_size.unwrap_or(snapshot::MAX_BYTES),
-            capture_ports: self.capture_port.clone(),
+            packets: self.packets.clone(),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Opens any input, and tells by its content what it is.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::Read;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
@@ -14,6 +15,7 @@ use super::trace::{self, TraceReader};
 use super::{snapshot, unpack};
 use crate::catalog::Naming;
 use crate::observation::Window;
+use crate::source::capture::{self, PacketOptions};
 use crate::stats::{Limits, Recorder, Snapshot};
 
 const STDIN: &str = "-";
@@ -34,7 +36,7 @@ pub struct InputReader {
     pub naming: Naming,
     pub limits: Limits,
     pub max_snapshot_bytes: u64,
-    pub capture_ports: Vec<u16>,
+    pub packets: PacketOptions,
 }
 
 #[derive(Debug)]
@@ -143,7 +145,9 @@ impl InputReader {
     ) -> anyhow::Result<()> {
         match kind {
             Kind::Trace => Ok(TraceReader::new(content)?.record(recorder, &self.naming, window)?),
-            Kind::Capture => bail!("cannot read captures yet"),
+            Kind::Capture => {
+                Ok(capture::read(content, recorder, &self.naming, &self.packets.options(window))?)
+            }
             Kind::Snapshot | Kind::Log => bail!(
                 "it is no trace or capture, and snapshots and logs hold only totals; make a trace with jitstatd --record"
             ),
@@ -191,7 +195,11 @@ fn cannot_read(input: &Path) -> String {
 
 /// What it is, its first bytes, and all of it.
 fn open(path: &Path, table: Option<&str>) -> anyhow::Result<(Kind, Vec<u8>, impl Read + use<>)> {
-    let (head, content) = unpack::peek(unpack::open(path)?, HEAD_BYTES)?;
+    let content = match path == Path::new(STDIN) {
+        true => unpack::open(path)?,
+        false => unpack::unpacked(capture::with_progress(File::open(path)?))?,
+    };
+    let (head, content) = unpack::peek(content, HEAD_BYTES)?;
     if let Some((_, command)) = OTHER_PACKING.iter().find(|(magic, _)| head.starts_with(magic)) {
         bail!("only gzip is unpacked; pipe it through `{command}` and give - as the input");
     }
@@ -199,7 +207,7 @@ fn open(path: &Path, table: Option<&str>) -> anyhow::Result<(Kind, Vec<u8>, impl
         [] => bail!(
             "it is empty; OpenJ9 prints its table to stderr, and only with TR_PrintJITServerMsgStats=1 in its environment"
         ),
-        [0xd4, 0xc3, ..] => Kind::Capture,
+        head if capture::is_capture(head) => Kind::Capture,
         head if snapshot::is_snapshot(head) => Kind::Snapshot,
         // An application's output can resemble a trace's heading, so a malformed one may be a log.
         head if trace::is_trace(head) && TraceReader::new(head).is_ok() => Kind::Trace,
