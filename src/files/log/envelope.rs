@@ -41,7 +41,7 @@ fn container_piece(line: &str) -> Option<(usize, bool, &str)> {
 }
 
 fn unwrap(line: &str, each: &mut impl FnMut(&str)) {
-    let mut emit = |text: &str| each(&with_syslog_tabs(&without_colours(text)));
+    let mut emit = |text: &str| each(&with_plain_spaces(&with_syslog_tabs(&without_colours(text))));
     // JSON and logfmt escape tabs. Collectors name the field differently, so every string is read.
     if line.contains('\t') || !(line.contains("\":") || line.contains("=\"")) {
         return emit(line);
@@ -72,6 +72,11 @@ fn without_colours(text: &str) -> Cow<'_, str> {
         }
     }
     Cow::Owned(plain)
+}
+
+/// Text copied from a web page has no-break spaces.
+fn with_plain_spaces(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() { Cow::Borrowed(text) } else { Cow::Owned(text.replace('\u{a0}', " ")) }
 }
 
 /// rsyslog writes a tab as `#011`, which is also how the ids 110 to 119 begin.

@@ -75,7 +75,9 @@ fn start(text: &str) -> Option<Start<'_>> {
     let mut next = rest.chars();
     let goes_on = next.next().is_some_and(|c| is_blank(c) || ".,'".contains(c))
         && next.next().is_some_and(|c| c.is_ascii_digit());
-    Some(Start { id, count: count.filter(|_| !goes_on || sizes(rest).is_some()), rest })
+    let is_run_into = !is_whole && count_digits.len() >= COUNT_COLUMNS;
+    let is_clear = !is_run_into && (!goes_on || sizes(rest).is_some());
+    Some(Start { id, count: count.filter(|_| is_clear), rest })
 }
 
 /// The five size columns at the start of `text`, and what follows them.
