@@ -73,6 +73,10 @@ impl Numbering {
         self.ids.get(name).copied()
     }
 
+    pub fn last_id(&self) -> u32 {
+        self.roles.len().saturating_sub(1) as u32
+    }
+
     pub fn role(&self, id: u32) -> Role {
         self.roles.get(id as usize).copied().unwrap_or(Role::Query)
     }

@@ -27,6 +27,9 @@ pub struct Snapshot {
     pub losses: BTreeMap<String, u64>,
     /// The connections that were being followed.
     pub open_connections: u64,
+    /// The clients of those connections.
+    #[serde(default)]
+    pub connected_clients: u64,
     /// All messages, including those of no known client.
     pub total: Tally,
     /// In order of their numbers.
@@ -92,6 +95,7 @@ impl Default for Snapshot {
             notes: BTreeSet::new(),
             losses: BTreeMap::new(),
             open_connections: 0,
+            connected_clients: 0,
             total: Tally::default(),
             clients: Vec::new(),
             folded: None,
@@ -162,6 +166,10 @@ impl Tally {
     /// The divisor of "per compilation" for the table of `sender`: requests, or all finals where
     /// only the client's table is known. `None` where there are none, or they are unknown.
     pub fn compilation_count(&self, sender: Option<Sender>) -> Option<u64> {
+        let own = self.table(sender);
+        if own.is_some_and(|table| table.partial) {
+            return None;
+        }
         let whole = |table: &&Table| !table.partial;
         let requests =
             self.from_client.as_ref().filter(whole).map(|t| t.count_of(Role::REQUEST_NAME));
@@ -175,7 +183,7 @@ impl Tally {
             Sender::Client => requests.max(followed),
             Sender::Server => requests.max(followed).or(finals),
         };
-        count.filter(|&count| count > 0)
+        own.and_then(|table| table.compilations).or(count).filter(|&count| count > 0)
     }
 
     /// A part that only one of the two has is taken as it is.

@@ -20,6 +20,9 @@ pub struct Table {
     /// The lines below a log's table. OpenJ9 loses updates, so they need not follow from the rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub footer: Option<Vec<String>>,
+    /// The compilations that the rows cover, where a merge made that differ from the requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compilations: Option<u64>,
     pub types: BTreeMap<Name, Row>,
 }
 

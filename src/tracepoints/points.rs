@@ -77,4 +77,6 @@ declare! {
     36 limit_reached(what, limit, consequence) WARN 1 [limits] "more than {limit} {what}: {consequence}";
     37 resized(what, old, new) DEBUG 4 [resize] "{what} resized from {old} to {new}";
     38 largest_message(connection, sender, message_type, old, new) DEBUG 4 [resize] "connection {connection}: the {sender}'s {message_type} makes its peer's buffer grow from {old} to {new} bytes";
+    39 failed(error) ERROR 0 [lifecycle] "{error}";
+    40 unknown_variable(variable) WARN 1 [lifecycle] "{variable} is not a setting of jitstatd, and is ignored";
 }

@@ -11,6 +11,10 @@ pub struct Header {
     pub edition: Edition,
     /// The Unix time of the first message.
     pub start_us: Option<u64>,
+    /// The traffic had stated no version when the trace began. A later comment may give it.
+    pub numbering_unknown: bool,
+    /// The rows that the writer had to drop, from comments where they would have stood.
+    pub lost_rows: u64,
 }
 
 impl Header {
@@ -29,6 +33,10 @@ impl Header {
                         "the trace has format {}, and this release reads format {FORMAT_VERSION}; use a newer jitstat",
                         quoted(value)
                     ));
+                }
+                "numbering" => self.numbering_unknown = value == "unknown",
+                "lost" => {
+                    self.lost_rows = self.lost_rows.saturating_add(value.parse().unwrap_or(0))
                 }
                 "start" => self.start_us = Some(start_us(value)?),
                 _ => self.edition.set(key, value)?,

@@ -10,9 +10,9 @@ use columns::Columns;
 pub use header::{FORMAT_VERSION, Header};
 
 use super::lines::{Line, Lines};
-use crate::catalog::Naming;
+use crate::catalog::{Edition, Naming};
 use crate::observation::{Observation, Source, Window};
-use crate::stats::{Origin, Recorder};
+use crate::stats::{Loss, Origin, Recorder};
 
 /// A spreadsheet's title rows may come before the heading.
 const MAX_LINES_BEFORE_HEADING: usize = 20;
@@ -34,6 +34,8 @@ pub struct Row<'a> {
     pub type_name: &'a str,
     /// Its `type_id` is 0, and its time counts from the first message.
     pub observation: Observation,
+    /// As far as it is known at this row.
+    pub edition: &'a Edition,
 }
 
 pub struct TraceReader<R> {
@@ -80,11 +82,19 @@ impl<R: Read> TraceReader<R> {
 
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>, TraceError> {
         while let Some((line, text)) = next_line(&mut self.lines)? {
-            if !is_blank(text) && !is_comment(text) {
+            if is_comment(text) {
+                self.header
+                    .read(text)
+                    .map_err(|problem| TraceError::Malformed { line, problem })?;
+            } else if !is_blank(text) {
                 let parsed = self.columns.parse(text, &mut self.type_name);
                 let observation =
                     parsed.map_err(|problem| TraceError::Malformed { line, problem })?;
-                return Ok(Some(Row { type_name: &self.type_name, observation }));
+                return Ok(Some(Row {
+                    type_name: &self.type_name,
+                    observation,
+                    edition: &self.header.edition,
+                }));
             }
         }
         Ok(None)
@@ -97,11 +107,24 @@ impl<R: Read> TraceReader<R> {
         naming: &Naming,
         window: Window,
     ) -> Result<(), TraceError> {
-        let numbering = naming.declared(&self.header.edition);
-        let mut feed = recorder.feed(Origin { source: Source::Trace, numbering, address: None });
+        let numbering = match &self.header {
+            Header { numbering_unknown: true, .. } => naming.unstated(None).pending(),
+            Header { edition, .. } => naming.declared(edition),
+        };
+        let mut feed = recorder.feed(Origin {
+            source: Source::Trace,
+            numbering: numbering.clone(),
+            address: None,
+        });
+        let settle = |edition: &Edition| {
+            if numbering.is_pending() && edition.protocol.is_some() {
+                numbering.settle(&naming.declared(edition));
+            }
+        };
         let start_us = self.header.start_us.unwrap_or(0);
         let (mut batch, mut first_us, mut cut) = (Vec::with_capacity(BATCH), None, false);
-        while let Some(Row { type_name, mut observation }) = self.next_row()? {
+        while let Some(Row { type_name, mut observation, edition }) = self.next_row()? {
+            settle(edition);
             if !window.is_whole() {
                 let time_us = observation.time_us.ok_or(TraceError::NoTimes)?;
                 let offset_us = time_us.saturating_sub(*first_us.get_or_insert(time_us));
@@ -119,7 +142,9 @@ impl<R: Read> TraceReader<R> {
                 batch.clear();
             }
         }
+        settle(&self.header.edition);
         feed.record(&batch);
+        recorder.losses().add(Loss::TraceRecords, self.header.lost_rows);
         if cut {
             feed.leave_open();
         }

@@ -37,6 +37,7 @@ pub struct Origin {
 /// Records messages of one numbering, on any number of connections. Dropping it closes them.
 pub struct Feed {
     recorder: Arc<Recorder>,
+    serial: usize,
     shard: usize,
     origin: Origin,
     taps: Vec<Arc<dyn Tap>>,
@@ -63,13 +64,14 @@ struct Run<'a> {
 impl Feed {
     pub(super) fn new(
         recorder: Arc<Recorder>,
-        shard: usize,
+        serial: usize,
         origin: Origin,
         taps: Vec<Arc<dyn Tap>>,
     ) -> Self {
         Self {
+            serial,
+            shard: serial % recorder.shards.len(),
             recorder,
-            shard,
             origin,
             taps,
             kinds: Vec::new(),
@@ -94,6 +96,7 @@ impl Feed {
 
     /// The `type_id` that stands for a name in this feed. `#0123` stands for that id.
     pub fn type_named(&mut self, name: &str) -> u32 {
+        self.adopt_settled_numbering();
         let numbering = &self.origin.numbering;
         let certain = numbering.id(name).filter(|&id| numbering.name(id).is_some());
         if let Some(id) =
@@ -130,10 +133,14 @@ impl Feed {
         self.connections.clear();
     }
 
-    fn record_at(&mut self, batch: &[Observation], received_us: Option<u64>) {
+    fn adopt_settled_numbering(&mut self) {
         if let Some(settled) = self.origin.numbering.settled() {
             self.renumber(settled.clone());
         }
+    }
+
+    fn record_at(&mut self, batch: &[Observation], received_us: Option<u64>) {
+        self.adopt_settled_numbering();
         if !self.announced && !batch.is_empty() {
             self.announced = true;
             self.recorder.observed_by.lock().insert(self.origin.source);
@@ -270,6 +277,7 @@ impl Feed {
             tap.message(&Event {
                 observation,
                 source: self.origin.source,
+                feed: self.serial,
                 type_name: self.recorder.types.name_text(kind.index),
                 numbering: &self.origin.numbering,
                 role: kind.role,

@@ -67,6 +67,8 @@ impl Reading {
             watched.filter(|watched| seen.is_none_or(|s| s.end_us >= watched.start_us)).or(seen);
         self.add_open_connections(types, span.map(|span| span.end_us));
 
+        let connected: foldhash::HashSet<Identity> =
+            self.connections.iter().filter_map(|c| Some(c.client?.0)).collect();
         let names = types.names();
         let mut sum = Ledger::default();
         self.ledgers().for_each(|ledger| sum.add(ledger));
@@ -88,6 +90,7 @@ impl Reading {
             span,
             losses: self.losses,
             open_connections: self.connections.len() as u64,
+            connected_clients: connected.len() as u64,
             total,
             clients: clients.collect(),
             folded: (self.folded_clients > 0).then(|| Folded {

@@ -71,8 +71,8 @@ impl Recorder {
     }
 
     pub fn feed(self: &Arc<Self>, origin: Origin) -> Feed {
-        let shard = self.feeds.fetch_add(1, Ordering::Relaxed) % SHARDS;
-        Feed::new(self.clone(), shard, origin, self.taps.lock().clone())
+        let serial = self.feeds.fetch_add(1, Ordering::Relaxed);
+        Feed::new(self.clone(), serial, origin, self.taps.lock().clone())
     }
 
     /// The tap sees the feeds that are opened from now on.

@@ -21,6 +21,8 @@ pub trait Tap: Send + Sync {
 pub struct Event<'a> {
     pub observation: &'a Observation,
     pub source: Source,
+    /// Tells feeds apart, since each may have a clock of its own.
+    pub feed: usize,
     /// `#0123` while the numbering has no name for it; one that is pending may learn it later.
     pub type_name: &'a str,
     pub numbering: &'a Arc<Numbering>,
