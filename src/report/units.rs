@@ -33,6 +33,11 @@ pub fn bytes(value: u64) -> String {
     format!("{value} B")
 }
 
+/// For a narrow column: `68`, `11.7K`
+pub fn short_bytes(value: u64) -> String {
+    bytes(value).trim_end_matches(['B', 'i', ' ']).replace(' ', "")
+}
+
 /// `41 µs`, `1.12 ms`, `22.3 s`, `2 h 05 min`
 pub fn duration(micros: u64) -> String {
     let seconds = micros / 1_000_000;
