@@ -1,8 +1,9 @@
 //! What the daemon gives each of its parts, and what it asks of them.
 
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use signal_hook::iterator::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::Naming;
@@ -27,19 +28,31 @@ pub struct Context {
     pub runtime: tokio::runtime::Handle,
     /// Cancelled when shutdown begins: take no new work.
     pub stop: CancellationToken,
-    pub(super) wake: mpsc::SyncSender<Wake>,
-}
-
-/// What wakes the main thread.
-pub(super) enum Wake {
-    Signal,
-    InputEnded,
+    /// Closing it ends the main thread's wait for signals.
+    end_of_input: Option<Handle>,
 }
 
 impl Context {
+    pub fn new(
+        recorder: Arc<Recorder>,
+        naming: Naming,
+        runtime: tokio::runtime::Handle,
+        end_of_input: Option<Handle>,
+    ) -> Self {
+        let statistics = Arc::new(Statistics::new(recorder.clone()));
+        Self {
+            recorder,
+            naming: Arc::new(naming),
+            statistics,
+            runtime,
+            stop: CancellationToken::new(),
+            end_of_input,
+        }
+    }
+
     /// Shuts the daemon down, because its input has ended or failed.
     pub fn input_ended(&self) {
-        let _ = self.wake.send(Wake::InputEnded);
+        self.end_of_input.iter().for_each(Handle::close);
     }
 }
 
@@ -67,6 +80,9 @@ impl Statistics {
         let watched = Span { start_us: self.started_us, end_us: clock::now_us() };
         let mut snapshot = self.recorder.snapshot_during(watched);
         snapshot.runs.insert(self.run.clone());
-        snapshot
+        match self.resumed.get() {
+            Some(earlier) => Snapshot::resumed(earlier, snapshot, self.recorder.limits().clients),
+            None => snapshot,
+        }
     }
 }
