@@ -1,1 +1,25 @@
-fn main() {}
+//! A simulated JITServer client.
+
+mod grpc;
+mod meter;
+mod options;
+mod profile;
+mod verify;
+mod wire;
+mod workload;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use jitstatd::internal::cli;
+use options::Options;
+use workload::Workload;
+
+fn main() -> ExitCode {
+    cli::exit("client-sim", run(&Options::parse()))
+}
+
+fn run(options: &Options) -> anyhow::Result<ExitCode> {
+    let workload = Workload::load(options)?;
+    if options.wire.wire { wire::run(options, &workload) } else { grpc::run(options, &workload) }
+}

@@ -1,0 +1,196 @@
+//! Sends the load over gRPC: one connection and one stream for each copy.
+
+use std::collections::VecDeque;
+use std::iter::Peekable;
+use std::num::NonZeroU64;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use futures_util::stream;
+use jitstatd::internal::cli;
+use jitstatd::internal::files::snapshot;
+use jitstatd::internal::observation::{Level, Observation};
+use jitstatd::internal::source::grpc::client::{self, Client};
+use jitstatd::internal::source::grpc::proto::message::{Size, Type};
+use jitstatd::internal::source::grpc::proto::{self, RecordRequest, header};
+use tokio::sync::mpsc;
+
+use crate::meter::{Lap, Meter};
+use crate::options::Options;
+use crate::verify::Sent;
+use crate::workload::Workload;
+
+/// Batches sent but not yet acknowledged.
+const WINDOW: usize = 16;
+/// A batch of payloads ends here, so that it stays far below the daemon's limit.
+const BATCH_PAYLOAD_BYTES: u64 = 1 << 20;
+const MAX_PAYLOAD_BYTES: u32 = 1 << 30;
+
+pub fn run(options: &Options, workload: &Workload) -> anyhow::Result<ExitCode> {
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let mut clients = Vec::new();
+        for _ in 0..options.clients {
+            clients.push(client::connect(&options.server, &options.tls, options.wait).await?);
+        }
+        let meter =
+            Meter::start(workload.len().map(|each| each.saturating_mul(options.clients.into())));
+        let copies = clients
+            .iter()
+            .zip(0..)
+            .map(|(client, copy)| send(client.clone(), copy, options, workload, &meter));
+        let sent = try_join_all(copies).await;
+        let closing_line = meter.finish("acknowledgement");
+        let sent = sent?;
+        cli::tell(&format!("client-sim: {closing_line}"));
+
+        let Some(client) = clients.first().filter(|_| options.verify) else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        let json = client::snapshot_json(client, &options.server, u64::MAX).await?;
+        Ok(crate::verify::report(&sent, workload, &snapshot::read(json.as_bytes(), u64::MAX)?))
+    })
+}
+
+async fn send(
+    mut client: Client,
+    copy: u32,
+    options: &Options,
+    workload: &Workload,
+    meter: &Meter,
+) -> anyhow::Result<Sent> {
+    let explain = |status| client::explain(&options.server, &status);
+    let (requests, mut outgoing) = mpsc::channel(WINDOW);
+    let call = client.record(stream::poll_fn(move |context| outgoing.poll_recv(context)));
+    let mut acknowledgements = call.await.map_err(explain)?.into_inner();
+
+    let mut batches = Batches::new(workload.copy(copy), options, workload);
+    let (mut unacknowledged, mut lap) = (VecDeque::new(), Lap::default());
+    while batches.next_due().is_some() || !unacknowledged.is_empty() {
+        let due = batches.next_due().filter(|_| unacknowledged.len() < WINDOW);
+        tokio::select! {
+            biased;
+            acknowledgement = acknowledgements.message() => {
+                let (Some(_), Some((sent_at, messages, bytes))) = (acknowledgement.map_err(explain)?, unacknowledged.pop_front()) else {
+                    bail!("{} ended the stream before it had acknowledged everything", options.server);
+                };
+                lap.waited(Instant::elapsed(&sent_at));
+                meter.delivered(&mut lap, messages, bytes);
+            }
+            () = wait_until(due), if due.is_some() => {
+                let (request, bytes) = batches.next()?;
+                unacknowledged.push_back((Instant::now(), request.messages.len() as u64, bytes));
+                // If the stream has ended, its status comes with the next acknowledgement.
+                let _ = requests.send(request).await;
+            }
+        }
+    }
+    // Once the daemon has ended the stream too, it has closed the stream's connections.
+    drop(requests);
+    acknowledgements.message().await.map_err(explain)?;
+    meter.add(lap);
+    Ok(batches.sent)
+}
+
+async fn wait_until(due: Option<Instant>) {
+    if let Some(due) = due.filter(|&due| due > Instant::now()) {
+        tokio::time::sleep_until(due.into()).await;
+    }
+}
+
+struct Batches<'a, I: Iterator> {
+    messages: Peekable<I>,
+    options: &'a Options,
+    workload: &'a Workload,
+    header: Option<proto::Header>,
+    start: Instant,
+    /// Every payload is a slice of this.
+    filler: Bytes,
+    sent: Sent,
+}
+
+impl<'a, I: Iterator<Item = Observation>> Batches<'a, I> {
+    fn new(messages: I, options: &'a Options, workload: &'a Workload) -> Self {
+        let (start, filler, sent) = (Instant::now(), Bytes::new(), Sent::default());
+        Self {
+            messages: messages.peekable(),
+            options,
+            workload,
+            header: header(workload),
+            start,
+            filler,
+            sent,
+        }
+    }
+
+    /// When the next batch should go, or `None` at the end.
+    fn next_due(&mut self) -> Option<Instant> {
+        let time_us = self.messages.peek()?.time_us.filter(|_| self.options.paced);
+        Some(
+            self.start
+                .checked_add(Duration::from_micros(time_us.unwrap_or(0)))
+                .unwrap_or(self.start),
+        )
+    }
+
+    /// A request, and the bytes that it reports.
+    fn next(&mut self) -> anyhow::Result<(RecordRequest, u64)> {
+        let (mut messages, mut bytes, now) = (Vec::new(), 0, Instant::now());
+        while messages.len() < self.options.batch as usize
+            && !(self.options.payloads && bytes >= BATCH_PAYLOAD_BYTES)
+            && self.next_due().is_some_and(|due| due <= now)
+            && let Some(message) = self.messages.next()
+        {
+            bytes += u64::from(message.bytes);
+            if self.options.verify {
+                self.sent.add(&message);
+            }
+            messages.push(self.encode(&message)?);
+        }
+        Ok((RecordRequest { header: self.header.take(), messages }, bytes))
+    }
+
+    fn encode(&mut self, message: &Observation) -> anyhow::Result<proto::Message> {
+        let size = if self.options.payloads {
+            ensure!(
+                message.bytes <= MAX_PAYLOAD_BYTES,
+                "a message of {} bytes is too large for --payloads",
+                message.bytes
+            );
+            let length = message.bytes as usize;
+            if self.filler.len() < length {
+                self.filler = vec![0; length.next_power_of_two()].into();
+            }
+            Size::Payload(self.filler.slice(..length))
+        } else {
+            Size::DeclaredSize(message.bytes.into())
+        };
+        let by_name =
+            self.workload.extra_name(message.type_id).map(|name| Type::TypeName(name.to_string()));
+        Ok(proto::Message {
+            sender: proto::Sender::from(message.sender).into(),
+            r#type: Some(by_name.unwrap_or(Type::TypeId(message.type_id))),
+            size: Some(size),
+            client: message.client.map_or(0, NonZeroU64::get),
+            connection: message.connection.map_or(0, NonZeroU64::get),
+            time_us: message.time_us,
+            level: message
+                .level
+                .filter(|&level| level != Level::Unknown)
+                .map_or(0, |level| level as i32 + 1),
+            status: message.status,
+        })
+    }
+}
+
+fn header(workload: &Workload) -> Option<proto::Header> {
+    let edition = workload.numbering.edition();
+    let numbering = header::Numbering::Openj9(proto::OpenJ9 {
+        protocol: edition.protocol?.to_string(),
+        release: edition.release.clone().unwrap_or_default(),
+        java: edition.java.unwrap_or(0).into(),
+    });
+    Some(proto::Header { numbering: Some(numbering) })
+}

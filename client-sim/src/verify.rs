@@ -1,0 +1,117 @@
+//! Compares a snapshot with what was sent. It shares no arithmetic with the daemon.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::num::NonZeroU64;
+use std::process::ExitCode;
+
+use jitstatd::internal::catalog::Name;
+use jitstatd::internal::cli;
+use jitstatd::internal::observation::{Observation, Sender};
+use jitstatd::internal::report::units::counted;
+use jitstatd::internal::stats::{Row, Snapshot, Tally};
+
+use crate::workload::Workload;
+
+const DIFFERENCES_SHOWN: usize = 10;
+
+/// How often each client, sender and type had each size.
+#[derive(Default)]
+pub struct Sent(HashMap<(Option<NonZeroU64>, Sender, u32, u32), u64>);
+
+/// By sender and name: how often each size was sent.
+type Expected = BTreeMap<(Sender, Name), BTreeMap<u64, u64>>;
+
+impl Sent {
+    pub fn add(&mut self, message: &Observation) {
+        *self
+            .0
+            .entry((message.client, message.sender, message.type_id, message.bytes))
+            .or_default() += 1;
+    }
+}
+
+pub fn report(sent: &[Sent], workload: &Workload, snapshot: &Snapshot) -> ExitCode {
+    let (mut total, mut by_client) = (Expected::new(), BTreeMap::<u64, Expected>::new());
+    for (&(client, sender, type_id, bytes), count) in sent.iter().flat_map(|sent| &sent.0) {
+        let own = client.map(|uid| by_client.entry(uid.get()).or_default());
+        for expected in own.into_iter().chain([&mut total]) {
+            *expected
+                .entry((sender, workload.name(type_id)))
+                .or_default()
+                .entry(bytes.into())
+                .or_default() += count;
+        }
+    }
+    let mut differences = compare("total", &total, &snapshot.total);
+    // Once clients are folded, their rows are no longer whole.
+    for (&uid, expected) in by_client.iter().filter(|_| snapshot.folded.is_none()) {
+        match snapshot.clients.iter().find(|client| client.uid == Some(uid)) {
+            Some(client) => {
+                differences.extend(compare(&format!("client {uid}"), expected, &client.tally))
+            }
+            None => differences.push(format!("client {uid} is missing")),
+        }
+    }
+
+    if differences.is_empty() {
+        cli::tell("client-sim: verified: the daemon's snapshot equals what was sent");
+        return ExitCode::SUCCESS;
+    }
+    let found = counted(differences.len() as u64, "difference");
+    cli::tell(&format!(
+        "client-sim: verification failed with {found}; it needs a daemon that has seen no other traffic"
+    ));
+    differences
+        .iter()
+        .take(DIFFERENCES_SHOWN)
+        .for_each(|difference| cli::tell(&format!("  {difference}")));
+    ExitCode::from(cli::EXIT_FAILED)
+}
+
+fn compare(whose: &str, expected: &Expected, tally: &Tally) -> Vec<String> {
+    let (mut differences, no_sizes, no_row) = (Vec::new(), BTreeMap::new(), Row::default());
+    for (sender, table) in tally.tables().filter_map(|(sender, table)| Some((sender?, table))) {
+        let own = || expected.iter().filter(move |((from, _), _)| *from == sender);
+        let mut check = |subject: &str, (figure, sent, found): (&str, u128, Option<u128>)| {
+            if let Some(found) = found.filter(|&found| found != sent) {
+                differences.push(format!(
+                    "{whose}, {subject} from the {sender}: {figure} is {found}, but {sent} was sent"
+                ));
+            }
+        };
+        let names: BTreeSet<&Name> =
+            own().map(|((_, name), _)| name).chain(table.types.keys()).collect();
+        for name in names {
+            let sizes = expected.get(&(sender, name.clone())).unwrap_or(&no_sizes);
+            figures(sizes, table.types.get(name).unwrap_or(&no_row))
+                .into_iter()
+                .for_each(|figure| check(name, figure));
+        }
+        check(
+            "all",
+            (
+                "bytes",
+                own().map(|(_, sizes)| power_sum(sizes, 1)).sum(),
+                table.bytes.map(u128::from),
+            ),
+        );
+    }
+    differences
+}
+
+/// Each figure as sent, and as the daemon has it if it measures that.
+fn figures(sent: &BTreeMap<u64, u64>, row: &Row) -> [(&'static str, u128, Option<u128>); 5] {
+    let sizes = row.sizes();
+    let size = |size: Option<&u64>| size.copied().unwrap_or(0).into();
+    [
+        ("count", power_sum(sent, 0), Some(row.count.into())),
+        ("bytes", power_sum(sent, 1), sizes.map(|sizes| sizes.sum.into())),
+        ("the sum of squares", power_sum(sent, 2), sizes.and_then(|sizes| sizes.squares)),
+        ("min", size(sent.keys().next()), sizes.and_then(|sizes| sizes.min).map(u128::from)),
+        ("max", size(sent.keys().next_back()), sizes.and_then(|sizes| sizes.max).map(u128::from)),
+    ]
+}
+
+fn power_sum(sizes: &BTreeMap<u64, u64>, power: u32) -> u128 {
+    sizes.iter().map(|(&size, &count)| u128::from(size).pow(power) * u128::from(count)).sum()
+}

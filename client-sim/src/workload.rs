@@ -1,0 +1,158 @@
+//! The messages to send, whichever protocol carries them.
+
+use std::collections::HashMap;
+use std::num::NonZeroU64;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use fastrand::Rng;
+use jitstatd::internal::catalog::{self, MAX_TYPE_ID, Name, Naming, Numbering, Role};
+use jitstatd::internal::files::trace::TraceReader;
+use jitstatd::internal::files::unpack;
+use jitstatd::internal::observation::Observation;
+
+use crate::options::Options;
+use crate::profile::{self, Profile};
+
+const DEFAULT_COMPILATIONS: u64 = 1000;
+/// A trace is read whole before anything is sent. This holds a `--record` file of 1 GiB.
+const MAX_TRACE_MESSAGES: usize = 24_000_000;
+const MAX_EXTRA_NAMES: usize = 1 << 17;
+/// Ids from here on index [`Workload::extra_names`].
+const EXTRA: u32 = MAX_TYPE_ID + 1;
+
+pub struct Workload {
+    pub numbering: Arc<Numbering>,
+    /// The names that have no certain id in the numbering.
+    extra_names: Vec<Name>,
+    script: Script,
+    seed: u64,
+    duration: Option<Duration>,
+}
+
+enum Script {
+    Trace { messages: Vec<Observation>, repeat: u64 },
+    Generated { profile: Profile, compilations: Option<u64> },
+}
+
+impl Workload {
+    pub fn load(options: &Options) -> anyhow::Result<Self> {
+        let Some(path) = &options.replay else {
+            let numbering = Naming::default().declared(&profile::EDITION);
+            let compilations =
+                options.count.or(options.duration.is_none().then_some(DEFAULT_COMPILATIONS));
+            let script = Script::Generated { profile: Profile::load(&numbering)?, compilations };
+            let (seed, duration) = (options.seed, options.duration);
+            return Ok(Self { numbering, extra_names: Vec::new(), script, seed, duration });
+        };
+        Self::read(path, &options.names.naming()?, options)
+            .with_context(|| format!("cannot replay {}", path.display()))
+    }
+
+    fn read(path: &Path, naming: &Naming, options: &Options) -> anyhow::Result<Self> {
+        let mut trace = TraceReader::new(unpack::open(path)?)?;
+        // The numbering may be stated late, so names are given ids only at the end.
+        let (mut messages, mut names, mut indexes) =
+            (Vec::new(), Vec::new(), HashMap::<Name, u32>::new());
+        while let Some(row) = trace.next_row()? {
+            ensure!(
+                messages.len() < MAX_TRACE_MESSAGES,
+                "it has more than {MAX_TRACE_MESSAGES} rows; split it"
+            );
+            ensure!(
+                names.len() <= MAX_EXTRA_NAMES,
+                "it has more than {MAX_EXTRA_NAMES} types; is it a trace?"
+            );
+            let type_id = indexes.get(row.type_name).copied().unwrap_or_else(|| {
+                names.push(Name::from(row.type_name));
+                *indexes.entry(row.type_name.into()).or_insert(names.len() as u32 - 1)
+            });
+            messages.push(Observation { type_id, ..row.observation });
+        }
+        let header = trace.header();
+        let unknown = header.numbering_unknown && header.edition.protocol.is_none();
+        let numbering =
+            if unknown { naming.unstated(None) } else { naming.declared(&header.edition) };
+        let id = |(name, index): (&Name, u32)| {
+            let certain = numbering.id(name).filter(|&id| numbering.name(id).is_some());
+            certain.or_else(|| catalog::unnamed_id(name)).unwrap_or(EXTRA + index)
+        };
+        let ids: Vec<u32> = names.iter().zip(0..).map(id).collect();
+        let first_us = messages.iter().find_map(|message| message.time_us).unwrap_or(0);
+        for message in &mut messages {
+            message.type_id = ids[message.type_id as usize];
+            message.time_us = message.time_us.map(|time_us| time_us.saturating_sub(first_us));
+        }
+        let script = Script::Trace { messages, repeat: options.repeat };
+        let (seed, duration) = (options.seed, options.duration);
+        Ok(Self { numbering, extra_names: names, script, seed, duration })
+    }
+
+    /// The name of a `type_id` that is not an id of the numbering.
+    pub fn extra_name(&self, type_id: u32) -> Option<&Name> {
+        self.extra_names.get(type_id.checked_sub(EXTRA)? as usize)
+    }
+
+    pub fn name(&self, type_id: u32) -> Name {
+        let name = self.numbering.name(type_id).or_else(|| self.extra_name(type_id));
+        name.cloned().unwrap_or_else(|| catalog::unnamed(type_id))
+    }
+
+    /// The messages in each copy, where that is known beforehand.
+    pub fn len(&self) -> Option<u64> {
+        match &self.script {
+            Script::Trace { messages, repeat } if self.duration.is_none() => {
+                repeat.checked_mul(messages.len() as u64)
+            }
+            _ => None,
+        }
+    }
+
+    /// One copy of the load, with UIDs of its own and times from 0. `--duration` counts from now.
+    pub fn copy(&self, copy: u32) -> impl Iterator<Item = Observation> + Send {
+        let seed = mixed(self.seed, copy.into());
+        let messages: Box<dyn Iterator<Item = Observation> + Send> = match &self.script {
+            Script::Trace { messages, .. } if messages.is_empty() => Box::new(std::iter::empty()),
+            Script::Trace { messages, repeat } => {
+                let span_us =
+                    messages.iter().filter_map(|message| message.time_us).max().unwrap_or(0);
+                Box::new((0..*repeat).flat_map(move |round| {
+                    let later =
+                        move |time_us: u64| time_us.saturating_add(round.saturating_mul(span_us));
+                    messages.iter().map(move |message| Observation {
+                        time_us: message.time_us.map(later),
+                        ..*message
+                    })
+                }))
+            }
+            Script::Generated { profile, compilations } => {
+                let compilations =
+                    compilations.map_or(usize::MAX, |count| count.try_into().unwrap_or(usize::MAX));
+                Box::new(profile.compilations(Rng::with_seed(seed)).take(compilations).flatten())
+            }
+        };
+        let deadline = self.duration.map(|duration| Instant::now() + duration);
+        let may_stop_anywhere = deadline.is_some() && self.has_no_requests();
+        let is_late = move |message: &Observation| {
+            let starts =
+                || may_stop_anywhere || self.numbering.role(message.type_id) == Role::Request;
+            deadline.is_some_and(|deadline| starts() && Instant::now() >= deadline)
+        };
+        let uid = move |client: NonZeroU64| NonZeroU64::MIN | mixed(seed, client.get());
+        messages
+            .take_while(move |message| !is_late(message))
+            .map(move |m| Observation { client: m.client.map(uid), ..m })
+    }
+
+    fn has_no_requests(&self) -> bool {
+        let is_request =
+            |message: &Observation| self.numbering.role(message.type_id) == Role::Request;
+        matches!(&self.script, Script::Trace { messages, .. } if !messages.iter().any(is_request))
+    }
+}
+
+fn mixed(seed: u64, value: u64) -> u64 {
+    Rng::with_seed(Rng::with_seed(seed).u64(..) ^ value).u64(..)
+}
