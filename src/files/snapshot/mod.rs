@@ -2,6 +2,8 @@
 
 mod atomic;
 mod consistency;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
