@@ -1,1 +1,140 @@
 //! `jitstat diff`.
+
+use std::fs;
+use std::io::Read;
+
+use jitstatd::internal::stats::SIZES_MEASURED;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::{Finished, data, jitstat, run, shared};
+
+fn diff(arguments: &[&str]) -> Finished {
+    run(jitstat().arg("diff").args(arguments))
+}
+
+fn json(arguments: &[&str]) -> Value {
+    serde_json::from_str(&diff(&[&["--format", "json"], arguments].concat()).stdout).unwrap()
+}
+
+fn write(directory: &TempDir, name: &str, text: &str) -> String {
+    let path = directory.path().join(name);
+    fs::write(&path, text).unwrap();
+    path.display().to_string()
+}
+
+/// A stock server log of ten compilations, with one query under the given id.
+fn log(id: u32, answers: u64) -> String {
+    let messages = answers + 10;
+    format!(
+        "JITServer Message Type Statistics:\nType# #called\t\tTypeName\n\
+         #0008      10\t\tcompilationRequest\n#{id:04} {answers:7}\t\tVM_getSuperClass\n\
+         Total number of messages: {messages}\n"
+    )
+}
+
+#[test]
+fn a_gate_matches_types_by_name_and_names_what_grew() {
+    let directory = TempDir::new().unwrap();
+    let [before, same, more] = [("a", 70, 90), ("b", 72, 90), ("c", 72, 190)]
+        .map(|(name, id, answers)| write(&directory, name, &log(id, answers)));
+    assert_eq!(diff(&["--fail-over", "0", &before, &same]).exited(0).stderr, "");
+    diff(&[&before, &more]).exited(0);
+    diff(&["--fail-over", "100", &before, &more]).exited(0);
+    for format in ["text", "summary", "markdown", "md", "csv", "json", "html"] {
+        let failed = diff(&["--fail-over", "25", "--format", format, &before, &more]).exited(1);
+        assert!(failed.stdout.contains("VM_getSuperClass") && !failed.stdout.contains('\x1b'));
+        let named = "jitstat: grown: VM_getSuperClass from the client: messages +111%\n\
+                     jitstat: grown: the total from the client: messages +100%\n";
+        assert!(failed.stderr.ends_with(named), "{}", failed.stderr);
+    }
+    assert!(diff(&["--color", "always", &before, &more]).success().contains("\x1b[31m"));
+}
+
+#[test]
+fn a_trace_does_not_differ_from_the_log_of_its_run() {
+    let json = json(&[&data("tiny/server.log"), &data("tiny/trace.tsv.gz")]);
+    let entries = ["totals", "types"].map(|key| json[key].as_array().unwrap().clone()).concat();
+    assert!(entries.len() > 30);
+    for entry in entries {
+        assert_eq!(entry["sender"], "client");
+        assert_eq!(entry["messages"]["change_percent"], 0.0);
+        assert!(entry["bytes"]["change_percent"] == 0.0 || !SIZES_MEASURED, "{entry}");
+    }
+    assert!(json["time"].is_null() && json["notes"].to_string().contains("time is not compared"));
+}
+
+#[test]
+fn time_is_compared_but_trips_no_gate() {
+    let (trace, mut text) = (data("tiny/trace.tsv.gz"), String::new());
+    flate2::read::GzDecoder::new(fs::File::open(&trace).unwrap())
+        .read_to_string(&mut text)
+        .unwrap();
+    let slow_down =
+        |line: &str| match line.split_once('\t').map(|(t, rest)| (t.parse::<u64>(), rest)) {
+            Some((Ok(time_us), rest)) => format!("{}\t{rest}\n", 3 * time_us),
+            _ => format!("{line}\n"),
+        };
+    let directory = TempDir::new().unwrap();
+    let slow = write(&directory, "slow.tsv", &text.lines().map(slow_down).collect::<String>());
+
+    let text = diff(&["--fail-over", "0", &trace, &slow]).success();
+    assert!(text.lines().any(|line| line.contains("Queries phase") && line.ends_with("+200%")));
+    let time = &json(&[&trace, &slow])["time"];
+    let tripled =
+        |figure: &Value| (figure["change_percent"].as_f64().unwrap() - 200.0).abs() < 1e-6;
+    assert!(
+        tripled(&time["figures"]["server_us"]) && tripled(&time["figures"]["duration_mean_us"])
+    );
+    assert!(tripled(&time["queries"][0]["wait_us"]) && tripled(&time["durations"][0]["mean_us"]));
+    assert_eq!(time["figures"]["round_trips"]["change_percent"], 0.0);
+}
+
+#[test]
+fn side_says_whose_table_a_paste_is() {
+    let directory = TempDir::new().unwrap();
+    let paste = write(&directory, "paste", "#0070      90\t\tResolvedMethod_fieldAttributes\n");
+    let log = data("tiny/server.log");
+    diff(&[&log, &paste]).refused("--side server");
+    assert_eq!(json(&["--side", "server", &log, &paste])["totals"][0]["sender"], "client");
+}
+
+#[test]
+fn bad_usage_and_bad_input_exit_with_2() {
+    let (server, client) = (data("tiny/server.log"), data("tiny/client.log"));
+    diff(&[&server, &client]).refused("no direction in common");
+    diff(&[&server, "missing.log"]).refused("missing.log");
+    diff(&["-", "-"]).refused("stdin");
+    diff(&[&server]).refused("AFTER");
+    diff(&["--before", &server]).refused("--after");
+    diff(&[&server, "--before", &server, "--after", &server]).refused("cannot be used with");
+    for percent in ["-5", "NaN", "inf"] {
+        diff(&["--fail-over", percent, &server, &server]).refused("expected a percentage");
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn identical_runs_pass_the_gate_and_a_real_regression_fails_it() {
+    const CULPRIT: &str = "IProfiler_profilingSample";
+    for side in ["server", "client"] {
+        let path = |name: &str| shared(&format!("tables/runs/{name}.{side}.log"));
+        let bases = ["base-1", "base-2", "base-3"].map(path);
+        let regressions = ["no-profile-cache-1", "no-profile-cache-2"].map(path);
+        let fails = |inputs: &[&str]| {
+            let failed = diff(&[&["--fail-over", "25"], inputs].concat()).exited(1);
+            let (_, types) = failed.stdout.split_once("\nTypes:").unwrap();
+            assert!(types.lines().nth(2).unwrap().contains(CULPRIT), "{types}");
+            assert!(failed.stderr.contains(CULPRIT));
+            assert_eq!(json(inputs)["types"][0]["type"], CULPRIT);
+        };
+        for base in &bases {
+            for other in &bases {
+                diff(&["--fail-over", "25", base, other]).exited(0);
+            }
+            regressions.iter().for_each(|regression| fails(&[base, regression]));
+        }
+        let ([a, b, c], [x, y]) = (&bases, &regressions);
+        fails(&["--before", a, b, c, "--after", x, y]);
+    }
+}

@@ -1,0 +1,147 @@
+//! What makes a comparison less certain than its figures look.
+
+use std::collections::BTreeSet;
+
+use super::direction::{has_unnamed, ids_agree};
+use super::rule::Verdict;
+use super::{Comparison, Run};
+use crate::observation::Source;
+use crate::report::{findings, units};
+use crate::stats::{OVERFLOW_TYPE, Table};
+
+/// Runs whose compilation counts differ by more probably did different work.
+const COMPILATIONS_MAY_DIFFER_PERCENT: f64 = 20.0;
+const LABELS_NAMED: usize = 3;
+
+/// Reasons to doubt that the runs can be compared.
+pub fn warnings(comparison: &Comparison) -> Vec<String> {
+    let checks = [different_work, different_paths, unknown_side, overflow, unnamed_types];
+    let mut warnings: Vec<String> = checks.iter().filter_map(|check| check(comparison)).collect();
+    for Run { label, snapshot } in comparison.runs() {
+        let remarks = findings::warnings(snapshot).into_iter().chain(findings::losses(snapshot));
+        warnings.extend(remarks.map(|remark| format!("{label}: {remark}")));
+    }
+    warnings
+}
+
+/// What was not known, and what was done instead.
+pub fn notes(comparison: &Comparison) -> Vec<String> {
+    let checks = [raw_counts, fragments, unknown_sizes, unknown_times, unknown_noise];
+    let mut notes: Vec<String> = checks.iter().filter_map(|check| check(comparison)).collect();
+    let of_runs: BTreeSet<&String> =
+        comparison.runs().flat_map(|run| &run.snapshot.notes).collect();
+    notes.extend(of_runs.into_iter().filter_map(|note| {
+        let runs = labels(comparison, |run| run.snapshot.notes.contains(note))?;
+        Some(format!("{runs}: {note}"))
+    }));
+    notes
+}
+
+fn raw_counts(comparison: &Comparison) -> Option<String> {
+    let runs = labels(comparison, |run| run.compilations(&comparison.senders).is_none())?;
+    Some(format!(
+        "raw counts are compared, not figures per compilation: the number of compilations is unknown or 0 in {runs}"
+    ))
+}
+
+fn different_work(comparison: &Comparison) -> Option<String> {
+    let (before, after) = comparison.compilations.both()?;
+    let (from, to) = [(before.min, after.max), (before.max, after.min)]
+        .into_iter()
+        .find(|(from, to)| 100.0 * (to - from).abs() > COMPILATIONS_MAY_DIFFER_PERCENT * from)?;
+    Some(format!(
+        "the compilation counts differ by over {COMPILATIONS_MAY_DIFFER_PERCENT}% ({} before, {} after), so the runs may not have done the same work",
+        units::count(from as u64),
+        units::count(to as u64)
+    ))
+}
+
+fn different_paths(comparison: &Comparison) -> Option<String> {
+    let by = |run: &Run, source| run.snapshot.observed_by.contains(&source);
+    let relayed = labels(comparison, |run| by(run, Source::Relay))?;
+    let captured = labels(comparison, |run| by(run, Source::Capture) && !by(run, Source::Relay))?;
+    Some(format!(
+        "a relayed run ({relayed}) is compared with a captured one ({captured}); a relay changes how many messages a compilation takes, so observe both in the same way"
+    ))
+}
+
+fn unknown_side(comparison: &Comparison) -> Option<String> {
+    let warning = "the tables do not tell which side printed them, and are taken to be of the same one; say which with --side";
+    comparison.senders.contains(&None).then(|| warning.to_owned())
+}
+
+fn fragments(comparison: &Comparison) -> Option<String> {
+    let runs = with_table(comparison, |table| table.partial)?;
+    Some(format!(
+        "rows may be missing from {runs}, so a type without a row is unknown, and the totals cover only the types known in every run"
+    ))
+}
+
+fn overflow(comparison: &Comparison) -> Option<String> {
+    let runs = with_table(comparison, |table| table.types.contains_key(OVERFLOW_TYPE))?;
+    Some(format!(
+        "the overflow row of {runs} may hold any type, so it counts only in the totals, and a type without a row there is unknown"
+    ))
+}
+
+fn unnamed_types(comparison: &Comparison) -> Option<String> {
+    let runs = with_table(comparison, has_unnamed)?;
+    Some(if ids_agree(comparison.runs()) {
+        format!("types without a name in {runs} are matched by id; name them with --types")
+    } else {
+        format!(
+            "types without a name in {runs} count only in the totals, because ids move between builds; name them with --types"
+        )
+    })
+}
+
+fn unknown_sizes(comparison: &Comparison) -> Option<String> {
+    let unsized_row = |table: &Table| table.types.values().any(|row| row.bytes().is_none());
+    let runs = with_table(comparison, unsized_row)?;
+    let totals_known =
+        comparison.totals.iter().all(|total| total.bytes.verdict != Verdict::Unknown);
+    let compared = if totals_known { "types are" } else { "types and totals are" };
+    Some(format!("sizes by type were not measured in {runs}, so {compared} compared by count only"))
+}
+
+fn unknown_times(comparison: &Comparison) -> Option<String> {
+    labels(comparison, |run| run.snapshot.total.timing.is_some())?;
+    let runs = labels(comparison, |run| run.snapshot.total.timing.is_none())?;
+    Some(format!("time is not compared: it was not measured in {runs}"))
+}
+
+fn unknown_noise(comparison: &Comparison) -> Option<String> {
+    let runs = match (comparison.before.len(), comparison.after.len()) {
+        (1, 1) => "one run a side",
+        (1, _) => "one run before",
+        (_, 1) => "one run after",
+        _ => return None,
+    };
+    Some(format!("with {runs}, noise is unknown; give several with --before and --after"))
+}
+
+/// Names the runs that have such a table among those compared.
+fn with_table(comparison: &Comparison, wanted: impl Fn(&Table) -> bool) -> Option<String> {
+    labels(comparison, |run| {
+        let senders = comparison.senders.iter();
+        senders.filter_map(|&sender| run.snapshot.total.table(sender)).any(&wanted)
+    })
+}
+
+/// Names the runs that `wanted` picks, if there are any.
+fn labels(comparison: &Comparison, wanted: impl Fn(&Run) -> bool) -> Option<String> {
+    let mut labels: Vec<&str> =
+        comparison.runs().filter(|run| wanted(run)).map(|run| run.label.as_str()).collect();
+    labels.dedup();
+    (!labels.is_empty()).then(|| listed(&labels, LABELS_NAMED))
+}
+
+/// `a, b and 5 more`
+pub fn listed(items: &[&str], at_most: usize) -> String {
+    match items.split_at_checked(at_most) {
+        Some((named, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", named.join(", "), units::count(rest.len() as u64))
+        }
+        _ => items.join(", "),
+    }
+}

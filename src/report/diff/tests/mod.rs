@@ -1,0 +1,64 @@
+//! Runs made by hand, and what the comparison's JSON says of them.
+
+mod formats;
+mod matching;
+mod rule;
+
+use serde_json::Value;
+
+use super::{Comparison, Format, Options, Run};
+use crate::catalog::Role;
+use crate::stats::{Measure, Row, Snapshot, Table, Tally};
+
+/// A name, a count and a sum of sizes.
+type Sent<'a> = (&'a str, u64, u64);
+
+fn table(rows: &[Sent]) -> Table {
+    let row = |&(name, count, sum): &Sent| {
+        let sizes = Some(Measure { count, sum, ..Measure::default() });
+        (name.into(), Row { count, sizes, printed: None })
+    };
+    Table {
+        bytes: Some(rows.iter().map(|(_, _, sum)| sum).sum()),
+        sized: true,
+        types: rows.iter().filter(|(_, count, _)| *count > 0).map(row).collect(),
+        ..Table::default()
+    }
+}
+
+/// A server's table. Each request has 100 bytes.
+fn run(compilations: u64, rows: &[Sent]) -> Run {
+    let requests = (Role::REQUEST_NAME, compilations, 100 * compilations);
+    let total =
+        Tally { from_client: Some(table(&[&[requests], rows].concat())), ..Tally::default() };
+    Run { label: "run.log".to_owned(), snapshot: Snapshot { total, ..Snapshot::default() } }
+}
+
+fn edited(mut run: Run, edit: impl FnOnce(&mut Table)) -> Run {
+    edit(run.snapshot.total.from_client.as_mut().unwrap());
+    run
+}
+
+fn gate(percent: &str) -> Options {
+    Options { fail_over: Some(percent.parse().unwrap()), ..Options::default() }
+}
+
+fn rendered(before: &[Run], after: &[Run], options: Options, format: Format) -> String {
+    Comparison::new(before, after, options).unwrap().render(format, false).unwrap()
+}
+
+fn json_with(before: &[Run], after: &[Run], options: Options) -> Value {
+    serde_json::from_str(&rendered(before, after, options, Format::Json)).unwrap()
+}
+
+fn json(before: Run, after: Run) -> Value {
+    json_with(&[before], &[after], gate("25"))
+}
+
+fn of_type<'a>(json: &'a Value, name: &str) -> &'a Value {
+    json["types"].as_array().unwrap().iter().find(|entry| entry["type"] == name).unwrap()
+}
+
+fn mentions(json: &Value, words: &str) -> bool {
+    format!("{} {}", json["warnings"], json["notes"]).contains(words)
+}
