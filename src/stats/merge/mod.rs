@@ -3,11 +3,15 @@
 mod clients;
 mod rename;
 mod resume;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+pub mod traffic;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Snapshot, Span, Tally, add_count, add_entries, add_optional};
-use crate::observation::is_wall_clock;
+use crate::observation::{Sender, is_wall_clock};
 use crate::printable::quoted;
 
 type Has = fn(&Tally) -> bool;
@@ -43,6 +47,26 @@ impl Snapshot {
     }
 }
 
+impl Tally {
+    /// The compilations behind the table of `sender`: none if there is no such table.
+    pub(super) fn covered(&self, sender: Sender) -> u64 {
+        self.table(Some(sender)).and(self.compilation_count(Some(sender))).unwrap_or(0)
+    }
+
+    /// Records how many compilations are behind a table, unless that follows from the rows.
+    pub(super) fn cover(&mut self, sender: Sender, count: u64) {
+        let record = |tally: &mut Self, count: Option<u64>| {
+            if let Some(table) = tally.table_mut(Some(sender)) {
+                table.compilations = count.filter(|_| !table.partial);
+            }
+        };
+        record(self, None);
+        if self.covered(sender) != count {
+            record(self, Some(count));
+        }
+    }
+}
+
 fn refuse_shared_runs(inputs: &[Snapshot]) -> Result<(), SharedRun> {
     let mut holders = BTreeMap::new();
     for (position, input) in inputs.iter().enumerate() {
@@ -69,6 +93,7 @@ fn sum(inputs: Vec<Snapshot>) -> Snapshot {
         sum.notes.extend(input.notes);
         add_entries(&mut sum.losses, &input.losses, add_count);
         add_count(&mut sum.open_connections, &input.open_connections);
+        add_count(&mut sum.connected_clients, &input.connected_clients);
         add_totals(&mut sum.total, &input.total);
         input.clients.into_iter().for_each(|client| clients::add(&mut clients, client));
         add_optional(&mut sum.folded, &input.folded, |ours, theirs| {
@@ -82,7 +107,10 @@ fn sum(inputs: Vec<Snapshot>) -> Snapshot {
 
 fn add_totals(ours: &mut Tally, theirs: &Tally) {
     let shared: Vec<_> = ours.tables().map(|(sender, _)| sender).collect();
+    let covered =
+        Sender::BOTH.map(|sender| ours.covered(sender).saturating_add(theirs.covered(sender)));
     ours.add(theirs);
+    Sender::BOTH.into_iter().zip(covered).for_each(|(sender, count)| ours.cover(sender, count));
     for sender in shared.into_iter().filter(|&sender| theirs.table(sender).is_some()) {
         // A sum is no longer the table in which OpenJ9 swapped two names.
         let rows = ours.table_mut(sender).iter_mut().flat_map(|table| table.types.values_mut());

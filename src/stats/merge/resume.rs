@@ -14,7 +14,7 @@ impl Snapshot {
     /// What a restarted daemon shows: `earlier`, under its run id and with its client numbers,
     /// plus `live`. What was open or in flight in `earlier` ended with its process.
     pub fn resumed(earlier: &Self, mut live: Self, max_clients: usize) -> Self {
-        let mut earlier = Self { open_connections: 0, ..earlier.clone() };
+        let mut earlier = Self { open_connections: 0, connected_clients: 0, ..earlier.clone() };
         for compilations in earlier.tallies_mut().filter_map(|tally| tally.compilations.as_mut()) {
             (compilations.in_flight, compilations.oldest_in_flight_us) = (0, None);
         }

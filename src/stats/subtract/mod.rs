@@ -2,6 +2,8 @@
 
 mod figures;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,6 +1,7 @@
 //! Subtracts tables. Their counters only rise, so one that fell is refused.
 
 use super::{SinceError, figures, risen};
+use crate::observation::Sender;
 use crate::stats::{Measure, Row, Table, Tally};
 
 /// The most that a deviation printed with six decimals is off by.
@@ -23,6 +24,15 @@ impl Tally {
         for (sender, table) in self.tables() {
             let before = earlier.table(sender);
             *interval.table_mut(sender) = before.map(|b| table_since(table, b)).transpose()?;
+        }
+        for sender in Sender::BOTH {
+            if [self, earlier]
+                .iter()
+                .any(|tally| tally.table(Some(sender)).is_some_and(|t| t.compilations.is_some()))
+            {
+                interval
+                    .cover(sender, self.covered(sender).saturating_sub(earlier.covered(sender)));
+            }
         }
         if interval.tables().next().is_none() && self.tables().next().is_some() {
             return Err(SinceError::OtherSide);
