@@ -10,6 +10,7 @@ use super::{tell, values};
 use crate::files::input::{Input, InputReader, Location};
 use crate::files::snapshot;
 use crate::source::capture::PacketOptions;
+use crate::source::grpc::client::TlsOptions;
 use crate::stats::Snapshot;
 
 /// The end of the help of a command that reads any input.
@@ -27,6 +28,9 @@ pub struct InputOptions {
     names: NameOptions,
 
     #[command(flatten)]
+    tls: TlsOptions,
+
+    #[command(flatten)]
     limits: LimitOptions,
 
     /// The size of a snapshot, unpacked [default: 256MiB]
@@ -40,6 +44,7 @@ impl InputOptions {
             naming: self.names.naming()?,
             limits: self.limits.limits(),
             max_snapshot_bytes: self.max_snapshot_size.unwrap_or(snapshot::MAX_BYTES),
+            tls: self.tls.clone(),
             packets: self.packets.clone(),
         })
     }

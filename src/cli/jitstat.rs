@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use super::{manual, merge, print, timeline, version};
+use super::{manual, merge, print, report, timeline, version};
 use crate::tracepoints;
 
 /// Read, compare and merge the message statistics of OpenJ9's JITServer
@@ -14,6 +14,8 @@ use crate::tracepoints;
     after_help = "Exit status: 0 success, 1 a failed gate, 2 bad usage, bad input or an I/O error."
 )]
 pub enum Jitstat {
+    /// Report on a snapshot, trace, capture, OpenJ9 log or running daemon
+    Report(report::Arguments),
     /// Add inputs into one snapshot, exactly
     Merge(merge::Arguments),
     /// Show each compilation of a trace or capture over time
@@ -29,6 +31,7 @@ pub enum Jitstat {
 impl Jitstat {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Report(arguments) => report::run(arguments),
             Self::Merge(arguments) => merge::run(arguments),
             Self::Timeline(arguments) => timeline::run(arguments),
             Self::Tracepoints => print(&tracepoints::listing()).map(|()| ExitCode::SUCCESS),

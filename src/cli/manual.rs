@@ -9,17 +9,21 @@ use clap::{Command, ValueEnum};
 use clap_complete::Shell;
 
 use super::{jitstat, print};
+use crate::daemon;
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 enum Program {
     #[default]
     Jitstat,
+    Jitstatd,
 }
 
 #[derive(Debug, clap::Args)]
 pub struct CompletionArguments {
+    /// The shell that will read them
     shell: Shell,
 
+    /// The program to complete
     #[arg(value_enum, default_value_t)]
     program: Program,
 }
@@ -39,6 +43,7 @@ impl Program {
     fn command(self) -> Command {
         match self {
             Self::Jitstat => jitstat::command(),
+            Self::Jitstatd => daemon::command(),
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod limits;
 mod manual;
 mod merge;
 pub mod names;
+mod report;
 pub mod timeline;
 pub mod values;
 

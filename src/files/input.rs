@@ -14,8 +14,10 @@ use super::log::{self, LogError};
 use super::trace::{self, TraceReader};
 use super::{snapshot, unpack};
 use crate::catalog::Naming;
+use crate::cli::values;
 use crate::observation::Window;
 use crate::source::capture::{self, PacketOptions};
+use crate::source::grpc::client::{self, TlsOptions};
 use crate::stats::{Limits, Recorder, Snapshot};
 
 const STDIN: &str = "-";
@@ -37,6 +39,7 @@ pub struct InputReader {
     pub limits: Limits,
     pub max_snapshot_bytes: u64,
     pub packets: PacketOptions,
+    pub tls: TlsOptions,
 }
 
 #[derive(Debug)]
@@ -98,7 +101,7 @@ impl InputReader {
         let read = || match Location::of(input) {
             Location::Daemon(address) => {
                 ensure!(window.is_whole(), UNCUT);
-                bail!("cannot fetch from {address} yet")
+                Ok(Input { snapshot: self.fetch(address)?, remarks: Vec::new() })
             }
             Location::File(path, table) => {
                 let (kind, head, content) = open(path, table)?;
@@ -134,6 +137,12 @@ impl InputReader {
             }
         };
         replay().with_context(|| cannot_read(input))
+    }
+
+    fn fetch(&self, address: &str) -> anyhow::Result<Snapshot> {
+        let address = values::address(address).map_err(anyhow::Error::msg)?;
+        let json = client::fetch_snapshot_json(&address, &self.tls, self.max_snapshot_bytes)?;
+        Ok(snapshot::read(json.as_bytes(), self.max_snapshot_bytes)?)
     }
 
     fn record(
