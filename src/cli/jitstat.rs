@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use super::{manual, merge, print, report, timeline, version};
+use super::{diff, manual, merge, print, report, timeline, version};
 use crate::tracepoints;
 
 /// Read, compare and merge the message statistics of OpenJ9's JITServer
@@ -16,6 +16,8 @@ use crate::tracepoints;
 pub enum Jitstat {
     /// Report on a snapshot, trace, capture, OpenJ9 log or running daemon
     Report(report::Arguments),
+    /// Compare runs, and tell which messages grew, appeared or went away
+    Diff(diff::Arguments),
     /// Add inputs into one snapshot, exactly
     Merge(merge::Arguments),
     /// Show each compilation of a trace or capture over time
@@ -32,6 +34,7 @@ impl Jitstat {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Report(arguments) => report::run(arguments),
+            Self::Diff(arguments) => diff::run(arguments),
             Self::Merge(arguments) => merge::run(arguments),
             Self::Timeline(arguments) => timeline::run(arguments),
             Self::Tracepoints => print(&tracepoints::listing()).map(|()| ExitCode::SUCCESS),
