@@ -122,8 +122,14 @@ impl Link {
                 length => length,
             };
             let (piece, later) = rest.split_at(length);
-            to.send(piece, &mut buffers.records);
-            self.conversation.bytes(sender, piece, time_us);
+            if self.conversation.messages() == 0 {
+                // This numbers the client, which must not come after one that the server met later.
+                self.conversation.bytes(sender, piece, time_us);
+                to.send(piece, &mut buffers.records);
+            } else {
+                to.send(piece, &mut buffers.records);
+                self.conversation.bytes(sender, piece, time_us);
+            }
             rest = later;
         }
         rest.clone_into(held);

@@ -1,0 +1,180 @@
+//! Turns the load's messages into the frames that OpenJ9 would send.
+
+use std::collections::{HashMap, HashSet};
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use jitstatd::internal::catalog::{self, Name, Outcome, Role};
+use jitstatd::internal::observation::{Level, Observation, Sender};
+use jitstatd::internal::printable::quoted;
+use jitstatd::internal::wire::{Frame, HEADER_BYTES, Version};
+
+use crate::options::Options;
+use crate::workload::Workload;
+
+/// Each end holds a whole frame.
+const LARGEST_FRAME: u32 = 256 << 20;
+/// For a trace that does not give one. The catalog assumes the same.
+const USUAL_JAVA: u16 = 17;
+/// For a trace that gives no status: OpenJ9's general one.
+const GENERAL_FAILURE: u32 = 1;
+
+/// Tells connections apart. In a trace that has none, each client has one.
+pub type Key = (Option<NonZeroU64>, Option<NonZeroU64>);
+
+pub fn key(message: &Observation) -> Key {
+    (message.connection, message.client.filter(|_| message.connection.is_none()))
+}
+
+/// One message of a connection.
+#[derive(Clone, Copy)]
+pub struct Step {
+    pub sender: Sender,
+    pub frame: Frame,
+    pub role: Role,
+    pub is_answer: bool,
+    /// The message before it had the same sender, and must be read before this one is sent.
+    pub follows_own: bool,
+    /// With `--paced`, its time from the start of the run.
+    pub due: Duration,
+    pub delay: Duration,
+}
+
+/// What a connection's next frame depends on.
+#[derive(Default)]
+pub struct History {
+    last: Option<Step>,
+    /// OpenJ9 states its version until one compilation has ended.
+    has_compiled: bool,
+}
+
+struct Delay {
+    type_id: u32,
+    duration: Duration,
+    used: AtomicBool,
+}
+
+pub struct Script<'a> {
+    workload: &'a Workload,
+    pub paced: bool,
+    version: Option<Version>,
+    delays: Vec<Delay>,
+    /// The rows of one pass over a trace, and those of them that are their connection's last.
+    last_rows: Option<(u64, HashSet<u64>)>,
+}
+
+impl<'a> Script<'a> {
+    pub fn new(options: &Options, workload: &'a Workload) -> anyhow::Result<Self> {
+        let (numbering, edition) = (&workload.numbering, workload.numbering.edition());
+        let delay = |(name, duration): &(String, Duration)| {
+            let type_id = numbering.id(name).or_else(|| catalog::unnamed_id(name));
+            let type_id = type_id.ok_or_else(|| {
+                anyhow!("--delay: this load has no message type {}", quoted(name))
+            })?;
+            anyhow::Ok(Delay { type_id, duration: *duration, used: AtomicBool::new(false) })
+        };
+        let last_rows = |rows: u64| {
+            let keys = (0..rows).zip(workload.copy(0)).map(|(row, message)| (key(&message), row));
+            let last: HashMap<_, _> = keys.collect();
+            (rows, last.into_values().collect())
+        };
+        Ok(Self {
+            workload,
+            paced: options.paced,
+            version: edition
+                .protocol
+                .map(|protocol| Version { protocol, java: edition.java.unwrap_or(USUAL_JAVA) }),
+            delays: options.wire.delay.iter().map(delay).collect::<Result<_, _>>()?,
+            last_rows: workload
+                .len()
+                .and_then(|rows| rows.checked_div(options.repeat))
+                .map(last_rows),
+        })
+    }
+
+    pub fn name(&self, step: &Step) -> Name {
+        self.workload.name(step.frame.type_id.into())
+    }
+
+    pub fn unused_delays(&self) -> Vec<Name> {
+        let unused = self.delays.iter().filter(|delay| !delay.used.load(Ordering::Relaxed));
+        unused.map(|delay| self.workload.name(delay.type_id)).collect()
+    }
+
+    /// Whether the JVM closes the connection after this step, which is at `row` of its copy.
+    pub fn closes(&self, row: u64, step: &Step) -> bool {
+        match (step.role, &self.last_rows) {
+            (Role::ConnectionTerminate | Role::SessionTerminate, _) => true,
+            (_, Some((rows, last))) => {
+                row.checked_rem(*rows).is_some_and(|row| last.contains(&row))
+            }
+            (role, None) => role == Role::Interrupted,
+        }
+    }
+
+    pub fn step(&self, message: &Observation, history: &mut History) -> anyhow::Result<Step> {
+        let (sender, role) = (message.sender, self.workload.numbering.role(message.type_id));
+        let frame = self.frame(message, role, history)?;
+        let is_asked =
+            |last: Step| last.sender == Sender::Server && last.frame.type_id == frame.type_id;
+        let step = Step {
+            sender,
+            frame,
+            role,
+            is_answer: sender == Sender::Client && history.last.is_some_and(is_asked),
+            follows_own: history.last.is_some_and(|last| last.sender == sender),
+            due: Duration::from_micros(message.time_us.filter(|_| self.paced).unwrap_or(0)),
+            delay: self.delay(message, role),
+        };
+        history.has_compiled |= role.is_final();
+        history.last = Some(step);
+        Ok(step)
+    }
+
+    fn frame(&self, message: &Observation, role: Role, history: &History) -> anyhow::Result<Frame> {
+        let (name, length) = (|| quoted(&self.workload.name(message.type_id)), message.bytes);
+        let type_id = u16::try_from(message.type_id).map_err(|_| {
+            anyhow!(
+                "the type {} has no certain id to send; give one with --openj9 or --types",
+                name()
+            )
+        })?;
+        ensure!(
+            (HEADER_BYTES as u32..=LARGEST_FRAME).contains(&length),
+            "a {} of {length} bytes cannot be played: --wire sends frames of 16 bytes to 256 MiB",
+            name()
+        );
+        let client = message.client.map_or(0, NonZeroU64::get);
+        let mut frame = match role {
+            Role::Request => {
+                let request =
+                    Frame::request(type_id, length, client, message.level.unwrap_or(Level::Warm));
+                self.version
+                    .filter(|_| !history.has_compiled)
+                    .map_or(request, |version| request.stating(version))
+            }
+            Role::SessionTerminate => Frame::session_terminate(type_id, client),
+            Role::Final(Outcome::Failure) => {
+                Frame::failure(length, message.status.unwrap_or(GENERAL_FAILURE))
+            }
+            _ => Frame::plain(type_id, length),
+        };
+        (frame.type_id, frame.length) = (type_id, length);
+        Ok(frame)
+    }
+
+    fn delay(&self, message: &Observation, role: Role) -> Duration {
+        let applies = |delay: &&Delay| {
+            delay.type_id == message.type_id
+                && message.sender == role.sender().unwrap_or(Sender::Client)
+        };
+        let applied = self
+            .delays
+            .iter()
+            .filter(applies)
+            .inspect(|delay| delay.used.store(true, Ordering::Relaxed));
+        applied.last().map_or(Duration::ZERO, |delay| delay.duration)
+    }
+}
