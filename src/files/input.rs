@@ -175,6 +175,10 @@ impl InputReader {
         let log = log::read(content, wanted, &self.naming, self.limits.types);
         if matches!(log, Err(LogError::NoTable)) {
             refuse_malformed_trace(head)?;
+            ensure!(
+                !snapshot::mentions_version(head),
+                "other text comes before the snapshot in it; keep only the JSON"
+            );
         }
         let (log, name) = (log?, name(path));
         let mut remarks = Vec::new();

@@ -132,6 +132,7 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         (scratch.file("cut.gz", &packed[..packed.len() - 200]), "cut.gz"),
         (scratch.file("trace", "sender\ttype\nclient\tx\n"), "lacks the column `bytes`"),
         (scratch.file("newer", r#"{"jitstat_snapshot":2}"#), "use a newer jitstat"),
+        (scratch.file("fenced", "```\n{\"jitstat_snapshot\":1}"), "keep only the JSON"),
         (format!("{}#3", data(TWO_DUMPS)), "it has 2 tables"),
         (format!("{}#0", data(TWO_DUMPS)), "count from 1"),
         (format!("{trace}#1"), "this is no log"),

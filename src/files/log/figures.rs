@@ -144,7 +144,7 @@ fn shortfalls(draft: &Draft, table: &Table) -> Vec<String> {
     if table.partial && !draft.has_rows() && draft.footer.is_empty() {
         notes.push("the table ends at its heading; stock servers of OpenJ9 0.22 to 0.32 print no more, so read a client's log".to_owned());
     } else if table.partial {
-        notes.push("the table is a fragment: types may be missing, and the number of compilations is unknown".to_owned());
+        notes.push("the table is a fragment, so types may be missing".to_owned());
     }
     let sums = [
         (Footer::Messages, Some(table.messages()), "message"),

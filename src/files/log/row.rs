@@ -16,6 +16,8 @@ pub struct Start<'a> {
     /// `None` if it is unclear where the count ends.
     pub count: Option<u64>,
     pub rest: &'a str,
+    /// Whether it could not be prose, as "job #0007 3 retries" could.
+    pub is_certain: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -56,10 +58,12 @@ fn start(text: &str) -> Option<Start<'_>> {
     if padding == 0 || count_digits.is_empty() || count_digits.starts_with('0') {
         return None;
     }
-    // "Fixes #9870 2 times" is no row.
-    let is_aligned = padding + count_digits.len() == COUNT_COLUMNS;
-    let has_columns = || sizes(after).is_some() || name(after).is_some_and(|n| n.contains('_'));
-    if !id_digits.starts_with('0') && !is_aligned && !has_columns() {
+    let is_certain = padding + count_digits.len() == COUNT_COLUMNS
+        || after.starts_with("\t\t")
+        || sizes(after).is_some()
+        || name(after).is_some_and(is_known);
+    // "#9870 2 times" cites an issue.
+    if !is_certain && !id_digits.starts_with('0') && !name(after)?.contains('_') {
         return None;
     }
 
@@ -69,7 +73,7 @@ fn start(text: &str) -> Option<Start<'_>> {
     if !is_whole && is_padded && (1..count_digits.len()).contains(&width) {
         // Other output has run into the count, and begins with a digit.
         let (count, rest) = number.split_at(width);
-        return Some(Start { id, count: count.parse().ok(), rest });
+        return Some(Start { id, count: count.parse().ok(), rest, is_certain });
     }
     let (count, rest) = whole_number(number).map_or((None, ""), |(n, rest)| (Some(n), rest));
     let mut next = rest.chars();
@@ -77,7 +81,7 @@ fn start(text: &str) -> Option<Start<'_>> {
         && next.next().is_some_and(|c| c.is_ascii_digit());
     let is_run_into = !is_whole && count_digits.len() >= COUNT_COLUMNS;
     let is_clear = !is_run_into && (!goes_on || sizes(rest).is_some());
-    Some(Start { id, count: count.filter(|_| is_clear), rest })
+    Some(Start { id, count: count.filter(|_| is_clear), rest, is_certain })
 }
 
 /// The five size columns at the start of `text`, and what follows them.

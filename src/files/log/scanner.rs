@@ -41,7 +41,7 @@ impl Scanner {
                 let draft = self.find_or_begin(prefix, awaits_heading);
                 (draft.has_heading, draft.form) = (true, form);
             }
-            Item::Row(start) => {
+            Item::Row(start) if start.is_certain || self.expects_rows_after(prefix) => {
                 self.find_or_begin(prefix, |draft| draft.has_room_for(&start))
                     .start_row(&start, line);
             }
@@ -59,7 +59,7 @@ impl Scanner {
                 let Some(open) = self.find(prefix, |draft| draft.footer.is_empty()) else { return };
                 open.draft.has_omission |= open.writer == writer(prefix);
             }
-            Item::Other => {
+            Item::Row(_) | Item::Other => {
                 let unfinished = self.open.iter_mut().rfind(|open| open.draft.footer.is_empty());
                 if let Some(open) = unfinished.filter(|open| !open.has_ended) {
                     open.draft.take_other(text);
@@ -74,6 +74,11 @@ impl Scanner {
             self.close_oldest();
         }
         (self.kept, self.tables)
+    }
+
+    fn expects_rows_after(&self, prefix: &str) -> bool {
+        let writer = writer(prefix);
+        writer.is_empty() || self.open.iter().any(|open| open.writer == writer)
     }
 
     /// The table of the line's writer, or else the newest, if it `fits`.

@@ -101,9 +101,10 @@ fn other_output_may_land_between_any_two_writes() {
         "2026-12-25 11:45:29 INFO started in 1.5 s\n",
         " (warm) Compiling java/lang/Object.<init>()V\n\tat Main.main(Main.java:7)\n",
         "progress",
+        "job #0110 3 retries\n",
         "\n",
     ];
-    for (intruder, place) in intruders.iter().flat_map(|i| (0..16).map(move |place| (i, place))) {
+    for (intruder, place) in intruders.iter().flat_map(|i| (0..=16).map(move |place| (i, place))) {
         // A count that fills its column has no visible end.
         if intruder.starts_with('2') && place == 11 {
             continue;

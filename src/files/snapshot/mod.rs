@@ -125,7 +125,7 @@ fn shortened(error: &serde_json::Error) -> String {
     }
 }
 
-fn mentions_version(text: &[u8]) -> bool {
+pub fn mentions_version(text: &[u8]) -> bool {
     memchr::memmem::find(text, VERSION_KEY.as_bytes()).is_some()
 }
 
