@@ -7,7 +7,6 @@ use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, ArgAction, Command};
 
-use crate::printable::printable;
 use crate::tracepoints::tracepoint;
 
 const PREFIX: &str = "JITSTATD_";
@@ -43,10 +42,7 @@ pub fn warn_of_unknown(command: &Command) {
     for (name, value) in env::vars_os() {
         let name = name.to_string_lossy().into_owned();
         if name.starts_with(PREFIX) && !known.contains(&name) && !is_service_link(&name, &value) {
-            tracepoint!(note(format_args!(
-                "{} is not a setting of jitstatd, and is ignored",
-                printable(&name)
-            )));
+            tracepoint!(unknown_variable(name));
         }
     }
 }

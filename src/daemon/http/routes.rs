@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::daemon::{Context, Statistics, host};
 use crate::printable::quoted;
+use crate::report::html;
 use crate::report::metrics::{self, Exposition};
 use crate::stats::Snapshot;
 use crate::tracepoints::tracepoint;
@@ -54,6 +55,7 @@ impl Routes {
                 Ok(reply)
             }
             "/metrics" => self.metrics(request).await,
+            "/" => self.page().await,
             "/healthz" if self.stop.is_cancelled() => {
                 Ok(plain(StatusCode::SERVICE_UNAVAILABLE, "stopping"))
             }
@@ -75,6 +77,11 @@ impl Routes {
         let render =
             move |now: &Snapshot| metrics::render(now, &host::process(started), exposition);
         Ok(reply(exposition.content_type(), self.rendered(render).await?))
+    }
+
+    async fn page(&self) -> anyhow::Result<Reply> {
+        let page = self.rendered(|now| html::report(now).map(String::into_bytes)).await?;
+        Ok(reply("text/html; charset=utf-8", page))
     }
 
     /// Renders a snapshot that is no older than this call. Calls that wait together share one.

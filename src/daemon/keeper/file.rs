@@ -42,7 +42,7 @@ impl SnapshotFile {
         if fs::metadata(given).is_ok_and(|existing| !existing.is_file()) {
             bail!("{shown} is not a regular file; give --snapshot the name of one");
         }
-        let path = fs::canonicalize(given).unwrap_or_else(|_| given.to_owned());
+        let path = snapshot::link_target(given);
         let claim = Claim::take(path.with_added_extension("lock"))
             .map_err(|error| unwritable(given, &error))?
             .with_context(|| {
@@ -114,8 +114,7 @@ impl SnapshotFile {
     }
 
     fn replace(&mut self, snapshot: &Snapshot) -> io::Result<()> {
-        snapshot::write_atomically(&self.path, snapshot)?;
-        let bytes = fs::metadata(&self.path)?.len();
+        let bytes = snapshot::write_under_lock(&self.path, snapshot)?;
         tracepoint!(snapshot_written(self.path.display(), bytes));
         (self.written, self.failure) = (Progress::of(snapshot), None);
         Ok(())

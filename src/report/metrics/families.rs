@@ -119,7 +119,7 @@ fn time_histograms(timing: &Timing, compilations: &Compilations) -> [Family; 3] 
     ]
 }
 
-fn daemon(snapshot: &Snapshot) -> [Family; 4] {
+fn daemon(snapshot: &Snapshot) -> [Family; 5] {
     let mut losses: BTreeMap<&str, u64> = Loss::ALL.iter().map(|loss| (loss.key(), 0)).collect();
     losses.extend(snapshot.losses.iter().map(|(kind, &count)| (kind.as_str(), count)));
     let losses = losses.into_iter().map(|(kind, count)| ([kind], Value::Whole(count)));
@@ -128,6 +128,8 @@ fn daemon(snapshot: &Snapshot) -> [Family; 4] {
     [
         gauge("jitstat_open_connections", "Connections between a client and the server.")
             .of(Some(Value::Whole(snapshot.open_connections))),
+        gauge("jitstat_connected_clients", "Clients that have a connection open.")
+            .of(Some(Value::Whole(snapshot.connected_clients))),
         counter("jitstat_clients_seen", "Clients that have sent a message.")
             .of(Some(Value::Whole(total([snapshot.clients.len() as u64, folded])))),
         counter("jitstat_losses", "What was not counted, kept or delivered, by kind.")

@@ -61,6 +61,7 @@ fn counters_and_gauges_follow_the_messages() {
             r#"jitstat_query_wait_seconds_total{type="VM_getVMInfo"} 0.00005"#,
             "jitstat_compilations_in_flight 1",
             "jitstat_open_connections 1",
+            "jitstat_connected_clients 1",
             "jitstat_clients_seen_total 1",
         ];
         assert_has(&text, &expected);

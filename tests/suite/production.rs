@@ -1,1 +1,0 @@
-//! Metrics, restarts and conventions.

@@ -1,0 +1,229 @@
+//! A real Prometheus adds up a fleet, and agrees with `jitstat merge`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use jitstatd::internal::stats::{Measure, Row, SIZES_MEASURED, Snapshot};
+use serde_json::{Value, json};
+
+use super::{FREE_PORT, get, read_snapshot, request, tool};
+use crate::support::{Daemon, Process, Signal, eventually, jitstat, run, shared};
+
+const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/prometheus/rules.yml");
+const MANUAL: &str = include_str!("../../../docs/metrics.md");
+const RECORDINGS: [&str; 3] = ["javac", "small", "aot-cache"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Histograms {
+    Classic,
+    Native,
+}
+
+struct Prometheus {
+    _process: Process,
+    address: SocketAddr,
+    histograms: Histograms,
+}
+
+impl Prometheus {
+    fn start(folder: &Path, fleet: &[Daemon], histograms: Histograms) -> Self {
+        let targets: Vec<_> = fleet.iter().map(|daemon| daemon.address("metrics")).collect();
+        let settings = json!({
+            "global": { "scrape_interval": "2s", "evaluation_interval": "1s" },
+            "rule_files": [RULES],
+            "scrape_configs": [{ "job_name": "jitserver", "static_configs": [{ "targets": targets }] }],
+        });
+        fs::write(folder.join("prometheus.yml"), settings.to_string()).unwrap();
+        let mut command = tool(&["prometheus", "--config.file=prometheus.yml"]);
+        command.args(["--storage.tsdb.path=data", "--web.listen-address", FREE_PORT]);
+        if histograms == Histograms::Native {
+            command.arg("--enable-feature=native-histograms");
+        }
+        let process = Process::spawn(command.current_dir(folder));
+        let listening = process.logged("msg=\"Listening on\"");
+        process.logged("Server is ready");
+        let address = listening.rsplit_once("address=").unwrap().1.parse().unwrap();
+        Self { _process: process, address, histograms }
+    }
+
+    fn api(&self, path: &str) -> Value {
+        let reply = request(self.address, "GET", &format!("/api/v1/{path}"), "");
+        assert_eq!(reply.status, 200, "{}", reply.text());
+        serde_json::from_slice::<Value>(&reply.body).unwrap()["data"].take()
+    }
+
+    /// The value of each series, by its `type` label.
+    fn by_type(&self, query: &str) -> BTreeMap<String, f64> {
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let data = self.api(&format!("query?query={encoded}"));
+        let series = data["result"].as_array().unwrap().iter().map(|series| {
+            let name = series["metric"]["type"].as_str().unwrap_or_default();
+            (name.to_owned(), series["value"][1].as_str().unwrap().parse().unwrap())
+        });
+        series.collect()
+    }
+
+    /// Waits until the query has a result.
+    #[track_caller]
+    fn value(&self, query: &str) -> f64 {
+        eventually(query, || self.by_type(query).into_values().next())
+    }
+
+    fn quantile(&self, percent: u8, name: &str, labels: &str) -> f64 {
+        let sum = match self.histograms {
+            Histograms::Classic => format!("sum by (le) ({name}_bucket{{{labels}}})"),
+            Histograms::Native => format!("sum({name}{{{labels}}})"),
+        };
+        self.value(&format!("histogram_quantile({percent} / 100, {sum})"))
+    }
+
+    /// `classic_step` is the most that one classic bound exceeds the one before by.
+    #[track_caller]
+    fn assert_within_a_bucket(&self, found: f64, exact: f64, classic_step: f64) {
+        let step =
+            if self.histograms == Histograms::Native { 2f64.powf(0.125) } else { classic_step };
+        assert!(
+            found <= exact * step * 1.01 && exact <= found * step * 1.01,
+            "{found} is not {exact}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs prometheus and the full recordings"]
+fn a_fleet_adds_up_with_classic_histograms() {
+    check_fleet(Histograms::Classic);
+}
+
+#[test]
+#[ignore = "needs prometheus and the full recordings"]
+fn a_fleet_adds_up_with_native_histograms() {
+    check_fleet(Histograms::Native);
+}
+
+fn check_fleet(histograms: Histograms) {
+    let folder = tempfile::tempdir().unwrap();
+    let files = RECORDINGS.map(|name| format!("{}/{name}.json", folder.path().display()));
+    let fleet =
+        files.each_ref().map(|file| Daemon::start(&["--metrics", FREE_PORT, "--snapshot", file]));
+    let replay = || {
+        for (daemon, name) in fleet.iter().zip(RECORDINGS) {
+            daemon.replay(shared(&format!("recordings/{name}/trace.tsv.gz")));
+        }
+    };
+    // Twice, with scrapes between, so that every series has a rate.
+    replay();
+    let prometheus = Prometheus::start(folder.path(), &fleet, histograms);
+    prometheus.value("count(jitstat_build_info) == 3");
+    replay();
+
+    for (daemon, file) in fleet.iter().zip(&files) {
+        let messages = daemon.snapshot().total.messages();
+        daemon.process.signal(Signal::QUIT);
+        eventually("a snapshot", || {
+            (read_snapshot(file).total.messages() == messages).then_some(())
+        });
+    }
+    let merged = folder.path().join("merged.json");
+    run(jitstat().arg("merge").args(&files).arg("--output").arg(&merged)).success();
+    let merged = read_snapshot(merged);
+
+    prometheus.value(&format!("sum(jitstat_messages_total) == {}", merged.total.messages()));
+    let sums = |name| prometheus.by_type(&format!("sum by (type) ({name})"));
+    assert_eq!(sums("jitstat_messages_total"), by_type(&merged, |row| Some(row.count)));
+    assert_eq!(sums("jitstat_message_bytes_total"), by_type(&merged, Row::bytes));
+    if SIZES_MEASURED {
+        check_quantiles(&prometheus, &merged);
+        check_manual(&prometheus);
+    }
+    check_rules(&prometheus);
+}
+
+fn by_type(snapshot: &Snapshot, figure: impl Fn(&Row) -> Option<u64>) -> BTreeMap<String, f64> {
+    let mut sums = BTreeMap::new();
+    for (name, row) in snapshot.total.tables().flat_map(|(_, table)| &table.types) {
+        if let Some(figure) = figure(row) {
+            *sums.entry(name.to_string()).or_default() += figure as f64;
+        }
+    }
+    sums
+}
+
+fn check_quantiles(prometheus: &Prometheus, merged: &Snapshot) {
+    let timing = merged.total.timing.as_ref().unwrap();
+    let compilations = merged.total.compilations.as_ref().unwrap().ended_where(|_, _| true);
+    let times = [
+        ("query_round_trip", &timing.round_trips_us()),
+        ("first_reply", &timing.first_reply_us),
+        ("compilation_duration", &compilations.duration_us),
+    ];
+    for (name, measure) in times {
+        let exact = |percent| measure.percentile(percent).unwrap() as f64 / 1e6;
+        for percent in [50, 90, 99] {
+            let found = prometheus.quantile(percent, &format!("jitstat_{name}_seconds"), "");
+            prometheus.assert_within_a_bucket(found, exact(percent), 2.5);
+        }
+        // The rule sees only the second replay, which has the same distribution.
+        let rule = format!("job:jitstat_{name}_seconds:p99_rate5m");
+        prometheus.value(&format!("{rule} > {} < {}", exact(99) / 2.5, exact(99) * 2.5));
+    }
+    for (sender, table) in merged.total.tables() {
+        let mut sizes = Measure::default();
+        table.types.values().for_each(|row| sizes.add(row.sizes().unwrap()));
+        let labels = format!("sender=\"{}\"", sender.unwrap());
+        for percent in [50, 90, 99] {
+            let found = prometheus.quantile(percent, "jitstat_message_size_bytes", &labels);
+            prometheus.assert_within_a_bucket(
+                found,
+                sizes.percentile(percent).unwrap() as f64,
+                2.0,
+            );
+        }
+    }
+}
+
+fn check_manual(prometheus: &Prometheus) {
+    let (queries, _) = MANUAL.split_once("```promql\n").unwrap().1.split_once("```").unwrap();
+    for query in queries.split("\n\n") {
+        assert!(prometheus.value(query).is_finite(), "{query}");
+    }
+}
+
+fn check_rules(prometheus: &Prometheus) {
+    let data = prometheus.api("rules");
+    let groups = data["groups"].as_array().unwrap();
+    assert_eq!(groups.len(), 2);
+    for rule in groups.iter().flat_map(|group| group["rules"].as_array().unwrap()) {
+        assert_eq!(rule["health"], "ok", "{rule}");
+        let name = rule["name"].as_str().unwrap();
+        if rule["type"] == "recording" && (SIZES_MEASURED || !name.contains("p99")) {
+            prometheus.value(&format!("{name} >= 0"));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs promtool and the full recordings"]
+fn a_real_workload_passes_promtool_with_the_series_that_the_manual_states() {
+    let daemon = Daemon::start(&["--metrics", FREE_PORT]);
+    let checked_scrape = || {
+        let (reply, file) = (get(&daemon, "/metrics"), tempfile::NamedTempFile::new().unwrap());
+        fs::write(&file, &reply.body).unwrap();
+        let check = run(tool(&["promtool", "check", "metrics"]).stdin(file.reopen().unwrap()));
+        assert_eq!(check.exited(0).stderr, "");
+        reply
+    };
+    checked_scrape();
+    daemon.replay(shared("recordings/three-clients/trace.tsv.gz"));
+    let reply = checked_scrape();
+
+    let series: Vec<_> = reply.text().lines().filter(|line| !line.starts_with('#')).collect();
+    let with = |suffix| series.iter().filter(|line| line.contains(suffix)).count();
+    // A native histogram is one series, in place of its buckets, sum and count.
+    let native = series.len() - with("_bucket{") - with("le=\"+Inf\"");
+    assert!(series.len() < 2000);
+    let stated = format!("| {} | {native} |", series.len());
+    assert!(!SIZES_MEASURED || MANUAL.contains(&stated), "{stated}");
+}
