@@ -15,6 +15,7 @@ use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection, Str
 
 use super::certificates::Identity;
 use super::rig::*;
+use crate::support::DEADLINE;
 
 trait Stream: Read + Write + Send {}
 impl<T: Read + Write + Send> Stream for T {}
@@ -73,7 +74,7 @@ fn pair(rig: &Rig, roots: Option<&Identity>, own: Option<&Identity>) -> [Box<dyn
 fn either_leg_or_both_can_have_tls() {
     let (front, back) = (Identity::self_signed(), Identity::self_signed());
     for (front, back) in [(Some(&front), None), (None, Some(&back)), (Some(&front), Some(&back))] {
-        let rig = rig(front, back, LONG);
+        let rig = rig(front, back, DEADLINE);
         let [mut jvm, mut server] = pair(&rig, front, back);
         compile(&mut jvm, &mut server, 1);
         let large = request(1, 8 << 20);
@@ -94,7 +95,7 @@ fn either_leg_or_both_can_have_tls() {
 #[test]
 fn each_frame_starts_a_record_that_holds_its_length() {
     let identity = Identity::self_signed();
-    let rig = rig(Some(&identity), Some(&identity), LONG);
+    let rig = rig(Some(&identity), Some(&identity), DEADLINE);
     let (jvm, server) = rig.pair();
     let mut server = as_server(server, &identity).unwrap();
     let mut jvm = as_jvm(jvm, &identity).unwrap();
@@ -113,7 +114,7 @@ fn each_frame_starts_a_record_that_holds_its_length() {
 #[test]
 fn a_last_message_survives_a_close_with_tickets_unread() {
     let identity = Identity::self_signed();
-    let rig = rig(Some(&identity), Some(&identity), LONG);
+    let rig = rig(Some(&identity), Some(&identity), DEADLINE);
     for client in 1..=10 {
         let (jvm, server) = rig.pair();
         let mut server = as_server(server, &identity).unwrap();
@@ -137,7 +138,7 @@ fn a_last_message_survives_a_close_with_tickets_unread() {
 #[test]
 fn a_close_notify_is_a_half_close() {
     let identity = Identity::self_signed();
-    let rig = rig(Some(&identity), None, LONG);
+    let rig = rig(Some(&identity), None, DEADLINE);
     let (jvm, mut server) = rig.pair();
     let mut jvm = as_jvm(jvm, &identity).unwrap();
     pass(&mut jvm, &mut server, &request(1, 2000));
@@ -152,7 +153,7 @@ fn a_close_notify_is_a_half_close() {
 #[test]
 fn a_damaged_record_resets_the_connection_and_is_not_forwarded() {
     let identity = Identity::self_signed();
-    let rig = rig(Some(&identity), None, LONG);
+    let rig = rig(Some(&identity), None, DEADLINE);
     let (jvm, mut server) = rig.pair();
     let mut jvm = as_jvm(jvm, &identity).unwrap();
     compile(&mut jvm, &mut server, 1);

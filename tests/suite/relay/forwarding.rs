@@ -10,6 +10,7 @@ use jitstatd::internal::observation::Sender::{Client, Server as Compiler};
 use jitstatd::internal::stats::Loss;
 
 use super::rig::*;
+use crate::support::eventually;
 
 #[test]
 fn any_segmentation_arrives_unchanged_and_counts_the_same() {
@@ -114,7 +115,9 @@ fn a_reset_waits_for_a_slow_reader() {
     let (mut jvm, mut server) = rig.pair();
     let frame = request(1, 40_000);
     jvm.write_all(&frame).unwrap();
-    wait_for("the request to be counted", || rig.snapshot().total.messages() == 1);
+    eventually("the request to be counted", || {
+        (rig.snapshot().total.messages() == 1).then_some(())
+    });
     reset(jvm);
     thread::sleep(SHORT);
     expect(&mut server, &frame);
@@ -124,11 +127,11 @@ fn a_reset_waits_for_a_slow_reader() {
 #[test]
 fn a_peer_that_never_reads_is_dropped_some_time_after_the_other_resets() {
     let rig = Rig::with(Server::up(), |settings, _| settings.patience = Duration::from_secs(1));
-    let (mut jvm, _server) = rig.pair();
-    pass(&mut jvm, &mut &_server, &request(1, 2000));
+    let (mut jvm, mut server) = rig.pair();
+    pass(&mut jvm, &mut server, &request(1, 2000));
     write_until_stalled(&mut jvm, &vec![0; 64 << 20]);
     reset(jvm);
-    wait_for("the connection to close", || rig.snapshot().open_connections == 0);
+    eventually("the connection to close", || (rig.snapshot().open_connections == 0).then_some(()));
 }
 
 #[test]
@@ -237,7 +240,7 @@ fn connections_past_the_limit_are_refused_until_one_closes() {
     open.iter_mut().for_each(|(jvm, server)| compile(jvm, server, 1));
     assert_eq!(rig.snapshot().lost(Loss::RefusedConnections), 50);
     open.pop();
-    wait_for("the connection to close", || rig.snapshot().open_connections == 2);
+    eventually("the connection to close", || (rig.snapshot().open_connections == 2).then_some(()));
     thread::sleep(SHORT);
     let (mut jvm, mut server) = rig.pair();
     compile(&mut jvm, &mut server, 1);

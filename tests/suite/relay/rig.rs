@@ -12,9 +12,9 @@ use jitstatd::internal::stats::{Limits, Recorder, Snapshot};
 use jitstatd::internal::wire::{ByteOrder, Frame, Version};
 use socket2::{Domain, SockRef, Socket, Type};
 
-/// For what must happen, on a machine that may be very busy.
-pub const LONG: Duration = Duration::from_secs(60);
-/// For what must not.
+use crate::support::DEADLINE;
+
+/// The wait for what must not happen.
 pub const SHORT: Duration = Duration::from_millis(200);
 
 // The ids are those of OpenJ9 0.56.
@@ -28,7 +28,11 @@ pub fn code(length: u32) -> Vec<u8> {
 }
 
 pub fn query(length: u32) -> Vec<u8> {
-    noisy(Frame::plain(14, length))
+    query_of(14, length)
+}
+
+pub fn query_of(type_id: u16, length: u32) -> Vec<u8> {
+    noisy(Frame::plain(type_id, length))
 }
 
 pub fn session_terminate(client: u64) -> Vec<u8> {
@@ -48,8 +52,10 @@ pub struct Server(Socket);
 impl Server {
     pub fn down() -> Self {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        // So that client-sim's mock can listen there instead.
+        socket.set_reuse_address(true).unwrap();
         socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-        socket.set_read_timeout(Some(LONG)).unwrap();
+        socket.set_read_timeout(Some(DEADLINE)).unwrap();
         Self(socket)
     }
 
@@ -76,6 +82,13 @@ impl Server {
         prepared(self.0.accept().unwrap().0.into())
     }
 
+    /// Closes the connections that have not been accepted.
+    pub fn drop_waiting(&self) {
+        self.0.set_nonblocking(true).unwrap();
+        while self.0.accept().is_ok() {}
+        self.0.set_nonblocking(false).unwrap();
+    }
+
     /// Both ends of a connection through the relay at `address`.
     pub fn pair(&self, address: impl std::net::ToSocketAddrs) -> (TcpStream, TcpStream) {
         (connect(address), self.accept())
@@ -96,7 +109,8 @@ impl Rig {
 
     pub fn with(server: Server, adjust: impl FnOnce(&mut Settings, &mut Limits)) -> Self {
         let upstream = Upstream { address: server.address().to_string(), tls: None };
-        let mut settings = Settings { upstream, tls: None, spin: Duration::ZERO, patience: LONG };
+        let mut settings =
+            Settings { upstream, tls: None, spin: Duration::ZERO, patience: DEADLINE };
         let mut limits = Limits::default();
         adjust(&mut settings, &mut limits);
         let (listener, recorder) =
@@ -117,7 +131,7 @@ impl Rig {
 
     /// Drains the relay, so that all that it has forwarded is counted.
     pub fn finish(mut self) -> Snapshot {
-        self.relay.take().unwrap().drain(Instant::now() + LONG).unwrap();
+        self.relay.take().unwrap().drain(Instant::now() + DEADLINE).unwrap();
         self.snapshot()
     }
 }
@@ -134,8 +148,8 @@ pub fn connect(address: impl std::net::ToSocketAddrs) -> TcpStream {
 
 fn prepared(socket: TcpStream) -> TcpStream {
     socket.set_nodelay(true).unwrap();
-    socket.set_read_timeout(Some(LONG)).unwrap();
-    socket.set_write_timeout(Some(LONG)).unwrap();
+    socket.set_read_timeout(Some(DEADLINE)).unwrap();
+    socket.set_write_timeout(Some(DEADLINE)).unwrap();
     socket
 }
 
@@ -165,7 +179,7 @@ pub fn compile(jvm: &mut (impl Read + Write), server: &mut (impl Read + Write), 
 pub fn expect_silence(socket: &TcpStream) {
     socket.set_read_timeout(Some(SHORT)).unwrap();
     assert_eq!(socket.peek(&mut [0]).map_err(|error| error.kind()), Err(ErrorKind::WouldBlock));
-    socket.set_read_timeout(Some(LONG)).unwrap();
+    socket.set_read_timeout(Some(DEADLINE)).unwrap();
 }
 
 pub fn next_read(socket: &mut impl Read) -> Result<usize, ErrorKind> {
@@ -190,19 +204,10 @@ pub fn write_until_stalled(socket: &mut TcpStream, bytes: &[u8]) -> usize {
     while let Ok(count @ 1..) = socket.write(&bytes[written..]) {
         written += count;
     }
-    socket.set_write_timeout(Some(LONG)).unwrap();
+    socket.set_write_timeout(Some(DEADLINE)).unwrap();
     written
 }
 
 pub fn count(snapshot: &Snapshot, sender: Sender, name: &str) -> u64 {
     snapshot.total.table(Some(sender)).map_or(0, |table| table.count_of(name))
-}
-
-#[track_caller]
-pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + LONG;
-    while !condition() {
-        assert!(Instant::now() < deadline, "timed out waiting for {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }

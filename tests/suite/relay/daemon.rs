@@ -1,0 +1,272 @@
+//! `jitstatd --relay`: its flags, its log, its shutdown and its resources.
+
+use std::io::Write;
+use std::net::{Shutdown, TcpStream};
+use std::process::{Command, Stdio};
+use std::thread;
+
+use jitstatd::internal::observation::Sender::Server as Compiler;
+use jitstatd::internal::stats::{Loss, Snapshot};
+
+use super::certificates::Identity;
+use super::encrypted::as_server;
+use super::rig::*;
+use crate::support::{Daemon, Signal, eventually, jitstatd, program_path, run};
+
+/// Its dump is a snapshot, unless the arguments say otherwise.
+pub fn relay_to(server: &Server, arguments: &[&str]) -> Daemon {
+    let upstream = server.address().to_string();
+    let format: &[&str] = if arguments.contains(&"--format") { &[] } else { &["--format", "json"] };
+    Daemon::start(
+        &[&["--relay", "127.0.0.1:0", "--upstream", &upstream], format, arguments].concat(),
+    )
+}
+
+/// The final dump, and the log.
+fn stop(daemon: Daemon) -> (Snapshot, String) {
+    let finished = daemon.stop().exited(0);
+    (serde_json::from_str(&finished.stdout).unwrap(), finished.stderr)
+}
+
+#[test]
+fn flags_that_cannot_work_are_refused() {
+    let refused = |arguments: &[&str], words| {
+        drop(run(jitstatd().args(["--listen", "off"]).args(arguments)).refused(words))
+    };
+    let (own, identity) = (Server::down(), Identity::self_signed());
+    let (address, by_name) =
+        (own.address().to_string(), format!("localhost:{}", own.address().port()));
+    refused(&["--relay", "0"], "--upstream");
+    refused(&["--upstream", &address], "--relay");
+    refused(&["--relay", "0", "--upstream", "0"], "needs the port");
+    refused(&["--relay", &address, "--upstream", &by_name], "the relay's own address");
+    let relay = |more: &[&str], words| {
+        refused(&[&["--relay", "0", "--upstream", &address], more].concat(), words)
+    };
+    relay(&["--relay-tls-cert", &identity.cert], "--relay-tls-key");
+    relay(&["--upstream-root-certs", &identity.key], "--upstream-root-certs: ");
+    relay(&["--upstream-host-name", "jit"], "--upstream-root-certs");
+    relay(
+        &["--upstream-root-certs", &identity.cert, "--upstream-host-name", "a b"],
+        "not a host name",
+    );
+    relay(&["--spin", "1000001"], "--spin");
+}
+
+#[test]
+fn probes_count_nothing_and_log_nothing() {
+    let identity = Identity::self_signed();
+    for arguments in
+        [&[][..], &["--relay-tls-cert", &identity.cert, "--relay-tls-key", &identity.key]]
+    {
+        let server = Server::up();
+        let daemon = relay_to(&server, arguments);
+        for probe in 0..100 {
+            let (prober, mut its_server) = server.pair(daemon.address("relay"));
+            if probe % 10 == 0 {
+                reset(prober)
+            } else {
+                drop(prober)
+            }
+            expect_end(&mut its_server);
+        }
+        let (snapshot, log) = stop(daemon);
+        assert_eq!(
+            (snapshot.total.messages(), snapshot.clients.len(), snapshot.losses.len()),
+            (0, 0, 0)
+        );
+        assert!(log.lines().count() < 8, "{log}");
+    }
+}
+
+#[test]
+fn an_unusable_upstream_is_explained_at_a_bounded_rate() {
+    let server = Server::down();
+    let daemon = relay_to(&server, &[]);
+    (0..100).for_each(|_| expect_end(&mut connect(daemon.address("relay"))));
+    let (snapshot, log) = stop(daemon);
+    assert_eq!(snapshot.lost(Loss::UpstreamFailures), 100);
+    assert!(
+        (1..10).contains(&log.matches("compiles locally: Connection refused").count()),
+        "{log}"
+    );
+}
+
+#[test]
+fn an_untrusted_upstream_is_refused_with_the_reason() {
+    let (ca, stranger) = (Identity::self_signed(), Identity::self_signed());
+    let misnamed = ca.issue(&["other.example"]);
+    for (shown, reason) in [
+        (Some(&stranger), "its certificate is not trusted"),
+        (Some(&misnamed), "its certificate is not for jit.example"),
+        (None, "leave out --upstream-root-certs"),
+    ] {
+        let server = Server::up();
+        let daemon = relay_to(
+            &server,
+            &["--upstream-root-certs", &ca.cert, "--upstream-host-name", "jit.example"],
+        );
+        let mut jvm = connect(daemon.address("relay"));
+        jvm.write_all(&request(1, 2000)).unwrap();
+        let socket = server.accept();
+        socket.peek(&mut [0]).unwrap();
+        assert!(shown.and_then(move |shown| as_server(socket, shown).ok()).is_none());
+        expect_end(&mut jvm);
+        let (snapshot, log) = stop(daemon);
+        assert!(log.contains(reason), "{log}");
+        assert_eq!((snapshot.lost(Loss::UpstreamFailures), snapshot.total.messages()), (1, 0));
+    }
+}
+
+#[test]
+fn sigterm_closes_idle_connections_and_lets_a_compilation_finish() {
+    let server = Server::up();
+    let daemon = relay_to(&server, &["--drain", "1h"]);
+    let [mut silent, mut idle, mut busy] = [(); 3].map(|()| server.pair(daemon.address("relay")));
+    compile(&mut idle.0, &mut idle.1, 1);
+    pass(&mut busy.0, &mut busy.1, &request(1, 2000));
+    daemon.process.signal(Signal::TERM);
+    for socket in [&mut silent.0, &mut silent.1, &mut idle.0, &mut idle.1] {
+        assert_eq!(next_read(socket), Ok(0));
+    }
+    pass(&mut busy.1, &mut busy.0, &query(32));
+    pass(&mut busy.0, &mut busy.1, &query(68));
+    pass(&mut busy.1, &mut busy.0, &code(200_000));
+    assert_eq!(next_read(&mut busy.0), Ok(0));
+    let snapshot: Snapshot = serde_json::from_str(&daemon.process.wait().success()).unwrap();
+    assert_eq!(count(&snapshot, Compiler, "compilationCode"), 2);
+}
+
+#[test]
+fn a_compilation_that_outlasts_the_drain_is_cut_off() {
+    let server = Server::up();
+    let daemon = relay_to(&server, &["--drain", "200ms"]);
+    let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
+    pass(&mut jvm, &mut its_server, &request(1, 2000));
+    let (snapshot, log) = stop(daemon);
+    assert!(log.contains("relay: closing 1 connection"), "{log}");
+    assert_eq!(snapshot.total.messages(), 1);
+    expect_end(&mut jvm);
+}
+
+#[test]
+fn a_hundred_dumps_during_traffic_drop_nothing() {
+    let server = Server::up();
+    let daemon = relay_to(&server, &["--format", "csv"]);
+    let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
+    for _ in 0..100 {
+        daemon.process.signal(Signal::QUIT);
+        compile(&mut jvm, &mut its_server, 1);
+    }
+    let dumps = daemon.stop().success();
+    let last = dumps.lines().rfind(|line| line.starts_with("server,compilationCode,")).unwrap();
+    assert!(last.starts_with("server,compilationCode,100,"), "{last}");
+}
+
+/// A field of `/proc/PID/status`, in KiB.
+fn memory(daemon: &Daemon, field: &str) -> u64 {
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", daemon.process.child.id())).unwrap();
+    status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// Waits for a second in which the daemon uses no CPU, which never comes if it spins.
+fn expect_rest(daemon: &Daemon) {
+    let ticks = || {
+        let stat =
+            std::fs::read_to_string(format!("/proc/{}/stat", daemon.process.child.id())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
+    };
+    eventually("the daemon to rest", || {
+        let before = ticks();
+        thread::sleep(5 * SHORT);
+        (ticks() == before).then_some(())
+    });
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
+fn spinning_stops_when_the_traffic_does() {
+    let server = Server::up();
+    let daemon = relay_to(&server, &["--spin", "50"]);
+    let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
+    compile(&mut jvm, &mut its_server, 1);
+    expect_rest(&daemon);
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
+fn running_out_of_descriptors_turns_jvms_away_and_passes() {
+    // A connection takes two, so one limit fails the accept and the other the dial.
+    for limit in [60, 61] {
+        let server = Server::up();
+        let script = format!(
+            "ulimit -n {limit} && exec \"$0\" --listen off --format json --relay 0 --upstream {}",
+            server.address()
+        );
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", &script])
+            .arg(program_path("jitstatd"))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let daemon = Daemon::spawn(&mut command);
+        let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
+        let mut flood: Vec<_> = (0..100).map(|_| connect(daemon.address("relay"))).collect();
+        daemon.process.logged("raise the limit");
+        expect_rest(&daemon);
+        expect_end(&mut connect(daemon.address("relay")));
+        compile(&mut jvm, &mut its_server, 1);
+
+        flood.clear();
+        server.drop_waiting();
+        expect_rest(&daemon);
+        let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
+        compile(&mut jvm, &mut its_server, 2);
+        let (snapshot, _) = stop(daemon);
+        assert_eq!(snapshot.total.messages(), 8);
+        assert!(
+            snapshot.lost(Loss::RefusedConnections) + snapshot.lost(Loss::UpstreamFailures) > 70
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs /proc and 4,096 open files"]
+fn a_thousand_connections_fit_in_48_mib_even_if_no_peer_reads() {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let raised = rustix::process::Rlimit { current: limit.maximum, ..limit };
+    rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).unwrap();
+
+    let server = Server::up();
+    server.shrink_buffers();
+    let daemon = relay_to(&server, &["--drain", "1ms"]);
+    let address = daemon.address("relay");
+    let mut pairs: Vec<(TcpStream, TcpStream)> = (0..1000).map(|_| server.pair(address)).collect();
+    for (index, (jvm, its_server)) in (0..).zip(&mut pairs) {
+        pass(jvm, its_server, &request(1 + index % 125, 2000));
+        for type_id in 14..114 {
+            pass(its_server, jvm, &query_of(type_id, 32));
+            pass(jvm, its_server, &query_of(type_id, 68));
+        }
+        pass(its_server, jvm, &code(2000));
+    }
+    let snapshot = daemon.snapshot();
+    assert_eq!((snapshot.open_connections, snapshot.clients.len()), (1000, 125));
+    println!("1,000 connections: {} KiB", memory(&daemon, "VmHWM:"));
+
+    // Only some, since the kernel's buffers take megabytes for each.
+    let endless = request(1, 16 << 20);
+    for (jvm, _) in &mut pairs[..200] {
+        jvm.set_nonblocking(true).unwrap();
+        let mut written = 0;
+        while let Ok(count @ 1..) = jvm.write(&endless[written..]) {
+            written += count;
+        }
+        jvm.shutdown(Shutdown::Write).unwrap();
+    }
+    expect_rest(&daemon);
+    let peak = memory(&daemon, "VmHWM:");
+    println!("200 of them stalled: {peak} KiB");
+    assert!(peak <= 48 << 10, "{peak} KiB");
+}
