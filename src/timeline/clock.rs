@@ -54,9 +54,6 @@ impl Clock {
         if self.streams.len() == MAX_STREAMS {
             self.streams.clear();
         }
-        *self
-            .streams
-            .entry(event.client.unwrap_or(0) as usize)
-            .or_insert(i128::from(received_us) - i128::from(own_us))
+        *self.streams.entry(event.feed).or_insert(i128::from(received_us) - i128::from(own_us))
     }
 }

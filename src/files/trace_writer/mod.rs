@@ -4,9 +4,9 @@
 mod tests;
 
 use std::fmt::{self, Write};
-use std::io;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
+use std::{io, mem};
 
 use crate::catalog::{self, Edition, MAX_NAME_BYTES, Name, Naming, Numbering};
 use crate::observation::{Level, Sender, is_wall_clock};
@@ -22,13 +22,16 @@ const MAX_HELD_ROWS: usize = 65_536;
 
 /// Writes the trace of what `recorder` sees from now on.
 pub fn start(recorder: &Recorder, sink: Sink, quota: Quota) -> io::Result<Arc<dyn Writer>> {
-    let rows = Rows { clock: Clock::default(), names: Spellings::new(cell), begun: false };
+    let rows =
+        Rows { clock: Clock::default(), names: Spellings::new(cell), begun: false, stated: false };
     spool::start(recorder, rows, Table::default(), sink, quota)
 }
 
 enum Entry {
     /// Comes before the first row: that row's time, by its source's clock.
     Start(Option<u64>),
+    /// Comes before the first row whose traffic states a version.
+    Stated(Edition),
     Row(Row),
 }
 
@@ -40,7 +43,8 @@ struct Row {
     sender: Sender,
     name: Name,
     type_id: u32,
-    numbering: Arc<Numbering>,
+    /// A numbering that may yet learn the name.
+    pending: Option<Arc<Numbering>>,
     bytes: u32,
     level: Option<Level>,
     status: Option<u32>,
@@ -50,6 +54,7 @@ struct Rows {
     clock: Clock,
     names: Spellings,
     begun: bool,
+    stated: bool,
 }
 
 impl Collector for Rows {
@@ -58,9 +63,14 @@ impl Collector for Rows {
 
     fn message(&mut self, event: &Event<'_>, queue: &mut Queue<Entry>) {
         let (message, time_us) = (event.observation, self.clock.place(event));
-        if !std::mem::replace(&mut self.begun, true) {
+        if !mem::replace(&mut self.begun, true) {
             queue.push(Entry::Start(self.clock.origin_us()), 0, 0);
         }
+        if !self.stated && states_version(event.numbering) {
+            self.stated = true;
+            queue.push(Entry::Stated(event.numbering.edition().clone()), 0, 0);
+        }
+        let numbering = event.numbering;
         let row = Row {
             time_us,
             client: event.client.unwrap_or(0),
@@ -68,7 +78,8 @@ impl Collector for Rows {
             sender: message.sender,
             name: self.names.of(event.type_name),
             type_id: message.type_id,
-            numbering: event.numbering.clone(),
+            pending: (numbering.is_pending() || numbering.settled().is_some())
+                .then(|| numbering.clone()),
             bytes: message.bytes,
             level: message.level,
             status: message.status,
@@ -81,61 +92,52 @@ impl Collector for Rows {
     }
 }
 
+fn states_version(numbering: &Numbering) -> bool {
+    numbering.edition().protocol.is_some() || numbering.edition().release.is_some()
+}
+
 #[derive(Default)]
 struct Table {
     start_us: Option<u64>,
+    /// Until the first line has been written.
     held: Vec<Slot<Entry>>,
     headed: bool,
-    /// What a reader will make of the version that the file states, once it states one.
-    stated: Option<Arc<Numbering>>,
+    /// The version that the file states, and what a reader will make of it.
+    stated: Option<(Edition, Arc<Numbering>)>,
 }
 
 impl Layout<Entry> for Table {
     fn write(&mut self, slot: Slot<Entry>, sink: &mut Sink) {
-        match &slot {
-            Slot::Entry(Entry::Start(start_us)) => return self.start_us = *start_us,
-            Slot::Entry(Entry::Row(row)) if self.stated.is_none() => self.learn(row, sink),
-            _ => {}
-        }
-        if self.headed {
-            return self.put(slot, sink);
-        }
-        self.held.push(slot);
-        if self.stated.is_some() || self.held.len() > MAX_HELD_ROWS {
-            self.finish(sink);
+        match slot {
+            Slot::Entry(Entry::Start(start_us)) => self.start_us = start_us,
+            Slot::Entry(Entry::Stated(edition)) => {
+                if self.headed {
+                    sink.append(0, |text| writeln!(text, "# {edition}"));
+                }
+                self.stated = Some((edition.clone(), Naming::default().declared(&edition)));
+            }
+            slot if self.headed => self.put(slot, sink),
+            slot => {
+                let may_learn = !matches!(slot, Slot::Entry(Entry::Row(Row { pending: None, .. })));
+                self.held.push(slot);
+                if self.stated.is_some() || !may_learn || self.held.len() > MAX_HELD_ROWS {
+                    self.finish(sink);
+                }
+            }
         }
     }
 
     fn finish(&mut self, sink: &mut Sink) {
-        if self.headed {
-            return;
+        if !mem::replace(&mut self.headed, true) {
+            sink.append(0, |text| self.head(text));
+            mem::take(&mut self.held).into_iter().for_each(|slot| self.put(slot, sink));
         }
-        let held = std::mem::take(&mut self.held);
-        for slot in &held {
-            if let (Slot::Entry(Entry::Row(row)), None) = (slot, &self.stated) {
-                self.learn(row, sink);
-            }
-        }
-        self.headed = true;
-        sink.append(0, |text| self.head(text));
-        held.into_iter().for_each(|slot| self.put(slot, sink));
     }
 }
 
 impl Table {
-    /// Takes the first version that any row has. One that comes late gets a line of its own.
-    fn learn(&mut self, row: &Row, sink: &mut Sink) {
-        let edition = row.numbering().edition();
-        if edition.protocol.is_some() || edition.release.is_some() {
-            self.stated = Some(Naming::default().declared(edition));
-            if self.headed {
-                sink.append(0, |text| writeln!(text, "# {edition}"));
-            }
-        }
-    }
-
     fn head(&self, text: &mut String) -> fmt::Result {
-        let edition = self.stated.as_deref().map(Numbering::edition).map(Edition::to_string);
+        let edition = self.stated.as_ref().map(|(edition, _)| edition.to_string());
         write!(text, "# {}", edition.as_deref().unwrap_or("numbering=unknown"))?;
         if let Some(start_us) = self.start_us.filter(|&start_us| is_wall_clock(start_us)) {
             let start = UNIX_EPOCH + Duration::from_micros(start_us);
@@ -148,7 +150,7 @@ impl Table {
         match slot {
             Slot::Entry(Entry::Row(row)) => sink.append(1, |text| self.row(text, &row)),
             Slot::Restored { lost, .. } => sink.append(0, |text| writeln!(text, "# lost={lost}")),
-            Slot::Entry(Entry::Start(_)) | Slot::Exhausted { .. } => {}
+            Slot::Entry(_) | Slot::Exhausted { .. } => {}
         }
     }
 
@@ -171,22 +173,17 @@ impl Table {
         if catalog::unnamed_id(&row.name) != Some(row.type_id) {
             return text.push_str(&row.name);
         }
-        let numbering = row.numbering();
-        if let Some(learnt) = numbering.name(row.type_id) {
+        let settled = row.pending.as_ref().and_then(|pending| pending.settled());
+        if let Some(learnt) = settled.and_then(|settled| settled.name(row.type_id)) {
             return text.push_str(&cell(learnt));
         }
         text.push_str(&row.name);
         // A reader would give this id of another version the name that it has in the stated one.
-        let named_by_file = self.stated.as_ref().is_some_and(|it| it.name(row.type_id).is_some());
-        if named_by_file && !numbering.is_pending() {
+        let named_by_file =
+            self.stated.iter().any(|(_, stated)| stated.name(row.type_id).is_some());
+        if named_by_file && (row.pending.is_none() || settled.is_some()) {
             text.push('?');
         }
-    }
-}
-
-impl Row {
-    fn numbering(&self) -> &Numbering {
-        self.numbering.settled().unwrap_or(&self.numbering)
     }
 }
 
