@@ -59,7 +59,9 @@ fn check_recording(capture: &Path, same_times: bool) {
     let path = file_in(&folder, "trace.tsv.gz");
     let dump = run(jitstatd().args(FIGURES).args(["--record", &path, "--capture"]).arg(capture));
     let (ours, theirs) = (text_of(&path), text_of(capture.with_file_name("trace.tsv.gz")));
-    assert!(ours.starts_with(&format!("{} start=20", theirs.lines().next().unwrap())));
+    // The refused request states a version that was never released.
+    let minor = if capture.to_string_lossy().contains("version-mismatch") { 90 } else { 89 };
+    assert!(ours.starts_with(&format!("# protocol=1.{minor} java=8 start=20")));
 
     let (ours, theirs, from) = (rows(&ours), rows(&theirs), usize::from(!same_times));
     let difference = ours.iter().zip(&theirs).find(|(ours, theirs)| ours[from..] != theirs[from..]);
