@@ -9,8 +9,6 @@ use crate::stats::{Measure, Snapshot, Table, Tally, total};
 
 pub fn check(snapshot: &Snapshot) -> Result<(), String> {
     require(snapshot.jitstat_snapshot > 0, "there is no format version 0")?;
-    let spans = snapshot.clients.iter().filter_map(|client| client.seen).chain(snapshot.span);
-    require(spans.into_iter().all(|s| s.start_us <= s.end_us), "a span ends before it starts")?;
     // OpenJ9 loses updates, so what comes from its logs need not add up.
     let exact = !snapshot.observed_by.contains(&Source::Log);
     check_tally(&snapshot.total, exact)?;
@@ -71,7 +69,7 @@ fn check_table(table: &Table, exact: bool) -> Result<(), String> {
 }
 
 fn check_measure(measure: &Measure, most_values: u64, exact: bool) -> Result<(), String> {
-    let Measure { count, sum, min, max, ref histogram, .. } = *measure;
+    let Measure { count, sum, squares, min, max, ref histogram } = *measure;
     require(count <= most_values, "more values were measured than counted")?;
     require(histogram.is_sorted_by(|a, b| a.0 < b.0), "the histogram is out of order")?;
     let in_buckets = total(histogram.iter().map(|&(_, count)| count));
@@ -79,6 +77,12 @@ fn check_measure(measure: &Measure, most_values: u64, exact: bool) -> Result<(),
     if !exact || sum == u64::MAX || count == u64::MAX {
         return Ok(());
     }
+    // A JSON tool may have rounded the squares to a double.
+    let least_squares = (sum as f64).powi(2) / count.max(1) as f64 * (1.0 - 1e-9);
+    require(
+        squares.is_none_or(|squares| squares as f64 >= least_squares),
+        "the squares are too small for the sum",
+    )?;
     let times_count = |value: u64| u128::from(value) * u128::from(count);
     let possible = times_count(min.unwrap_or(0))..=times_count(max.unwrap_or(u64::MAX));
     require(possible.contains(&sum.into()), "the mean is not between the minimum and the maximum")

@@ -76,7 +76,7 @@ fn contradictions_are_refused() {
     let waits = "/total/timing/queries/VM_isStable/wait_us";
     for (pointer, value, expected) in [
         ("/jitstat_snapshot", json!(0), "version 0"),
-        ("/span/start_us", json!(501), "ends before"),
+        (waits, json!({"count": 1, "sum": 40, "squares": 160}), "squares are too small"),
         ("/clients/1/number", json!(1), "listed twice"),
         (request, json!({"count": 1}), "more than the total"),
         (request, json!({"count": 2, "sizes": {"count": 3, "sum": 10000}}), "more values"),

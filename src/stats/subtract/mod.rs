@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Client, Folded, Snapshot, Span, Tally};
+use super::{Client, Folded, Snapshot, Span, Tally, total};
 use crate::catalog::{Name, unnamed_id};
 use crate::observation::Sender;
 use crate::printable::quoted;
@@ -49,6 +49,7 @@ impl Snapshot {
             later.notes.insert(note.to_owned());
         }
         later.span = earlier.span.and(after(later.span, earlier.span));
+        later.observed_by.extend(earlier.observed_by);
         later.losses = figures::counts_since(&later.losses, &earlier.losses);
         let note = "these figures are the difference between two readings; extremes cannot be subtracted, so most minimums and maximums are unknown";
         later.notes.insert(note.to_owned());
@@ -123,7 +124,10 @@ fn subtract_clients(later: &mut Snapshot, earlier: &Snapshot) -> Option<()> {
         None if folded_before.tally.messages() > 0 => return None,
         folded => later.folded = folded,
     }
-    Some(())
+    // They exceed it if the earlier input, like a log, did not tell its clients apart.
+    let clients = later.clients.iter().map(|client| &client.tally);
+    let shares = clients.chain(later.folded.iter().map(|folded| &folded.tally));
+    (total(shares.map(Tally::messages)) <= later.total.messages()).then_some(())
 }
 
 /// A client that was folded and came back has begun again, so it is not the one that it was.

@@ -91,6 +91,14 @@ fn clients_that_fold_and_come_back_are_counted_once() {
 }
 
 #[test]
+fn clients_are_unknown_if_the_earlier_input_has_none() {
+    let (earlier, later) = readings(&messages(1), 100, 256);
+    let interval = later.since(&Snapshot { clients: Vec::new(), ..earlier }).unwrap();
+    assert_eq!(interval.total.messages(), later.total.messages() - 100);
+    assert!(interval.clients.is_empty());
+}
+
+#[test]
 fn a_row_that_learnt_its_name_has_not_fallen() {
     let goodbye = [Observation::new(Sender::Client, 10, 32)];
     let recorder = Recorder::new(Limits::default());
