@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use super::Comparison;
 use super::rule::Pair;
-use super::{Comparison, Presence, Traffic};
+use super::traffic::{Presence, Traffic};
 use crate::observation::Sender;
 use crate::report::csv::text_cell;
 

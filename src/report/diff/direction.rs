@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::Run;
 use super::rule::{Pair, Tolerance};
-use super::{Judged, Presence, Run, Traffic, TypeChange};
+use super::traffic::{Judged, Presence, Traffic, TypeChange};
 use crate::catalog::{Name, unnamed_id};
 use crate::observation::Sender;
 use crate::stats::{OVERFLOW_TYPE, Row, Table, total};

@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::rule::{Pair, Sample, Tolerance, Verdict};
 use super::time::Time;
-use super::{Comparison, Judged, Presence, Run, Traffic};
+use super::traffic::{Judged, Presence, Traffic};
+use super::{Comparison, Run};
 use crate::observation::{Level, Sender, Source};
 
 const FORMAT_VERSION: u32 = 1;

@@ -11,17 +11,16 @@ mod rule;
 mod tests;
 mod text;
 mod time;
+mod traffic;
 pub(super) mod view;
-
-use std::collections::BTreeSet;
 
 use direction::Direction;
 use rule::Pair;
 pub use rule::{Tolerance, Verdict};
 use time::Time;
+use traffic::{Traffic, TypeChange};
 use view::View;
 
-use crate::catalog::Name;
 use crate::observation::Sender;
 use crate::stats::Snapshot;
 
@@ -93,43 +92,6 @@ pub struct Comparison<'a> {
     /// Those that moved their total most come first.
     types: Vec<TypeChange>,
     time: Option<Time>,
-}
-
-/// What one end sent, in all or of one type.
-#[derive(Clone, Copy, Debug)]
-struct Traffic {
-    sender: Option<Sender>,
-    messages: Judged,
-    bytes: Judged,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Judged {
-    pair: Pair,
-    verdict: Verdict,
-    /// The change, in percent of the total before.
-    percent_of_total: Option<f64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Metric {
-    Messages,
-    Bytes,
-}
-
-#[derive(Debug)]
-struct TypeChange {
-    name: Name,
-    traffic: Traffic,
-    presence: Option<Presence>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Presence {
-    /// In every run after, and none before.
-    New,
-    /// In every run before, and none after.
-    Gone,
 }
 
 impl<'a> Comparison<'a> {
@@ -226,8 +188,8 @@ fn common_senders(runs: &[&Run], only: Option<Sender>) -> Result<Vec<Option<Send
     }
     let lacks =
         |sender| Some(format!("{} lacks what the {sender} sent", lacking(Some(sender))?.label));
-    let reasons: BTreeSet<_> = Sender::BOTH.into_iter().filter_map(lacks).collect();
-    Err(DiffError::NoCommonDirection(Vec::from_iter(reasons).join(", and ")))
+    let reasons: Vec<_> = Sender::BOTH.into_iter().filter_map(lacks).collect();
+    Err(DiffError::NoCommonDirection(reasons.join(", and ")))
 }
 
 impl Run {
@@ -235,46 +197,5 @@ impl Run {
     fn compilations(&self, senders: &[Option<Sender>]) -> Option<u64> {
         let counts = senders.iter().map(|&sender| self.snapshot.total.compilation_count(sender));
         counts.min().flatten()
-    }
-}
-
-impl Traffic {
-    fn metrics(&self) -> [(Metric, Judged); 2] {
-        [(Metric::Messages, self.messages), (Metric::Bytes, self.bytes)]
-    }
-
-    fn has(&self, verdict: Verdict) -> bool {
-        self.messages.verdict == verdict || self.bytes.verdict == verdict
-    }
-
-    /// Growth in either metric outranks the rest, because it is what a gate looks for.
-    fn verdict(&self) -> Verdict {
-        let moved = [Verdict::Grown, Verdict::Shrunk].into_iter().find(|&moved| self.has(moved));
-        moved.unwrap_or(self.messages.verdict)
-    }
-
-    /// How far it moved either total. After a run without traffic, the change in messages.
-    fn weight(&self) -> f64 {
-        let messages = self.messages.percent_of_total.or(self.messages.pair.difference());
-        let moves = messages.into_iter().chain(self.bytes.percent_of_total);
-        moves.map(f64::abs).fold(-1.0, f64::max)
-    }
-}
-
-impl Metric {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Messages => "messages",
-            Self::Bytes => "bytes",
-        }
-    }
-}
-
-impl Presence {
-    fn name(self) -> &'static str {
-        match self {
-            Self::New => "new",
-            Self::Gone => "gone",
-        }
     }
 }

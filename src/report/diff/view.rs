@@ -4,7 +4,8 @@ use super::caveats::listed;
 use super::line::{Line, Unit, origin, signed_percent};
 use super::rule::Verdict;
 use super::time::Time;
-use super::{Comparison, Metric, Run, Traffic, TypeChange};
+use super::traffic::{Metric, Traffic, TypeChange};
+use super::{Comparison, Run};
 use crate::observation::Sender;
 use crate::report::units;
 
