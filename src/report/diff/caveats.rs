@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::direction::{has_unnamed, ids_agree};
+use super::line::origin;
 use super::rule::Verdict;
+use super::traffic::Traffic;
 use super::{Comparison, Run};
 use crate::observation::Source;
 use crate::report::{findings, units};
@@ -12,6 +14,7 @@ use crate::stats::{OVERFLOW_TYPE, Table};
 /// Runs whose compilation counts differ by more probably did different work.
 const COMPILATIONS_MAY_DIFFER_PERCENT: f64 = 20.0;
 const LABELS_NAMED: usize = 3;
+const LEADERS_NAMED: usize = 3;
 
 /// Reasons to doubt that the runs can be compared.
 pub fn warnings(comparison: &Comparison) -> Vec<String> {
@@ -24,9 +27,10 @@ pub fn warnings(comparison: &Comparison) -> Vec<String> {
     warnings
 }
 
-/// What was not known, and what was done instead.
+/// What helps to read the figures, such as what was not known and what was done instead.
 pub fn notes(comparison: &Comparison) -> Vec<String> {
-    let checks = [raw_counts, fragments, unknown_sizes, unknown_times, unknown_noise];
+    let checks =
+        [spread_change, raw_counts, fragments, unknown_sizes, unknown_times, unknown_noise];
     let mut notes: Vec<String> = checks.iter().filter_map(|check| check(comparison)).collect();
     let of_runs: BTreeSet<&String> =
         comparison.runs().flat_map(|run| &run.snapshot.notes).collect();
@@ -35,6 +39,23 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
         Some(format!("{runs}: {note}"))
     }));
     notes
+}
+
+/// A total can move though no type does, and then the list of types explains nothing.
+fn spread_change(comparison: &Comparison) -> Option<String> {
+    let leaders = comparison.types.iter().filter(|change| change.traffic.weight() > 0.0);
+    let leaders: Vec<_> = leaders
+        .take(LEADERS_NAMED)
+        .map(|change| format!("{}{}", change.name, origin(change.traffic.sender)))
+        .collect();
+    let is_spread = comparison.totals.iter().any(Traffic::has_moved)
+        && !comparison.types.iter().any(|change| change.traffic.has_moved());
+    (is_spread && !leaders.is_empty()).then(|| {
+        format!(
+            "a total is past its tolerance, but no type is; the largest moves are of {}",
+            leaders.join(", ")
+        )
+    })
 }
 
 fn raw_counts(comparison: &Comparison) -> Option<String> {

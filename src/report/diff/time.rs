@@ -53,11 +53,17 @@ impl Time {
             pair(&|tally| Some(measure(tally)?.percentile(percent)? as f64))
         };
         let round_trips = sum(&|tally| Some(round_trips_us(tally)?.count));
+        // A compilation crosses the network for its request and final, and for each query.
+        let added_us = sum(&|tally| {
+            let crossings = round_trips_us(tally)?.count.saturating_add(compilations(tally)?);
+            Some(crossings.saturating_mul(1000))
+        });
         let sums = [
             ("server_us", "Server phase", phase(Phase::Server)),
             ("queries_us", "Queries phase", phase(Phase::Queries)),
             ("other_us", "Other phase", phase(Phase::Other)),
             ("round_trips", "Round trips", round_trips),
+            ("added_millisecond_us", "Cost of 1 ms more round trip", added_us),
         ];
         let statistics = [
             ("round_trip_p50_us", "One round trip, p50", percentile(round_trips_us, 50)),

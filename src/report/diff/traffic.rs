@@ -50,6 +50,10 @@ impl Traffic {
         self.messages.verdict == verdict || self.bytes.verdict == verdict
     }
 
+    pub fn has_moved(&self) -> bool {
+        self.has(Verdict::Grown) || self.has(Verdict::Shrunk)
+    }
+
     /// Growth in either metric outranks the rest, because it is what a gate looks for.
     pub fn verdict(&self) -> Verdict {
         let moved = [Verdict::Grown, Verdict::Shrunk].into_iter().find(|&moved| self.has(moved));

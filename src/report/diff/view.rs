@@ -6,7 +6,7 @@ use super::rule::Verdict;
 use super::time::Time;
 use super::traffic::{Metric, Traffic, TypeChange};
 use super::{Comparison, Run};
-use crate::observation::Sender;
+use crate::observation::{Level, Sender};
 use crate::report::units;
 
 const WAITS_LISTED: usize = 5;
@@ -45,8 +45,10 @@ impl View {
     pub fn of(comparison: &Comparison) -> Self {
         let verdict = [Verdict::Grown, Verdict::Shrunk].into_iter().find(|&v| comparison.has(v));
         let verdict = verdict.unwrap_or(Verdict::Unchanged);
-        let (listed, folded): (Vec<_>, Vec<_>) =
-            comparison.types.iter().partition(|change| change.stands_out());
+        let (listed, folded): (Vec<_>, Vec<_>) = comparison
+            .types
+            .iter()
+            .partition(|change| change.presence.is_some() || change.traffic.has_moved());
         let title = format!("Types: {}, by how much they moved the total", basis(comparison));
         let tolerance = comparison.tolerance();
         Self {
@@ -63,17 +65,10 @@ impl View {
             warnings: comparison.warnings(),
             notes: comparison.notes(),
             rule: format!(
-                "A total has grown when its lowest value after is more than {tolerance} above its highest before. A type has grown when it is more than {} above, and by at least 1% of the total. Shrunk is the reverse.",
+                "Tolerance: {tolerance} for a total, and {} for a type, which must also move its total by 1%; measured between the closest runs of the two sides",
                 tolerance.of_types()
             ),
         }
-    }
-}
-
-impl TypeChange {
-    fn stands_out(&self) -> bool {
-        self.presence.is_some()
-            || matches!(self.traffic.verdict(), Verdict::Grown | Verdict::Shrunk)
     }
 }
 
@@ -185,8 +180,9 @@ fn time(time: &Time, all: bool) -> [Section; 2] {
         Line::new(figure.title, figure.pair, unit)
     });
     let durations = time.durations_us.iter().map(|&(outcome, level, pair)| {
-        let name = format!("Duration, mean of {} at {}", outcome.name(), level.name());
-        Line::new(name, pair, Unit::Micros)
+        let level = if level == Level::Unknown { "" } else { level.name() };
+        let name = format!("Duration, mean: {} {level}", outcome.name());
+        Line::new(name.trim_end(), pair, Unit::Micros)
     });
     let waits = time.waits_us.iter().map(|(name, pair)| {
         Line::new(&**name, *pair, Unit::Micros).moving_total_by(pair.percent_of(time.all_waits_us))

@@ -51,6 +51,16 @@ fn types_are_ordered_by_their_larger_move_of_either_total() {
 }
 
 #[test]
+fn a_total_that_grows_through_many_types_is_explained() {
+    let with = |a, b| run(1, &[("a", a, 0), ("b", b, 0)]);
+    let spread = json(with(100, 100), with(130, 160));
+    assert!(
+        spread["failed"] == true && mentions(&spread, "moves are of b from the client, a from")
+    );
+    assert!(!mentions(&json(with(100, 100), with(130, 190)), "largest moves"));
+}
+
+#[test]
 fn a_tolerance_is_a_finite_percentage() {
     for good in ["0", "25", "2.5", "25%", "1e3"] {
         assert!(good.parse::<Tolerance>().is_ok(), "{good}");
