@@ -94,7 +94,7 @@ fn unknown_side(comparison: &Comparison) -> Option<String> {
 fn fragments(comparison: &Comparison) -> Option<String> {
     let runs = with_table(comparison, |table| table.partial)?;
     Some(format!(
-        "rows may be missing from {runs}, so a type without a row is unknown, and the totals cover only the types known in every run"
+        "rows may be missing from {runs}, so a type without a row there is unknown, not new or gone"
     ))
 }
 
@@ -143,16 +143,16 @@ fn unknown_noise(comparison: &Comparison) -> Option<String> {
 
 /// Names the runs that have such a table among those compared.
 fn with_table(comparison: &Comparison, wanted: impl Fn(&Table) -> bool) -> Option<String> {
-    labels(comparison, |run| {
-        let senders = comparison.senders.iter();
-        senders.filter_map(|&sender| run.snapshot.total.table(sender)).any(&wanted)
-    })
+    labels(comparison, |run| run.has_table(&comparison.senders, &wanted))
 }
 
 /// Names the runs that `wanted` picks, if there are any.
 fn labels(comparison: &Comparison, wanted: impl Fn(&Run) -> bool) -> Option<String> {
     let mut labels: Vec<&str> =
         comparison.runs().filter(|run| wanted(run)).map(|run| run.label.as_str()).collect();
+    if labels.len() == comparison.runs().count() {
+        return Some("all inputs".to_owned());
+    }
     labels.dedup();
     (!labels.is_empty()).then(|| listed(&labels, LABELS_NAMED))
 }

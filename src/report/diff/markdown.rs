@@ -9,7 +9,7 @@ use crate::report::units;
 /// GitHub refuses a comment of over 65,536 characters. These shares keep one below that.
 const TYPES_BYTES: usize = 20_000;
 const TABLE_BYTES: usize = 6_000;
-const LIST_BYTES: usize = 4_000;
+const LIST_BYTES: usize = 8_000;
 
 pub fn render(view: &View) -> String {
     let mut blocks = vec![format!("### {}", view.headline)];
@@ -23,8 +23,8 @@ pub fn render(view: &View) -> String {
     blocks.extend(view.time.iter().map(|section| collapsed(section, TABLE_BYTES)));
     let warnings = view.warnings.iter().map(|warning| ("**Warning:**", warning));
     let runs = [("Before:", &view.before), ("After:", &view.after)];
-    blocks.push(list(warnings.chain(view.notes.iter().map(|note| ("Note:", note)))));
-    blocks.push(list(runs.into_iter()));
+    let notes = view.notes.iter().map(|note| ("Note:", note));
+    blocks.push(list(warnings.chain(runs).chain(notes)));
     blocks.push(format!("<sub>{}</sub>", view.rule));
     blocks.retain(|block| !block.is_empty());
     blocks.join("\n\n") + "\n"

@@ -22,7 +22,7 @@ use traffic::{Traffic, TypeChange};
 use view::View;
 
 use crate::observation::Sender;
-use crate::stats::Snapshot;
+use crate::stats::{Snapshot, Table};
 
 /// One input, under the name that the user gave it.
 #[derive(Clone, Debug)]
@@ -193,6 +193,10 @@ fn common_senders(runs: &[&Run], only: Option<Sender>) -> Result<Vec<Option<Send
 }
 
 impl Run {
+    fn has_table(&self, senders: &[Option<Sender>], wanted: impl Fn(&Table) -> bool) -> bool {
+        senders.iter().filter_map(|&sender| self.snapshot.total.table(sender)).any(wanted)
+    }
+
     /// `None` unless it is known, and not 0, for each of `senders`.
     fn compilations(&self, senders: &[Option<Sender>]) -> Option<u64> {
         let counts = senders.iter().map(|&sender| self.snapshot.total.compilation_count(sender));

@@ -135,7 +135,9 @@ fn totals(comparison: &Comparison) -> Section {
         }
     }
     lines.push(Line::new("Compilations in a run", comparison.compilations, Unit::Count));
-    let title = format!("Totals: {}", basis(comparison));
+    let is_partial = comparison.runs().any(|run| run.has_table(&comparison.senders, |t| t.partial));
+    let scope = if is_partial { ", of only the types known in every run" } else { "" };
+    let title = format!("Totals: {}{scope}", basis(comparison));
     Section { title, subject: "Total", of_types: false, lines }
 }
 
