@@ -48,7 +48,7 @@ fn a_report_shows_what_was_measured_and_says_once_what_was_not() {
 
 #[test]
 fn a_refused_client_is_pointed_out() {
-    let html = page("report", &[&data("version-mismatch/trace.tsv.gz")]);
+    let html = page("report", &[&data("version-mismatch/capture.pcap.gz")]);
     assert!(html.contains(r#"<p class="notice bad">version mismatch"#));
 }
 
@@ -138,10 +138,10 @@ fn pages_fit_a_phone_and_a_desk_in_light_and_dark() {
         .map(|name| shared(&format!("tables/runs/{name}.server.log")));
     let pages = [
         ("javac", page("report", &[&trace("javac")])),
-        ("three-clients", page("report", &[&trace("three-clients")])),
+        ("aot-cache", page("report", &[&shared("recordings/aot-cache/capture.pcap.gz")])),
         ("log", page("report", &[&a])),
         ("diff-logs", page("diff", &["--before", &a, &b, "--after", &x, &y])),
-        ("diff-traces", page("diff", &[&trace("javac"), &trace("three-clients")])),
+        ("diff-traces", page("diff", &[&trace("small"), &trace("aot-cache")])),
     ];
     let screenshots = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
     fs::create_dir_all(&screenshots).unwrap();

@@ -8,7 +8,8 @@ use crate::stats::Measure;
 const WIDTH: f64 = 160.0;
 const HEIGHT: f64 = 20.0;
 const MIN_BINS: u32 = 8;
-const MAX_TICKS: usize = 4;
+/// The room that a label of the axis needs.
+const LABEL_WIDTH: f64 = 40.0;
 
 #[derive(Clone, Copy)]
 pub enum Quantity {
@@ -50,10 +51,9 @@ impl Axis {
             Quantity::Micros => 10,
         };
         let values = (0..).map_while(|power| base.checked_pow(power));
-        // A label starts at its value, and needs room to its right.
         let values: Vec<_> =
-            values.filter(|&v| (0.0..0.8 * WIDTH).contains(&self.x(v as f64))).collect();
-        let step = values.len().div_ceil(MAX_TICKS).max(1);
+            values.filter(|&v| (0.0..=WIDTH - LABEL_WIDTH).contains(&self.x(v as f64))).collect();
+        let step = (LABEL_WIDTH / (self.x(base as f64) - self.x(1.0))).ceil() as usize;
         let tick = |value: u64| {
             (self.x(value as f64), self.show(value).replace(".00", "").replace(".0", ""))
         };

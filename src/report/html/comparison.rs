@@ -23,7 +23,7 @@ pub fn diff(view: &View) -> anyhow::Result<String> {
             Section { id: "totals", title: "Totals", blocks: vec![block(&view.totals)] },
             Section { id: "types", title: "Types", blocks: vec![block(&view.types), folded] },
             Section { id: "time", title: "Time", blocks: view.time.iter().map(block).collect() },
-            Section { id: "notes", title: "Notes", blocks: vec![Block::sentences(notes)] },
+            Section::notes(notes),
         ],
     };
     page.into_html()
@@ -58,5 +58,8 @@ fn table(section: &view::Section) -> Table {
         });
         [name].into_iter().chain(cells).collect()
     });
-    Table::new(&section.title, &headings, rows)
+    // The heading above the table has already said these words.
+    let repeated = ["Totals: ", "Types: ", "Time: "];
+    let title = repeated.iter().find_map(|words| section.title.strip_prefix(words));
+    Table::new(title.unwrap_or(&section.title), &headings, rows)
 }

@@ -7,15 +7,19 @@ use super::page::{Block, Section};
 use super::table::{Cell, Table};
 use super::time::latency_cells;
 use crate::catalog::{FailureReason, Outcome};
-use crate::observation::Sender;
+use crate::observation::{Level, Sender};
 use crate::report::units::{count, counted, duration};
 use crate::stats::{Client, Compilations, Snapshot, Tally, total};
 
+const NO_LEVELS: &str = "A level is unknown where the source did not give it with the request";
+
 pub fn outcomes(tally: &Tally) -> Section {
     let blocks = tally.compilations.as_ref().map(|compilations| {
+        let lacks_levels = compilations.groups().any(|(_, level, _)| level == Level::Unknown);
         vec![
             Block::sentences(in_flight(compilations)),
             Block::Table(ended(compilations)),
+            Block::sentences(lacks_levels.then_some(NO_LEVELS)),
             Block::Table(failures(compilations)),
         ]
     });

@@ -11,10 +11,10 @@ mod tests;
 mod time;
 
 pub(super) use comparison::diff;
-use page::{Block, Card, Page, Section, Tone};
+use page::{Card, Page, Section, Tone};
 
 use super::findings;
-use super::units::{UNKNOWN, bytes, count, counted, duration, moment, or_unknown, rate, share};
+use super::units::{UNKNOWN, bytes, count, duration, moment, or_unknown, rate, share};
 use crate::observation::is_wall_clock;
 use crate::stats::{Snapshot, Table, Tally};
 
@@ -36,7 +36,7 @@ pub fn report(snapshot: &Snapshot) -> anyhow::Result<String> {
             time::section(tally),
             compilations::outcomes(tally),
             compilations::clients(snapshot),
-            Section { id: "notes", title: "Notes", blocks: vec![Block::sentences(notes)] },
+            Section::notes(notes),
         ],
     };
     page.into_html()
@@ -96,7 +96,6 @@ fn cards(tally: &Tally) -> Vec<Card> {
 fn waiting(tally: &Tally) -> Option<Card> {
     let phases = &tally.timing.as_ref()?.phases;
     let (queries, server) = (phases.queries_us?.sum, phases.server_us?.sum);
-    let detail =
-        format!("of compilation time, in {}", counted(phases.round_trips?.sum, "round trip"));
+    let detail = "of compilation time";
     Some(Card::new("Waiting for queries", share(queries, queries.saturating_add(server)), detail))
 }

@@ -52,7 +52,9 @@ pub struct Section {
 }
 
 pub enum Block {
+    /// Each gets its full stop here.
     Sentences(Vec<Text>),
+    Notes(Vec<Text>),
     /// Side by side where there is room.
     Rankings(Vec<Ranking>),
     /// The parts of a whole, end to end.
@@ -137,6 +139,13 @@ impl Card {
     }
 }
 
+impl Section {
+    pub fn notes(notes: impl Iterator<Item = impl Into<Text>>) -> Self {
+        let blocks = vec![Block::Notes(notes.map(Into::into).collect())];
+        Self { id: "notes", title: "Notes", blocks }
+    }
+}
+
 impl Block {
     pub fn sentences(sentences: impl IntoIterator<Item = impl Into<Text>>) -> Self {
         Self::Sentences(sentences.into_iter().map(Into::into).collect())
@@ -144,7 +153,7 @@ impl Block {
 
     fn is_empty(&self) -> bool {
         match self {
-            Self::Sentences(sentences) => sentences.is_empty(),
+            Self::Sentences(texts) | Self::Notes(texts) => texts.is_empty(),
             Self::Rankings(rankings) => rankings.is_empty(),
             Self::Stack(bars) => bars.is_empty(),
             Self::Table(table) => table.rows.is_empty(),
