@@ -71,3 +71,9 @@ for (const table of document.querySelectorAll("table")) {
     apply();
   }
 }
+
+// A long name breaks between its words. That is done here so that the file can be searched for it.
+for (const name of document.querySelectorAll(".name, .rankings code")) {
+  const parts = (name.textContent ?? "").split(/(?<=[a-z_])(?=[A-Z])/);
+  name.replaceChildren(...parts.flatMap((part) => [part, document.createElement("wbr")]));
+}

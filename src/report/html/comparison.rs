@@ -53,7 +53,7 @@ fn table(section: &view::Section) -> Table {
             Content::Status => Cell { tone: tone(line.verdict), ..Cell::words(&line.status) },
             Content::Number(value) => {
                 let value = value(line);
-                Cell { detail: (&value.range).into(), ..Cell::number(value.number, &value.text) }
+                Cell::number(value.number, &value.text).above(&value.range)
             }
         });
         [name].into_iter().chain(cells).collect()

@@ -71,7 +71,7 @@ pub fn clients(snapshot: &Snapshot) -> Section {
     clients.sort_by_key(|client| Reverse(client.tally.messages()));
     let folded = snapshot.folded.iter().map(|folded| {
         let name = Cell::words(format!("{} more, folded", count(folded.clients)));
-        let rest = [Cell::words(""), Cell::words(""), Cell::moment(None), Cell::duration(None)];
+        let rest = [Cell::words(""), Cell::moment(None)];
         [name].into_iter().chain(traffic(&folded.tally)).chain(rest).collect()
     });
     let headings = [
@@ -82,10 +82,8 @@ pub fn clients(snapshot: &Snapshot) -> Section {
         "Sent",
         "Received",
         "Waited for",
-        "Address",
-        "Version",
+        "Address and version",
         "First seen",
-        "Seen for",
     ];
     let rows = folded.chain(clients.into_iter().map(client));
     let table = Table::new("The busiest first", &headings, rows);
@@ -94,12 +92,11 @@ pub fn clients(snapshot: &Snapshot) -> Section {
 
 fn client(client: &Client) -> Vec<Cell> {
     let uid = client.uid.map(|uid| format!("UID {uid}")).unwrap_or_default();
-    let name = Cell { detail: uid.into(), ..Cell::words(client.number.to_string()) };
+    let name = Cell::words(client.number.to_string()).above(uid);
+    let stay = client.seen.map(|seen| format!("for {}", duration(seen.duration_us())));
     let rest = [
-        Cell::words_or_unknown(client.address.as_ref()),
-        Cell::words_or_unknown(Some(client.edition.describe()).filter(|text| !text.is_empty())),
-        Cell::moment(client.seen.map(|seen| seen.start_us)),
-        Cell::duration(client.seen.map(|seen| seen.duration_us())),
+        Cell::words_or_unknown(client.address.as_ref()).above(client.edition.describe()),
+        Cell::moment(client.seen.map(|seen| seen.start_us)).above(stay.unwrap_or_default()),
     ];
     [name].into_iter().chain(traffic(&client.tally)).chain(rest).collect()
 }

@@ -12,6 +12,7 @@ use crate::report::units;
 use crate::stats::{Row, Tally, total};
 
 const LEADERS: usize = 6;
+const LINES: &str = "A line runs from the smallest size to the largest, with a mark at the mean";
 const HEADINGS: [&str; 11] = [
     "Type",
     "Sender",
@@ -90,12 +91,15 @@ pub fn types(tally: &Tally) -> Section {
     let kept = entries.len().min(MAX_ROWS);
     entries[..kept].sort_by_key(|entry| Reverse(entry.row.count));
 
-    let axis = Axis::holding(Quantity::Bytes, entries.iter().filter_map(|entry| entry.row.sizes()));
+    let sizes = || entries.iter().filter_map(|entry| entry.row.sizes());
+    let axis = Axis::holding(Quantity::Bytes, sizes());
+    let has_lines = sizes().any(|sizes| sizes.distribution().is_none());
     let rows = entries.iter().map(|entry| entry.cells(axis));
     let table = Table::new("Every type; shares are of what its sender sent", &HEADINGS, rows);
     let blocks = vec![
         Block::sentences(entries.is_empty().then_some("No messages were seen")),
         Block::Table(table.plotted("Sizes", axis)),
+        Block::sentences((axis.is_some() && has_lines).then_some(LINES)),
     ];
     Section { id: "types", title: "Message types", blocks }
 }

@@ -130,6 +130,10 @@ impl Cell {
         Self { kind: Kind::Plot(plot), ..Self::words(UNKNOWN) }
     }
 
+    pub fn above(self, detail: impl Into<Text>) -> Self {
+        Self { detail: detail.into(), ..self }
+    }
+
     fn whole(value: Option<u64>, show: fn(u64) -> String) -> Self {
         Self::number(value.map(|value| value as f64), units::or_unknown(value, show))
     }

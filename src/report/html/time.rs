@@ -142,8 +142,8 @@ fn slowest(timing: &Timing) -> Table {
     let rows = timing.slowest.iter().map(|slow| {
         let dominant = slow.dominant_query.as_ref();
         vec![
-            Cell::moment(Some(slow.start_us)),
             Cell::duration(slow.duration_us),
+            Cell::moment(Some(slow.start_us)),
             Cell::count(slow.client),
             Cell::level(slow.level),
             Cell::words(slow.outcome.name()),
@@ -153,8 +153,8 @@ fn slowest(timing: &Timing) -> Table {
         ]
     });
     let headings = [
-        "Start",
         "Duration",
+        "Start",
         "Client",
         "Level",
         "Outcome",

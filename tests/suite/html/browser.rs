@@ -56,6 +56,8 @@ impl Browser {
         for domain in ["Page", "Network", "Log", "Runtime"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
+        // A screenshot of the whole page has no scrollbar, and would be laid out wider.
+        browser.call("Emulation.setScrollbarsHidden", json!({"hidden": true}));
         browser
     }
 
