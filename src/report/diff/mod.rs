@@ -128,11 +128,11 @@ impl<'a> Comparison<'a> {
 
     pub fn render(&self, format: Format, color: bool) -> anyhow::Result<String> {
         match format {
-            Format::Text => Ok(text::render(&View::of(self), color)),
-            Format::Markdown => Ok(markdown::render(&View::of(self))),
+            Format::Text => Ok(text::render(&View::of(self, self.options.all), color)),
+            Format::Markdown => Ok(markdown::render(&View::of(self, self.options.all))),
             Format::Csv => csv::render(self),
             Format::Json => json::render(self),
-            Format::Html => super::html::diff(&View::of(self)),
+            Format::Html => super::html::diff(&View::of(self, true)),
         }
     }
 

@@ -42,7 +42,7 @@ pub struct Section {
 }
 
 impl View {
-    pub fn of(comparison: &Comparison) -> Self {
+    pub fn of(comparison: &Comparison, all_waits: bool) -> Self {
         let verdict = [Verdict::Grown, Verdict::Shrunk].into_iter().find(|&v| comparison.has(v));
         let verdict = verdict.unwrap_or(Verdict::Unchanged);
         let (listed, folded): (Vec<_>, Vec<_>) = comparison
@@ -61,7 +61,7 @@ impl View {
             types: types(comparison, title, &listed),
             folded: types(comparison, folded_title(&folded), &folded),
             unfold: comparison.options.all,
-            time: comparison.time.iter().flat_map(|t| time(t, comparison.options.all)).collect(),
+            time: comparison.time.iter().flat_map(|t| time(t, all_waits)).collect(),
             warnings: comparison.warnings(),
             notes: comparison.notes(),
             rule: format!(
@@ -89,17 +89,19 @@ pub fn growth(comparison: &Comparison) -> Vec<String> {
 }
 
 fn headline(comparison: &Comparison, verdict: Verdict) -> String {
+    // A type can grow while the totals fall, and then traffic as a whole has not grown.
+    let in_total = comparison.totals.iter().any(|total| total.has(verdict));
     let finding = match verdict {
-        Verdict::Grown => "JITServer traffic has grown",
-        Verdict::Shrunk => "JITServer traffic has shrunk",
-        Verdict::Unchanged | Verdict::Unknown => "JITServer traffic is within the tolerance",
+        Verdict::Unchanged | Verdict::Unknown => "JITServer traffic is within the tolerance".into(),
+        moved if in_total => format!("JITServer traffic has {}", moved.name()),
+        moved => format!("JITServer traffic of some types has {}", moved.name()),
     };
     match comparison.options.fail_over {
         Some(tolerance) if comparison.fails() => {
             format!("{finding}, and fails the gate of {tolerance}")
         }
         Some(tolerance) => format!("{finding}, and passes the gate of {tolerance}"),
-        None => finding.to_owned(),
+        None => finding,
     }
 }
 

@@ -91,6 +91,13 @@ fn unchanged_types_are_folded_unless_all_are_asked_for() {
 }
 
 #[test]
+fn the_headline_does_not_blame_the_total_for_a_type() {
+    let with = |a, b| [run(1, &[("a", a, 0), ("b", b, 0)])];
+    let text = rendered(&with(10, 900), &with(90, 100), gate("25"), Format::Markdown);
+    assert!(text.starts_with("### JITServer traffic of some types has grown, and fails the gate"));
+}
+
+#[test]
 fn several_runs_show_their_median_and_range() {
     let before = [10, 12, 20].map(|count| run(1, &[("a", count, 0)]));
     let text = rendered(&before, &[run(1, &[("a", 90, 0)])], gate("25"), Format::Markdown);
