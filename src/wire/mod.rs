@@ -22,3 +22,6 @@ pub const DEFAULT_PORT: u16 = 38400;
 
 /// The only id besides `compilationCode` that every release shares.
 const FAILURE_ID: u16 = 1;
+
+#[cfg(test)]
+mod tests;

@@ -8,6 +8,7 @@ use pcap_parser::Linktype;
 
 use super::CaptureError;
 use super::segment::{Endpoint, Segment, link_name};
+use crate::observation::Sender;
 use crate::report::units::{bytes, counted};
 use crate::wire::{Foreign, HEADER_BYTES};
 
@@ -25,6 +26,8 @@ pub struct Census {
     ports: HashMap<u16, Traffic>,
     /// Those that were sent messages, up to one more than are listed.
     servers: BTreeSet<Endpoint>,
+    /// By sender: whether any packet was seen.
+    heard: [bool; 2],
 }
 
 #[derive(Default)]
@@ -50,7 +53,9 @@ impl Census {
         self.headless += u64::from(captured.len() < HEADER_BYTES.min(segment.length as usize));
     }
 
-    pub fn server(&mut self, server: Endpoint) {
+    /// For one that had messages.
+    pub fn connection(&mut self, server: Endpoint, heard: [bool; 2]) {
+        self.heard = [0, 1].map(|sender| self.heard[sender] || heard[sender]);
         if self.servers.len() <= LISTED {
             self.servers.insert(server);
         }
@@ -59,7 +64,17 @@ impl Census {
     /// What the reader of the figures should know.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         let unread = |link| format!("packets of link type {} were not read", link_name(link));
-        self.unknown_link.map(unread).into_iter().chain(self.several_servers())
+        let unheard = Sender::BOTH
+            .into_iter()
+            .find(|&sender| !self.heard[sender as usize] && self.heard[sender.peer() as usize]);
+        let one_way = |sender| {
+            format!(
+                "the capture has no packet from a {sender}, so its messages, outcomes and times are unknown; filter by `port`, not `src port` or `dst port`"
+            )
+        };
+        [self.unknown_link.map(unread), unheard.map(one_way), self.several_servers()]
+            .into_iter()
+            .flatten()
     }
 
     /// A capture of both legs of a proxy shows each message twice, which only its user can tell.

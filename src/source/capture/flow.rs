@@ -33,6 +33,8 @@ pub struct Flow {
     reassembly: Reassembly,
     conversation: Conversation,
     reset: bool,
+    /// By sender: whether any packet was seen.
+    pub heard: [bool; 2],
     pub latest_us: u64,
     /// Its place among the flows that wait, if it is one.
     pub ticket: Option<u64>,
@@ -73,6 +75,7 @@ impl Flow {
             reassembly: Reassembly::default(),
             conversation: watch.open_at(client.into(), start),
             reset: false,
+            heard: [false; 2],
             latest_us: first.time_us,
             ticket: None,
         }
@@ -101,6 +104,7 @@ impl Flow {
     pub fn segment(&mut self, segment: &Segment, bytes: &[u8], clip: &mut Clip) {
         let sender = sender(self.client, segment);
         self.latest_us = segment.time_us;
+        self.heard[sender as usize] = true;
         if segment.rst {
             self.reset = true;
             return;

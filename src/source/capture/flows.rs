@@ -211,7 +211,7 @@ impl Flows {
             self.waiting.remove(&ticket);
         }
         if flow.has_messages() {
-            self.census.server(flow.server);
+            self.census.connection(flow.server, flow.heard);
         }
         if self.closed[0].len() >= REMEMBERED_CLOSED {
             self.closed.swap(0, 1);

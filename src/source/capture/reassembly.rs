@@ -42,8 +42,6 @@ struct Direction {
     next: i64,
     /// How far the peer has acknowledged.
     acknowledged: i64,
-    /// An acknowledgement has matched `next`. Until then they may be a rewriting tool's filler.
-    acks_are_true: bool,
     finished: bool,
     latest_us: u64,
     waiting: BTreeMap<i64, (Stretch, Box<[u8]>)>,
@@ -54,6 +52,9 @@ pub struct Reassembly {
     /// By sender.
     directions: [Direction; 2],
     waiting_bytes: u64,
+    /// One has matched the bytes seen. Until then, acknowledgements may be a rewriting tool's
+    /// filler, or be of a direction that the capture leaves out.
+    acks_are_true: bool,
 }
 
 impl Direction {
@@ -110,7 +111,7 @@ impl Reassembly {
         let (sender, stretch) = self.next_in_line()?;
         let direction = &self.directions[sender as usize];
         let received = stretch.start <= direction.next.max(direction.acknowledged);
-        Some((stretch.time_us, received || !direction.acks_are_true))
+        Some((stretch.time_us, received || !self.acks_are_true))
     }
 
     #[inline]
@@ -121,7 +122,10 @@ impl Reassembly {
         bytes: &[u8],
         deliver: &mut impl Deliver,
     ) {
-        let follows = segment.ack.map_or(0, |ack| self.acknowledge(sender.peer(), ack));
+        let follows = segment
+            .ack
+            .filter(|_| !segment.syn)
+            .map_or(0, |ack| self.acknowledge(sender.peer(), ack));
         if segment.length == 0 && !segment.fin {
             return;
         }
@@ -150,7 +154,7 @@ impl Reassembly {
                 stretch.time_us,
                 deliver,
             );
-        } else if self.directions[sender.peer() as usize].next > 0 {
+        } else {
             self.skip_acknowledged(sender.peer(), stretch.follows, stretch.time_us, deliver);
         }
         self.skip_to(sender, stretch.start, stretch.time_us, deliver);
@@ -174,8 +178,8 @@ impl Reassembly {
     fn acknowledge(&mut self, sender: Sender, ack: u32) -> i64 {
         let direction = &mut self.directions[sender as usize];
         let Some(offset) = direction.offset(ack) else { return 0 };
-        direction.acks_are_true |= offset == direction.next;
-        if !direction.acks_are_true || offset - direction.next > REACH {
+        self.acks_are_true |= offset == direction.next;
+        if !self.acks_are_true || offset - direction.next > REACH {
             return 0;
         }
         direction.acknowledged = direction.acknowledged.max(offset);
@@ -187,8 +191,9 @@ impl Reassembly {
         let (ours, theirs) =
             (&self.directions[sender as usize], &self.directions[sender.peer() as usize]);
         let is_repeat = stretch.end <= ours.next;
-        // The 1 is for a FIN, which is acknowledged like a byte.
-        is_repeat || (stretch.start <= ours.next && stretch.follows <= theirs.next + 1)
+        // A FIN is acknowledged like a byte.
+        let seen = theirs.next + i64::from(theirs.finished);
+        is_repeat || (stretch.start <= ours.next && stretch.follows <= seen)
     }
 
     #[inline]
