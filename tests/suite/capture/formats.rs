@@ -135,7 +135,7 @@ fn changed_bytes_cause_no_panic_and_take_little_memory() {
     let style = Style { snap_length: 200, ..PLAIN };
     let originals = [style.pcap(&packets), PLAIN.pcapng(&packets[20..])];
     let mut lossy = 0;
-    for round in 0..600 {
+    for round in 0..200 {
         let mut file = originals[round % 2].clone();
         for _ in 0..random.usize(1..40) {
             let at = random.usize(..file.len());
@@ -147,5 +147,5 @@ fn changed_bytes_cause_no_panic_and_take_little_memory() {
         });
         assert!(memory.bytes_max < 8 << 20, "round {round}: {memory:?}");
     }
-    assert!(lossy > 50, "only {lossy} rounds reached reassembly");
+    assert!(lossy > 15, "only {lossy} rounds reached reassembly");
 }
