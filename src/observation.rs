@@ -124,6 +124,8 @@ pub enum Source {
     Trace,
     /// A table that OpenJ9 printed.
     Log,
+    /// A program that counts in-process.
+    Library,
 }
 
 impl Source {
@@ -134,6 +136,7 @@ impl Source {
             Self::Capture => "capture",
             Self::Trace => "trace",
             Self::Log => "log",
+            Self::Library => "library",
         }
     }
 }
