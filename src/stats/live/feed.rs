@@ -65,12 +65,13 @@ impl Feed {
     pub(super) fn new(
         recorder: Arc<Recorder>,
         serial: usize,
+        shard: usize,
         origin: Origin,
         taps: Vec<Arc<dyn Tap>>,
     ) -> Self {
         Self {
             serial,
-            shard: serial % recorder.shards.len(),
+            shard,
             recorder,
             origin,
             taps,
@@ -379,5 +380,6 @@ impl Drop for Feed {
         let mut open: Vec<_> = self.connections.keys().copied().collect();
         open.sort_unstable();
         open.into_iter().for_each(|connection| self.close(connection));
+        self.recorder.shard_loads.lock()[self.shard] -= 1;
     }
 }

@@ -36,7 +36,7 @@ struct Copied {
 
 impl Reading {
     pub fn take(recorder: &Recorder) -> Self {
-        let shards = recorder.shards.each_ref().map(|shard| shard.lock());
+        let shards: Vec<_> = recorder.shards.iter().map(|shard| shard.lock()).collect();
         let registry = recorder.clients.lock();
         let clients = registry.accounts.iter().filter_map(|(&identity, account)| {
             Some((identity, account.clone(), account.books.lock().clone()?))

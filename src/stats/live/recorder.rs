@@ -15,8 +15,8 @@ use super::types::Types;
 use crate::observation::Source;
 use crate::stats::{Losses, Snapshot, Span};
 
-/// Each has its own histograms, so more would cost memory and snapshot time for little.
-const SHARDS: usize = 4;
+/// One for each core, up to this. Each has its own histograms, which cost memory and snapshot time.
+const MAX_SHARDS: usize = 4;
 const MAX_NOTES: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +38,9 @@ impl Default for Limits {
 /// Counts messages exactly, from any number of threads.
 pub struct Recorder {
     pub(super) limits: Limits,
-    pub(super) shards: [Mutex<Shard>; SHARDS],
+    pub(super) shards: Box<[Mutex<Shard>]>,
+    /// The open feeds of each shard.
+    pub(super) shard_loads: Mutex<Vec<usize>>,
     /// The histograms of the types that shards do not keep.
     pub(super) shared: Mutex<Distributions>,
     pub(super) types: Types,
@@ -54,9 +56,11 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(limits: Limits) -> Arc<Self> {
+        let shards = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS);
         Arc::new(Self {
             limits,
-            shards: Default::default(),
+            shards: (0..shards).map(|_| Mutex::default()).collect(),
+            shard_loads: Mutex::new(vec![0; shards]),
             shared: Mutex::default(),
             types: Types::new(limits.types),
             clients: Mutex::new(Clients::new(limits.clients)),
@@ -72,7 +76,13 @@ impl Recorder {
 
     pub fn feed(self: &Arc<Self>, origin: Origin) -> Feed {
         let serial = self.feeds.fetch_add(1, Ordering::Relaxed);
-        Feed::new(self.clone(), serial, origin, self.taps.lock().clone())
+        let shard = {
+            let mut loads = self.shard_loads.lock();
+            let lightest = (0..loads.len()).min_by_key(|&shard| loads[shard]).unwrap_or(0);
+            loads[lightest] += 1;
+            lightest
+        };
+        Feed::new(self.clone(), serial, shard, origin, self.taps.lock().clone())
     }
 
     /// The tap sees the feeds that are opened from now on.

@@ -10,8 +10,8 @@ pub const SIZES_MEASURED: bool = true;
 
 /// Buckets at most 1/128 wide.
 const SIGNIFICANT_DIGITS: u8 = 2;
-/// Any size, and 19 hours in microseconds. A longer time falls into the last bucket.
-const HIGHEST: u64 = (1 << 36) - 1;
+/// Any size, and 71 minutes in microseconds. A longer time falls into the last bucket.
+const HIGHEST: u64 = u32::MAX as u64;
 
 /// What one client or its server sent of one type.
 #[derive(Clone, Copy, Debug, Default)]
