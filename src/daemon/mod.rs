@@ -46,7 +46,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
     let signals = Signals::install()?;
     let options: Options = environment::parse();
     options.tracepoints.iter().for_each(|selection| selection.apply());
-    let recorder = Recorder::new(options.limits());
+    let recorder = Recorder::new(options.limits.limits());
     let log = Log::start(options.log_format, recorder.losses().clone())?;
     environment::warn_of_unknown(&<Options as clap::CommandFactory>::command());
 
@@ -61,7 +61,6 @@ fn serve(
     mut signals: Signals,
     log: &Log,
 ) -> anyhow::Result<u8> {
-    host::raise_open_file_limit(recorder.limits().connections);
     let threads =
         std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKER_THREADS);
     let runtime =

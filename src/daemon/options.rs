@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::builder::RangedU64ValueParser;
 use clap::{CommandFactory, Parser};
 
 use super::capture::CaptureOptions;
@@ -14,10 +13,10 @@ use super::keeper::KeeperOptions;
 use super::logging::LogFormat;
 use super::relay::RelayOptions;
 use super::writers::WriterOptions;
+use crate::cli::limits::LimitOptions;
 use crate::cli::names::NameOptions;
 use crate::cli::{self, values};
 use crate::report::ReportOptions;
-use crate::stats::Limits;
 use crate::tracepoints::Selection;
 
 /// Records statistics of JITServer messages, from gRPC, a relay or a packet capture.
@@ -47,22 +46,12 @@ pub struct Options {
     pub report: ReportOptions,
     #[command(flatten)]
     pub names: NameOptions,
+    #[command(flatten)]
+    pub limits: LimitOptions,
 
     /// How long work in flight gets to finish at shutdown
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration, help_heading = "Limits")]
     pub drain: Duration,
-
-    /// Open connections on each port; further ones are refused
-    #[arg(long, value_name = "N", default_value_t = Limits::default().connections, value_parser = positive(), help_heading = "Limits")]
-    max_connections: usize,
-
-    /// Clients kept apart; past it, the longest-idle ones fold into one row
-    #[arg(long, value_name = "N", default_value_t = Limits::default().clients, value_parser = positive(), help_heading = "Limits")]
-    max_clients: usize,
-
-    /// Distinct message types; further ones are counted in one row
-    #[arg(long, value_name = "N", default_value_t = Limits::default().types, value_parser = clap::value_parser!(u16).range(1..), help_heading = "Limits")]
-    max_types: u16,
 
     /// The form of log lines
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t, help_heading = "Logging")]
@@ -73,21 +62,7 @@ pub struct Options {
     pub tracepoints: Option<Selection>,
 }
 
-impl Options {
-    pub fn limits(&self) -> Limits {
-        Limits {
-            types: self.max_types,
-            clients: self.max_clients,
-            connections: self.max_connections,
-        }
-    }
-}
-
 /// The command line with its environment variables, for help, man pages and completions.
 pub fn command() -> clap::Command {
     environment::with_variables(Options::command())
-}
-
-fn positive() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=1_000_000)
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 
 use super::options::Options;
-use super::{Context, Service, capture, grpc, http, keeper, relay, writers};
+use super::{Context, Service, capture, grpc, host, http, keeper, relay, writers};
 
 /// How long files get at shutdown, after the sources have had the drain time.
 pub const FILE_PATIENCE: Duration = Duration::from_secs(5);
@@ -29,6 +29,10 @@ impl Parts {
             grpc.is_some() || relay.is_some() || capture.is_some(),
             "there is nothing to record from; give --listen an address, or add --relay or --capture"
         );
+
+        if grpc.is_some() || relay.is_some() {
+            host::raise_open_file_limit(context.recorder.limits().connections);
+        }
 
         let mut keepers = Vec::from_iter(keeper::start(&options.keeper, context)?);
         let writers = Vec::from_iter(writers::start(&options.writers, context)?);

@@ -2,6 +2,7 @@
 
 use super::units::{count, counted, duration, rate, share};
 use crate::catalog::{Edition, FailureReason};
+use crate::observation::Source;
 use crate::stats::{Measure, Snapshot, Table, Tally};
 
 /// What needs an operator's attention.
@@ -65,7 +66,8 @@ pub fn provenance(snapshot: &Snapshot) -> String {
     const EDITIONS_SHOWN: usize = 3;
     let sources: Vec<_> = snapshot.observed_by.iter().map(|source| source.name()).collect();
     // A log states no release: its edition is only the newest that fits its ids.
-    let stated = snapshot.numberings.keys().rev().filter(|_| snapshot.total.compilations.is_some());
+    let stated =
+        snapshot.numberings.keys().rev().filter(|_| !snapshot.observed_by.contains(&Source::Log));
     let editions = stated.map(Edition::describe).take(EDITIONS_SHOWN);
     let parts: Vec<_> =
         [sources.join(" and ")].into_iter().chain(editions).filter(|p| !p.is_empty()).collect();

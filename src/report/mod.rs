@@ -65,7 +65,7 @@ pub fn render(
             Format::Phases => phases::render(snapshot.total.timing.as_ref(), options.detail),
             Format::Csv => csv::render(&snapshot.total)?,
             Format::Json => serde_json::to_string(&*snapshot)? + "\n",
-            Format::Html => anyhow::bail!("not built yet"),
+            Format::Html => html::report(&snapshot)?,
         };
     }
     if !formats.iter().any(|format| matches!(format, Format::Summary | Format::Html)) {
