@@ -4,12 +4,23 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod caller;
 mod support;
 
 mod capture;
+mod counting;
 mod diff;
+mod grpc;
 mod html;
 mod inputs;
+mod logging;
+mod names;
 mod production;
 mod relay;
+mod reports;
+mod signals;
+mod simulator;
+mod tables;
+mod time;
+mod traces;
 mod writers;

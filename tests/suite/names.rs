@@ -1,0 +1,73 @@
+//! Message names: the catalog, and `--types`.
+
+use jitstatd::internal::catalog::{Edition, Naming, Release};
+use jitstatd::internal::source::grpc::proto::Message;
+use jitstatd::internal::source::grpc::proto::message::Type;
+
+use crate::caller::{batch, message, record};
+use crate::support::{Daemon, jitstatd, run, shared};
+
+#[test]
+#[ignore = "needs the reference list of message types"]
+fn every_released_numbering_equals_the_reference() {
+    let reference = std::fs::read_to_string(shared("reference/message-types.tsv")).unwrap();
+    let rows: Vec<Vec<&str>> =
+        reference.lines().skip(1).map(|row| row.split('\t').collect()).collect();
+    assert_eq!(rows.len(), 59);
+    for row in &rows {
+        let [protocol, releases, javas, names] = row[..] else { panic!("{:?}", &row[..2]) };
+        let javas = match javas {
+            "*" => &[8, 11, 17][..],
+            "8,11" => &[8, 11],
+            _ => &[17, 21, 25],
+        };
+        for (release, &java) in releases
+            .split(',')
+            .filter(|&r| r != "master")
+            .flat_map(|r| javas.iter().map(move |j| (r, j)))
+        {
+            let edition =
+                Edition { protocol: None, release: Some(release.into()), java: Some(java) };
+            let numbering = Naming::default().declared(&edition);
+            let ours: Vec<_> = (0..=numbering.last_id())
+                .map(|id| numbering.name(id).map_or("", |name| name))
+                .collect();
+            assert_eq!(ours.join(","), names, "{release} on Java {java}");
+            assert_eq!(numbering.edition().protocol.unwrap().to_string(), protocol);
+        }
+    }
+    let known = |release: &Release| rows.iter().any(|row| row[1].starts_with(release.versions[0]));
+    assert!(Release::all().iter().all(known), "the reference lacks a release of the catalog");
+}
+
+fn name_of(id: u32, flags: &[&str]) -> String {
+    let daemon = Daemon::start(flags);
+    record(&daemon, batch([Message { r#type: Some(Type::TypeId(id)), ..message("", 16) }]))
+        .unwrap();
+    daemon.snapshot().total.from_client.unwrap().types.into_keys().next().unwrap().to_string()
+}
+
+#[test]
+fn flags_name_the_ids_of_a_stream_that_states_nothing() {
+    assert_eq!(name_of(216, &["--openj9", "0.56", "--java", "8"]), "IProfiler_profilingSample");
+    assert_eq!(name_of(214, &["--openj9", "0.56.0", "--java", "17"]), "IProfiler_profilingSample");
+    assert_eq!(name_of(216, &["--openj9", "0.56"]), "#0216");
+    run(jitstatd().args(["--openj9", "0.34"])).refused("not a known OpenJ9 release (0.20 to 0.62)");
+}
+
+#[test]
+fn a_developers_header_names_the_types() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("MessageTypes.hpp");
+    let header = "\u{feff}// mine\r\nenum MessageType : uint16_t\r\n   {\r\n   first = 0, // one, two\r\n\
+        #if defined(J9VM_OPT_METHOD_HANDLE)\r\n   old,\r\n#endif\r\n   VM_mine,\r\n   MessageType_MAXTYPE\r\n   };\r\n";
+    std::fs::write(&path, header).unwrap();
+    let path = path.to_str().unwrap();
+    assert_eq!(name_of(1, &["--types", path, "--java", "11"]), "old");
+    assert_eq!(name_of(1, &["--types", path]), "VM_mine");
+    assert_eq!(name_of(2, &["--types", path]), "#0002");
+
+    std::fs::write(path, "a\nb\nb\n").unwrap();
+    run(jitstatd().args(["--types", path]))
+        .refused("MessageTypes.hpp: line 3: \"b\" is listed twice");
+}
