@@ -1,0 +1,80 @@
+//! The whole daemon under full gRPC load: what dumps, scrapes, sizes and a timeline cost.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::grpc::Load;
+use crate::programs::{Server, free_address, ours};
+use crate::ratios::{Target, interleave, ratio};
+use crate::traffic::Traffic;
+
+const ROUNDS: usize = 9;
+const ROUND: Duration = Duration::from_secs(1);
+const STREAMS: usize = 2;
+const INTERVAL: Duration = Duration::from_millis(100);
+
+pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
+    let (load, metrics) = (Load::encode(traffic, 256), free_address()?);
+    let plain = daemon("jitstatd", &["--metrics", &metrics.to_string()])?;
+    let without_sizes = daemon("jitstatd-without-sizes", &[])?;
+    let with_timeline =
+        daemon("jitstatd", &["--timeline", "/dev/null", "--max-file-size", "1TiB"])?;
+    let rate = |server: &Server| load.send(server.address, STREAMS, ROUND);
+    let disturbed = |disturb: &(dyn Fn() -> anyhow::Result<()> + Sync)| {
+        thread::scope(|scope| {
+            let start = Instant::now();
+            let disturbing = scope.spawn(move || {
+                (0..ROUND.div_duration_f64(INTERVAL) as u32).try_for_each(|tick| {
+                    thread::sleep((INTERVAL * tick).saturating_sub(start.elapsed()));
+                    disturb()
+                })
+            });
+            let rate = rate(&plain);
+            disturbing.join().map_err(|_| anyhow::anyhow!("a thread panicked"))?.and(rate)
+        })
+    };
+
+    let [quiet, dumped, scraped, sizeless, timelined] = interleave(
+        ROUNDS,
+        [
+            &mut || rate(&plain),
+            &mut || disturbed(&|| Ok(kill_process(Pid::from_child(&plain.child), Signal::QUIT)?)),
+            &mut || disturbed(&|| scrape(metrics)),
+            &mut || rate(&without_sizes),
+            &mut || rate(&with_timeline),
+        ],
+    )?;
+    ratio("throughput, a dump every 100 ms / none", &dumped, &quiet, "k/s", Target::AtLeast(0.9));
+    ratio(
+        "throughput, a scrape every 100 ms / none",
+        &scraped,
+        &quiet,
+        "k/s",
+        Target::AtLeast(0.9),
+    );
+    ratio("throughput, with message-size-stats / without", &quiet, &sizeless, "k/s", Target::None);
+    ratio("throughput, with --timeline / without", &timelined, &quiet, "k/s", Target::None);
+    Ok(())
+}
+
+fn daemon(program: &str, flags: &[&str]) -> anyhow::Result<Server> {
+    let address = free_address()?;
+    Server::start(
+        Command::new(ours(program)).args(["--listen", &address.to_string()]).args(flags),
+        address,
+    )
+}
+
+fn scrape(address: SocketAddr) -> anyhow::Result<()> {
+    let (mut stream, mut reply) = (TcpStream::connect(address)?, String::new());
+    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
+    stream.read_to_string(&mut reply)?;
+    ensure!(reply.starts_with("HTTP/1.1 200"), "the scrape failed");
+    Ok(())
+}

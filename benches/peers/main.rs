@@ -1,0 +1,43 @@
+//! jitstat beside its peers, interleaved in one run. `benches/run` builds what this needs.
+
+mod capture;
+mod grpc;
+mod load;
+mod programs;
+mod ratios;
+mod record;
+mod relay;
+mod traffic;
+
+use traffic::Traffic;
+
+type Section = fn(&Traffic) -> anyhow::Result<()>;
+
+fn main() -> anyhow::Result<()> {
+    let sections: [(&str, Section); 5] = [
+        ("record", record::run),
+        ("grpc", grpc::run),
+        ("load", load::run),
+        ("relay", relay::run),
+        ("capture", capture::run),
+    ];
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let Some(unknown) =
+        wanted.iter().find(|wanted| sections.iter().all(|(name, _)| name != wanted))
+    {
+        anyhow::bail!(
+            "there is no section {unknown}; choose from {:?}",
+            sections.map(|(name, _)| name)
+        );
+    }
+    let traffic = Traffic::load()?;
+    ratios::say("Each ratio is the median of interleaved rounds, with its lowest and highest.");
+    for (name, run) in sections {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            ratios::say(&format!("\n{name}"));
+            run(&traffic)?;
+        }
+    }
+    Ok(())
+}
