@@ -80,6 +80,7 @@ fn time_is_compared_but_trips_no_gate() {
 
     let text = diff(&["--fail-over", "0", &trace, &slow]).success();
     assert!(text.lines().any(|line| line.contains("Queries phase") && line.ends_with("+200%")));
+    assert_eq!(text.contains("percentiles of time are unknown"), !SIZES_MEASURED);
     let time = &json(&[&trace, &slow])["time"];
     let tripled =
         |figure: &Value| (figure["change_percent"].as_f64().unwrap() - 200.0).abs() < 1e-6;

@@ -29,8 +29,15 @@ pub fn warnings(comparison: &Comparison) -> Vec<String> {
 
 /// What helps to read the figures, such as what was not known and what was done instead.
 pub fn notes(comparison: &Comparison) -> Vec<String> {
-    let checks =
-        [spread_change, raw_counts, fragments, unknown_sizes, unknown_times, unknown_noise];
+    let checks = [
+        spread_change,
+        raw_counts,
+        fragments,
+        unknown_sizes,
+        unknown_times,
+        unknown_percentiles,
+        unknown_noise,
+    ];
     let mut notes: Vec<String> = checks.iter().filter_map(|check| check(comparison)).collect();
     let of_runs: BTreeSet<&String> =
         comparison.runs().flat_map(|run| &run.snapshot.notes).collect();
@@ -129,6 +136,17 @@ fn unknown_times(comparison: &Comparison) -> Option<String> {
     labels(comparison, |run| run.snapshot.total.timing.is_some())?;
     let runs = labels(comparison, |run| run.snapshot.total.timing.is_none())?;
     Some(format!("time is not compared: it was not measured in {runs}"))
+}
+
+fn unknown_percentiles(comparison: &Comparison) -> Option<String> {
+    comparison.time.as_ref()?;
+    let runs = labels(comparison, |run| {
+        let waits = run.snapshot.total.timing.iter().flat_map(|timing| timing.queries.values());
+        waits.map(|query| &query.wait_us).any(|wait| wait.distribution().is_none())
+    })?;
+    Some(format!(
+        "percentiles of time are unknown in {runs}: a build without message-size-stats keeps no histograms"
+    ))
 }
 
 fn unknown_noise(comparison: &Comparison) -> Option<String> {
