@@ -53,13 +53,18 @@ spec:
             - bash
             - -c
             - |
-              trap 'stopping=yes; kill -TERM "$daemon"' TERM
+              # The daemon dumps and exits when the packets end.
+              trap 'stopping=yes; kill -TERM "$tcpdump"' TERM
               trap 'kill -QUIT "$daemon"' QUIT
               until [[ -v stopping ]]; do
-                jitstatd < <(exec tcpdump -i any -p --immediate-mode -U -w - tcp port 38400) &
+                # Headers are enough, and tcpdump's buffer holds too few whole packets.
+                exec 3< <(exec tcpdump -i any -p -s 512 -B 32768 --immediate-mode -U -w - tcp port 38400)
+                tcpdump=$!
+                jitstatd <&3 &
                 daemon=$!
+                exec 3<&-
                 while [[ -d /proc/$daemon ]]; do wait "$daemon"; done
-                [[ -v stopping ]] || sleep 5
+                [[ -v stopping ]] || { kill -TERM "$tcpdump" 2>/dev/null; sleep 5; }
               done
           env:
             - { name: JITSTATD_CAPTURE, value: "-" }
