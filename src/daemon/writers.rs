@@ -19,14 +19,13 @@ const SMALLEST_FILE: u64 = 4096;
 /// A disk stalls for a moment and then catches up. A pipe's reader tends to stay away.
 const FILE_QUOTA: u64 = 32 << 20;
 const PIPE_QUOTA: u64 = 1 << 20;
-/// How long the reading of a capture file waits for a pipe that takes nothing.
+/// How long the reading of a capture file waits for an output that takes nothing.
+const FILE_PATIENCE: Duration = Duration::from_secs(30);
 const PIPE_PATIENCE: Duration = Duration::from_secs(2);
 /// The sources may have used up the drain time, and a file should still get its ending.
 const LEAST_TIME: Duration = Duration::from_millis(500);
 /// For the writer to notice its deadline and end the file.
 const LAST_WRITE: Duration = Duration::from_millis(250);
-/// The rest of a recording is small, and none of it may be lost to a short --drain.
-const RECORDING_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Trace and timeline")]
@@ -119,7 +118,7 @@ impl WriterOptions {
         let output = Output::create(path).with_context(failed)?;
         let regular = output.is_regular();
         let (bytes, patience) =
-            if regular { (FILE_QUOTA, Duration::MAX) } else { (PIPE_QUOTA, PIPE_PATIENCE) };
+            if regular { (FILE_QUOTA, FILE_PATIENCE) } else { (PIPE_QUOTA, PIPE_PATIENCE) };
         let bytes = self.write_quota.unwrap_or(bytes);
         let quota = Quota { bytes, patience, live_since_us: Some(clock::now_us()) };
         let writer = start(Sink::new(output, self.max_file_size), quota).with_context(failed)?;
@@ -132,8 +131,9 @@ impl Service for Writers {
     /// recording, the file was the purpose of the run, so that fails.
     fn drain(self: Box<Self>, deadline: Instant) -> anyhow::Result<()> {
         let close = |file: &Writing| {
+            // None of a recording may be lost to a short --drain.
             let converting = file.regular && file.writer.follows_recording();
-            let least = if converting { RECORDING_TIME } else { LEAST_TIME };
+            let least = if converting { FILE_PATIENCE } else { LEAST_TIME };
             let limit = deadline.max(Instant::now() + least);
             file.writer.close(Some(limit - LAST_WRITE));
             limit
