@@ -76,8 +76,10 @@ impl Workload {
         let numbering =
             if unknown { naming.unstated(None) } else { naming.declared(&header.edition) };
         let id = |(name, index): (&Name, u32)| {
-            let certain = numbering.id(name).filter(|&id| numbering.name(id).is_some());
-            certain.or_else(|| catalog::unnamed_id(name)).unwrap_or(EXTRA + index)
+            numbering
+                .certain_id(name)
+                .or_else(|| catalog::unnamed_id(name))
+                .unwrap_or(EXTRA + index)
         };
         let ids: Vec<u32> = names.iter().zip(0..).map(id).collect();
         let first_us = messages.iter().find_map(|message| message.time_us).unwrap_or(0);

@@ -68,9 +68,13 @@ impl Numbering {
         self.names.get(id as usize)?.as_ref()
     }
 
-    /// The likeliest id of a name. It is certain if [`Self::name`] gives the name back.
+    /// The likeliest id of a name.
     pub fn id(&self, name: &str) -> Option<u32> {
         self.ids.get(name).copied()
+    }
+
+    pub fn certain_id(&self, name: &str) -> Option<u32> {
+        self.id(name).filter(|&id| self.name(id).is_some())
     }
 
     pub fn last_id(&self) -> u32 {

@@ -10,7 +10,7 @@ pub fn narrow(snapshot: &Snapshot, who: &str) -> anyhow::Result<Snapshot> {
     let client = find(snapshot, who)?;
     let mut notes = snapshot.notes.clone();
     notes.insert(format!(
-        "this is client {} alone, and histograms are kept only in total",
+        "this is client {} alone",
         client.number
     ));
     Ok(Snapshot {

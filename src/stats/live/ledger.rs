@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use super::entry;
 use super::moments::Moments;
+use super::recorder::Recorder;
+use super::shard::Distributions;
 use super::sizes::{Cell, SIZES_MEASURED};
+use super::types::Kind;
 use crate::catalog::{Name, Outcome};
 use crate::observation::{Level, Sender};
 use crate::stats::{
-    Compilations, Ended, Phases, Query, Row, Slow, Span, Table, Tally, Timing, add_count,
+    Compilations, Ended, Loss, Phases, Query, Row, Slow, Span, Table, Tally, Timing, add_count,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -58,13 +61,28 @@ pub fn ending_key(index: usize) -> Option<(Outcome, Level)> {
     Some((*Outcome::ALL.get(index / Level::ALL.len())?, Level::ALL[index % Level::ALL.len()]))
 }
 
-impl Ledger {
-    #[inline]
-    pub fn count(&mut self, cell: usize, sender: Sender, bytes: u32) {
-        entry(&mut self.cells, cell, "a client's table of types").record(bytes);
-        self.bytes[sender as usize] += u128::from(bytes);
-    }
+/// Where the findings of a run go.
+pub struct Accounts<'a> {
+    pub recorder: &'a Recorder,
+    pub distributions: &'a mut Distributions,
+    pub ledger: &'a mut Ledger,
+}
 
+impl Accounts<'_> {
+    /// Counts `count` messages of one sender, type and size.
+    #[inline]
+    pub fn count(&mut self, cell: usize, bytes: u32, count: u32) {
+        let (type_index, sender) = cell_key(cell);
+        entry(&mut self.ledger.cells, cell, "a client's table of types").record(bytes, count);
+        self.ledger.bytes[sender as usize] += u128::from(u64::from(bytes) * u64::from(count));
+        self.distributions.size(cell, bytes, count, &self.recorder.shared);
+        if type_index == usize::from(Kind::OVERFLOW_INDEX) {
+            self.recorder.losses.add(Loss::OverflowMessages, count.into());
+        }
+    }
+}
+
+impl Ledger {
     pub fn wait(&mut self, type_index: usize) -> &mut Wait {
         entry(&mut self.waits, type_index, "a client's table of queries")
     }

@@ -10,8 +10,10 @@
 mod clients;
 mod connection;
 mod feed;
+mod gaps;
 mod ledger;
 mod moments;
+mod outcomes;
 mod reading;
 mod recorder;
 mod shard;

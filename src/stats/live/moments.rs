@@ -21,9 +21,15 @@ impl Default for Moments {
 impl Moments {
     #[inline]
     pub fn record(&mut self, value: u64) {
-        self.count += 1;
-        self.sum += u128::from(value);
-        self.squares = self.squares.saturating_add(u128::from(value) * u128::from(value));
+        self.record_times(value, 1);
+    }
+
+    #[inline]
+    pub fn record_times(&mut self, value: u64, times: u32) {
+        let sum = u128::from(value) * u128::from(times);
+        self.count += u64::from(times);
+        self.sum += sum;
+        self.squares = self.squares.saturating_add(sum.saturating_mul(value.into()));
         self.min = self.min.min(value);
         self.max = self.max.max(value);
     }

@@ -54,7 +54,9 @@ impl Reading {
         // Each shard goes back to work as soon as it has been copied.
         for shard in shards {
             reading.anonymous.add(&shard.anonymous);
-            reading.connections.extend(shard.connections.iter().filter(|c| c.number > 0).cloned());
+            reading
+                .connections
+                .extend(shard.connections.slots.iter().filter(|c| c.number > 0).cloned());
             reading.distributions.push(Copied::from(&shard.distributions));
         }
         reading
@@ -121,7 +123,7 @@ impl Reading {
                 }
                 None => &mut self.anonymous,
             };
-            if let Some(worker) = connection.worker(types) {
+            if let Some(worker) = connection.gaps.worker(types) {
                 ledger.timing.phases.add(&worker.into());
             }
             if let Some(since_us) = connection.in_flight_since() {

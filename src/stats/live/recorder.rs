@@ -121,10 +121,6 @@ impl Recorder {
         self.read(Some(watched))
     }
 
-    pub(super) fn follows_too_many(&self) -> bool {
-        self.connections_open.load(Ordering::Relaxed) > self.limits.connections
-    }
-
     fn read(&self, watched: Option<Span>) -> Snapshot {
         let mut snapshot = Reading::take(self).into_snapshot(&self.types, watched);
         snapshot.notes.extend(self.notes.lock().iter().cloned());

@@ -4,9 +4,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::connection::Connection;
-use super::ledger::{Ledger, cell_index};
-use super::sizes::{Histograms, SIZES_MEASURED};
+use super::ledger::{Accounts, Ledger, cell_index};
+use super::sizes::{Histograms, Repeats, SIZES_MEASURED};
 use crate::observation::Sender;
+use crate::tracepoints::tracepoint;
 
 /// Types from this index on have one set of histograms, not one in each shard. All OpenJ9 releases
 /// together have fewer, so this only bounds memory.
@@ -21,11 +22,35 @@ pub struct Shard {
     pub distributions: Distributions,
     /// Messages that name no client.
     pub anonymous: Ledger,
-    /// A slab: feeds hold indexes into it.
-    pub connections: Vec<Connection>,
-    pub free_connections: Vec<usize>,
+    pub connections: Connections,
+    pub repeats: Repeats,
     /// Counts runs of messages, to tell which client or connection has been idle for longest.
     pub turn: u64,
+}
+
+/// Feeds hold indexes into `slots`, which are reused with their buffers.
+#[derive(Debug, Default)]
+pub struct Connections {
+    pub slots: Vec<Connection>,
+    free: Vec<usize>,
+}
+
+impl Connections {
+    pub fn open(&mut self, number: u64) -> usize {
+        let slot = self.free.pop().unwrap_or(self.slots.len());
+        if slot == self.slots.len() {
+            tracepoint!(resized("a table of connections", slot, slot + 1));
+            self.slots.push(Connection::default());
+        }
+        self.slots[slot].reopen(number);
+        slot
+    }
+
+    /// Returns whether a compilation was in flight.
+    pub fn close(&mut self, slot: usize, accounts: &mut Accounts<'_>) -> bool {
+        self.free.push(slot);
+        self.slots[slot].close(accounts)
+    }
 }
 
 /// What is kept in total only.
@@ -45,12 +70,11 @@ pub struct Distributions {
 
 impl Distributions {
     #[inline]
-    pub fn size(&mut self, type_index: u16, sender: Sender, bytes: u32, shared: &Mutex<Self>) {
-        let cell = cell_index(type_index, sender);
-        if type_index < SHARDED_TYPES {
-            self.sizes.record(cell, bytes.into());
+    pub fn size(&mut self, cell: usize, bytes: u32, count: u32, shared: &Mutex<Self>) {
+        if cell < cell_index(SHARDED_TYPES, Sender::Client) {
+            self.sizes.record_times(cell, bytes.into(), count);
         } else if SIZES_MEASURED {
-            shared.lock().sizes.record(cell, bytes.into());
+            shared.lock().sizes.record_times(cell, bytes.into(), count);
         }
     }
 

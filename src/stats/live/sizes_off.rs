@@ -10,8 +10,8 @@ pub struct Cell(u64);
 
 impl Cell {
     #[inline]
-    pub fn record(&mut self, _bytes: u32) {
-        self.0 += 1;
+    pub fn record(&mut self, _bytes: u32, count: u32) {
+        self.0 += u64::from(count);
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -23,12 +23,29 @@ impl Cell {
     }
 }
 
+/// Without sizes, there is nothing to save by gathering equal ones.
+#[derive(Debug, Default)]
+pub struct Repeats {}
+
+impl Repeats {
+    #[inline]
+    pub fn add(&mut self, cell: usize, bytes: u32, count: impl FnOnce(usize, u32, u32)) {
+        count(cell, bytes, 1);
+    }
+
+    #[inline]
+    pub fn flush(&mut self, _count: impl FnMut(usize, u32, u32)) {}
+}
+
 #[derive(Debug, Default)]
 pub struct Histograms {}
 
 impl Histograms {
     #[inline]
     pub fn record(&mut self, _index: usize, _value: u64) {}
+
+    #[inline]
+    pub fn record_times(&mut self, _index: usize, _value: u64, _times: u32) {}
 
     pub fn buckets(&self) -> Vec<(usize, Vec<(u64, u64)>)> {
         Vec::new()

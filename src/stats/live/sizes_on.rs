@@ -19,8 +19,8 @@ pub struct Cell(Moments);
 
 impl Cell {
     #[inline]
-    pub fn record(&mut self, bytes: u32) {
-        self.0.record(bytes.into());
+    pub fn record(&mut self, bytes: u32, count: u32) {
+        self.0.record_times(bytes.into(), count);
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -32,6 +32,37 @@ impl Cell {
     }
 }
 
+/// Gathers messages that have the size of the last one of their type, as four in five do, so that
+/// moments and histograms are updated once for all of them. It is empty between runs.
+#[derive(Debug, Default)]
+pub struct Repeats {
+    /// A size and its count, by cell index.
+    latest: Vec<(u32, u32)>,
+    in_use: Vec<usize>,
+}
+
+impl Repeats {
+    /// `count` takes a cell index, a size and a number of messages.
+    #[inline(always)]
+    pub fn add(&mut self, cell: usize, bytes: u32, count: impl FnOnce(usize, u32, u32)) {
+        match entry(&mut self.latest, cell, "a table of latest sizes") {
+            (size, repeats @ 1..) if *size == bytes && *repeats < u32::MAX => *repeats += 1,
+            latest => match std::mem::replace(latest, (bytes, 1)) {
+                (_, 0) => self.in_use.push(cell),
+                (size, repeats) => count(cell, size, repeats),
+            },
+        }
+    }
+
+    #[inline]
+    pub fn flush(&mut self, mut count: impl FnMut(usize, u32, u32)) {
+        while let Some(cell) = self.in_use.pop() {
+            let (size, repeats) = std::mem::take(&mut self.latest[cell]);
+            count(cell, size, repeats);
+        }
+    }
+}
+
 /// Histograms by index. Each is allocated on first use and never grows.
 #[derive(Debug, Default)]
 pub struct Histograms(Vec<Option<Histogram<u64>>>);
@@ -39,12 +70,17 @@ pub struct Histograms(Vec<Option<Histogram<u64>>>);
 impl Histograms {
     #[inline]
     pub fn record(&mut self, index: usize, value: u64) {
+        self.record_times(index, value, 1);
+    }
+
+    #[inline]
+    pub fn record_times(&mut self, index: usize, value: u64, times: u32) {
         let slot = entry(&mut self.0, index, "a table of histograms");
         if slot.is_none() {
             *slot = allocate();
         }
         if let Some(histogram) = slot {
-            histogram.saturating_record(value);
+            histogram.saturating_record_n(value, times.into());
         }
     }
 

@@ -1,0 +1,139 @@
+//! The loop that counts: a run of one client's messages, with its shard and ledger locked.
+
+use std::num::NonZeroU64;
+
+use super::Place;
+use super::kinds::Kinds;
+use super::open::OpenConnections;
+use crate::catalog::Role;
+use crate::observation::Observation;
+use crate::stats::Span;
+use crate::stats::live::clients::Identity;
+use crate::stats::live::ledger::{Accounts, cell_index};
+use crate::stats::live::outcomes::count_unfollowed;
+use crate::stats::live::shard::Connections;
+use crate::stats::live::sizes::Repeats;
+use crate::stats::live::tap::{Event, Step};
+use crate::stats::live::types::Kind;
+
+pub struct Run<'a> {
+    pub place: &'a Place,
+    pub kinds: &'a mut Kinds,
+    pub open: &'a mut OpenConnections,
+    pub connections: &'a mut Connections,
+    pub repeats: &'a mut Repeats,
+    pub accounts: Accounts<'a>,
+    /// With its number.
+    pub client: Option<(Identity, u64)>,
+    pub turn: u64,
+    pub received_us: Option<u64>,
+}
+
+impl Run<'_> {
+    /// Records the first client's messages at the start of `batch`, and returns how many it took.
+    #[inline]
+    pub fn record(mut self, batch: &[Observation]) -> usize {
+        let client = batch.first().and_then(|first| first.client);
+        let mut done = 0;
+        while let Some(first) = batch.get(done).filter(|next| next.client == client) {
+            let slot = first.connection.map(|id| self.enter(id));
+            // Ordinary messages of a known connection, which are nearly all, take the short way.
+            let ordinary = self.record_ordinary(&batch[done..], slot);
+            done += ordinary.max(1);
+            // After a new connection, the feed checks the limit on them.
+            if ordinary == 0 && self.record_any(first, slot).opened {
+                break;
+            }
+        }
+        self.repeats.flush(|cell, bytes, count| self.accounts.count(cell, bytes, count));
+
+        let mut times = batch[..done].iter().filter_map(|message| message.time_us.map(Span::at));
+        let seen =
+            self.received_us.map(Span::at).or_else(|| Span::union(times.next(), times.next_back()));
+        self.accounts.ledger.seen = Span::union(self.accounts.ledger.seen, seen);
+        done
+    }
+
+    #[inline]
+    fn enter(&mut self, id: NonZeroU64) -> usize {
+        let slot = self.open.slot(id, self.place, self.connections);
+        let connection = &mut self.connections.slots[slot];
+        connection.client = self.client.or(connection.client);
+        connection.last_turn = self.turn;
+        slot
+    }
+
+    /// Takes queries and answers from the start of `batch`, while client and connection stay.
+    #[inline]
+    fn record_ordinary(&mut self, batch: &[Observation], slot: Option<usize>) -> usize {
+        let Self { kinds, repeats, accounts, .. } = self;
+        let mut connection = slot.map(|slot| &mut self.connections.slots[slot]);
+        if !self.place.taps.is_empty()
+            || connection.as_ref().is_some_and(|connection| connection.is_new())
+        {
+            return 0;
+        }
+        let Some(&Observation { client, connection: id, .. }) = batch.first() else { return 0 };
+        for (done, message) in batch.iter().enumerate() {
+            if message.client != client || message.connection != id {
+                return done;
+            }
+            let kind = kinds.of(message.type_id, &accounts.recorder.types);
+            if !matches!(kind.role, Role::Query) {
+                return done;
+            }
+            let cell = cell_index(kind.index, message.sender);
+            repeats
+                .add(cell, message.bytes, |cell, bytes, count| accounts.count(cell, bytes, count));
+            if let Some(connection) = &mut connection {
+                connection.exchange(message, kind, accounts);
+            }
+        }
+        batch.len()
+    }
+
+    fn record_any(&mut self, message: &Observation, slot: Option<usize>) -> Step {
+        let kind = self.kinds.of(message.type_id, &self.accounts.recorder.types);
+        let numbering = self.kinds.numbering();
+        self.accounts.count(cell_index(kind.index, message.sender), message.bytes, 1);
+        let Some((id, slot)) = message.connection.zip(slot) else {
+            count_unfollowed(message, kind.role, numbering, self.accounts.ledger);
+            self.tell_taps(message, kind, None, Step::default());
+            return Step::default();
+        };
+        let (connection, seen_us) =
+            (&mut self.connections.slots[slot], self.received_us.or(message.time_us));
+        let (number, step) = (
+            connection.number,
+            connection.follow(message, kind, seen_us, numbering, &mut self.accounts),
+        );
+        self.tell_taps(message, kind, Some(number), step);
+        if matches!(kind.role, Role::ConnectionTerminate | Role::SessionTerminate) {
+            self.open.close(id, self.place, self.connections, &mut self.accounts);
+        }
+        step
+    }
+
+    fn tell_taps(
+        &self,
+        observation: &Observation,
+        kind: Kind,
+        connection: Option<u64>,
+        step: Step,
+    ) {
+        for tap in &self.place.taps {
+            tap.message(&Event {
+                observation,
+                source: self.place.source,
+                feed: self.place.serial,
+                type_name: self.accounts.recorder.types.name_text(kind.index),
+                numbering: self.kinds.numbering(),
+                role: kind.role,
+                client: self.client.map(|(_, number)| number),
+                connection,
+                received_us: self.received_us,
+                step,
+            });
+        }
+    }
+}
