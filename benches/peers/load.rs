@@ -7,10 +7,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use rustix::process::{Pid, Signal, kill_process};
 
 use crate::grpc::Load;
-use crate::programs::{Server, free_address, ours};
+use crate::programs::{Server, free_address, joined, ours};
 use crate::ratios::{Target, interleave, ratio};
 use crate::traffic::Traffic;
 
@@ -36,7 +35,7 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
                 })
             });
             let rate = rate(&plain);
-            disturbing.join().map_err(|_| anyhow::anyhow!("a thread panicked"))?.and(rate)
+            joined(disturbing).and(rate)
         })
     };
 
@@ -44,7 +43,7 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         ROUNDS,
         [
             &mut || rate(&plain),
-            &mut || disturbed(&|| Ok(kill_process(Pid::from_child(&plain.child), Signal::QUIT)?)),
+            &mut || disturbed(&|| plain.dump()),
             &mut || disturbed(&|| scrape(metrics)),
             &mut || rate(&without_sizes),
             &mut || rate(&with_timeline),
@@ -63,7 +62,7 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn daemon(program: &str, flags: &[&str]) -> anyhow::Result<Server> {
+pub fn daemon(program: &str, flags: &[&str]) -> anyhow::Result<Server> {
     let address = free_address()?;
     Server::start(
         Command::new(ours(program)).args(["--listen", &address.to_string()]).args(flags),
@@ -71,7 +70,7 @@ fn daemon(program: &str, flags: &[&str]) -> anyhow::Result<Server> {
     )
 }
 
-fn scrape(address: SocketAddr) -> anyhow::Result<()> {
+pub fn scrape(address: SocketAddr) -> anyhow::Result<()> {
     let (mut stream, mut reply) = (TcpStream::connect(address)?, String::new());
     stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
     stream.read_to_string(&mut reply)?;

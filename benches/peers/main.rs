@@ -1,12 +1,14 @@
 //! jitstat beside its peers, interleaved in one run. `benches/run` builds what this needs.
 
 mod capture;
+mod extremes;
 mod grpc;
 mod load;
 mod programs;
 mod ratios;
 mod record;
 mod relay;
+mod soak;
 mod traffic;
 
 use traffic::Traffic;
@@ -14,12 +16,14 @@ use traffic::Traffic;
 type Section = fn(&Traffic) -> anyhow::Result<()>;
 
 fn main() -> anyhow::Result<()> {
-    let sections: [(&str, Section); 5] = [
+    let sections: [(&str, Section); 7] = [
         ("record", record::run),
         ("grpc", grpc::run),
         ("load", load::run),
         ("relay", relay::run),
         ("capture", capture::run),
+        ("extremes", extremes::run),
+        ("soak", soak::run),
     ];
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -34,7 +38,7 @@ fn main() -> anyhow::Result<()> {
     let traffic = Traffic::load()?;
     ratios::say("Each ratio is the median of interleaved rounds, with its lowest and highest.");
     for (name, run) in sections {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+        if (wanted.is_empty() && name != "soak") || wanted.iter().any(|wanted| wanted == name) {
             ratios::say(&format!("\n{name}"));
             run(&traffic)?;
         }

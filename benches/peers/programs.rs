@@ -1,12 +1,13 @@
 //! The programs under measurement.
 
-use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 
 pub fn ours(name: &str) -> PathBuf {
     Path::new(env!("CARGO_BIN_EXE_jitstatd")).with_file_name(name)
@@ -27,9 +28,13 @@ pub fn finish(command: &mut Command) -> anyhow::Result<String> {
     Ok(stderr)
 }
 
+pub fn joined<T>(thread: ScopedJoinHandle<'_, anyhow::Result<T>>) -> anyhow::Result<T> {
+    thread.join().map_err(|_| anyhow!("a thread panicked"))?
+}
+
 /// Killed when dropped.
 pub struct Server {
-    pub child: Child,
+    child: Child,
     pub address: SocketAddr,
 }
 
@@ -48,18 +53,23 @@ impl Server {
         bail!("{command:?} does not listen on {address}")
     }
 
-    pub fn proc_path(&self, name: &str) -> PathBuf {
+    fn proc_path(&self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.child.id()).into()
     }
 
-    pub fn peak_mib(&self) -> anyhow::Result<f64> {
-        let mut lines = BufReader::new(std::fs::File::open(self.proc_path("status"))?)
-            .lines()
-            .map_while(Result::ok);
-        let kib = lines.find_map(|line| {
-            line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok()
-        });
-        Ok(kib.context("no VmHWM")? / 1024.0)
+    pub fn dump(&self) -> anyhow::Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::QUIT)?)
+    }
+
+    pub fn open_files(&self) -> anyhow::Result<usize> {
+        Ok(std::fs::read_dir(self.proc_path("fd"))?.count())
+    }
+
+    /// `VmRSS` is the memory now, and `VmHWM` its peak.
+    pub fn memory_mib(&self, field: &str) -> anyhow::Result<f64> {
+        let status = std::fs::read_to_string(self.proc_path("status"))?;
+        let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().nth(1));
+        Ok(kib.context("no such field")?.parse::<f64>()? / 1024.0)
     }
 
     /// Of all its threads.

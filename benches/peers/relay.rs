@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use jitstatd::internal::catalog::Role;
 
-use crate::programs::{Server, finish, free_address, ours};
+use crate::programs::{Server, finish, free_address, joined, ours};
 use crate::ratios::{Target, figure, interleave, ratio};
 use crate::traffic::Traffic;
 
@@ -175,19 +175,16 @@ fn crowded_mib(traffic: &Traffic, mock: SocketAddr, folder: &Path) -> anyhow::Re
         let playing =
             scope.spawn(|| finish(client_sim(relay.address, mock, &path, CLIENTS).arg("--paced")));
         while !playing.is_finished() {
-            most_files = most_files.max(fs::read_dir(relay.proc_path("fd"))?.count());
+            most_files = most_files.max(relay.open_files()?);
             thread::sleep(Duration::from_millis(100));
         }
-        playing.join().map_err(|_| anyhow::anyhow!("a thread panicked"))?
+        joined(playing)
     })?;
     ensure!(
         most_files >= 2 * CLIENTS * CONNECTIONS_EACH,
         "only {most_files} files were open at once"
     );
-    rustix::process::kill_process(
-        rustix::process::Pid::from_child(&relay.child),
-        rustix::process::Signal::QUIT,
-    )?;
+    relay.dump()?;
     thread::sleep(Duration::from_millis(500));
-    relay.peak_mib()
+    relay.memory_mib("VmHWM")
 }

@@ -48,11 +48,17 @@ pub fn unknowns(tally: &Tally) -> Vec<&'static str> {
             "percentiles of size need histograms, which OpenJ9's tables and single clients do not have",
         ),
         (
-                        tally.timing.iter().flat_map(|timing| timing.queries.values()).any(|query| query.wait_us.distribution().is_none()),
+            tally
+                .timing
+                .iter()
+                .flat_map(|timing| timing.queries.values())
+                .any(|query| query.wait_us.distribution().is_none()),
             "percentiles of time need histograms, which single clients and a build without message-size-stats do not have",
         ),
         (
-            tally.tables().any(|(sender, table)| table.partial && tally.compilation_count(sender).is_none()),
+            tally
+                .tables()
+                .any(|(sender, table)| table.partial && tally.compilation_count(sender).is_none()),
             "the number of compilations is unknown, since the table is a fragment",
         ),
         (

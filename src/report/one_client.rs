@@ -9,10 +9,7 @@ use crate::stats::{Client, Snapshot};
 pub fn narrow(snapshot: &Snapshot, who: &str) -> anyhow::Result<Snapshot> {
     let client = find(snapshot, who)?;
     let mut notes = snapshot.notes.clone();
-    notes.insert(format!(
-        "this is client {} alone",
-        client.number
-    ));
+    notes.insert(format!("this is client {} alone", client.number));
     Ok(Snapshot {
         runs: snapshot.runs.clone(),
         span: client.seen,

@@ -16,6 +16,8 @@ mod inputs;
 mod logging;
 mod names;
 mod production;
+#[cfg(feature = "message-size-stats")]
+mod readme;
 mod relay;
 mod reports;
 mod signals;
