@@ -95,6 +95,9 @@ impl Service for Running {
             tracepoint!(capture_damaged(format_args!(
                 "{name} had not ended by the end of --drain; the rest is not read"
             )));
+            if let Err(finding) = finished {
+                tracepoint!(capture_damaged(format_args!("in {name}, {finding}")));
+            }
             return Ok(());
         };
         read.and(finished).with_context(|| cannot_use(&self.name))

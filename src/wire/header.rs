@@ -88,7 +88,7 @@ impl Header {
             Some(order) => Self::read_as(bytes, order),
             None => {
                 let readings = ByteOrder::BOTH.map(|order| Self::read_as(bytes, order));
-                let oddity = |it: &Self| (it.stated().is_none(), !it.is_usual(), it.length);
+                let oddity = |it: &Self| (!it.is_usual(), it.stated().is_none(), it.length);
                 readings.into_iter().flatten().min_by_key(oddity)
             }
         }

@@ -38,6 +38,14 @@ fn junk_in_the_version_words_is_never_believed() {
 }
 
 #[test]
+fn junk_that_reads_as_a_version_does_not_decide_the_byte_order() {
+    let mut terminate = Frame::session_terminate(10, 7).encode(ByteOrder::Little);
+    terminate[4..12].copy_from_slice(&[1, 0, 89, 0, 0, 0, 0x10, 8]);
+    let found = Connection::new().bytes(Sender::Client, &terminate).end();
+    assert_eq!(found.names(), ["clientSessionTerminate"]);
+}
+
+#[test]
 fn a_refused_version_names_only_its_own_clients_messages() {
     let server = server();
     let early = say(&server, Frame::plain(MAP_REQUEST_IN_0_56, 40));
