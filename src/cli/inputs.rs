@@ -6,9 +6,8 @@ use anyhow::ensure;
 
 use super::limits::LimitOptions;
 use super::names::NameOptions;
-use super::{tell, values};
+use super::tell;
 use crate::files::input::{Input, InputReader, Location};
-use crate::files::snapshot;
 use crate::source::capture::PacketOptions;
 use crate::source::grpc::client::TlsOptions;
 use crate::stats::Snapshot;
@@ -32,10 +31,6 @@ pub struct InputOptions {
 
     #[command(flatten)]
     limits: LimitOptions,
-
-    /// The size of a snapshot, unpacked [default: 256MiB]
-    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
-    max_snapshot_size: Option<u64>,
 }
 
 impl InputOptions {
@@ -43,7 +38,7 @@ impl InputOptions {
         Ok(InputReader {
             naming: self.names.naming()?,
             limits: self.limits.limits(),
-            max_snapshot_bytes: self.max_snapshot_size.unwrap_or(snapshot::MAX_BYTES),
+            max_snapshot_bytes: self.limits.max_snapshot_bytes(),
             tls: self.tls.clone(),
             packets: self.packets.clone(),
         })

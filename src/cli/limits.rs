@@ -1,7 +1,9 @@
-//! The flags that bound a recorder.
+//! The flags that bound a recorder and the snapshots that are read.
 
 use clap::value_parser;
 
+use super::values;
+use crate::files::snapshot;
 use crate::stats::Limits;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -19,9 +21,17 @@ pub struct LimitOptions {
     /// Connections open at once
     #[arg(long, value_name = "N", default_value_t = Limits::default().connections, value_parser = at_least_one)]
     max_connections: usize,
+
+    /// The size of a snapshot that is read, unpacked [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    max_snapshot_size: Option<u64>,
 }
 
 impl LimitOptions {
+    pub fn max_snapshot_bytes(self) -> u64 {
+        self.max_snapshot_size.unwrap_or(snapshot::MAX_BYTES)
+    }
+
     pub fn limits(self) -> Limits {
         Limits {
             types: self.max_types,

@@ -34,7 +34,11 @@ impl Parts {
             host::raise_open_file_limit(context.recorder.limits().connections);
         }
 
-        let mut keepers = Vec::from_iter(keeper::start(&options.keeper, context)?);
+        let mut keepers = Vec::from_iter(keeper::start(
+            &options.keeper,
+            options.limits.max_snapshot_bytes(),
+            context,
+        )?);
         let writers = Vec::from_iter(writers::start(&options.writers, context)?);
         keepers.extend(http.map(|http| http.start(context)).transpose()?);
         let sources = [

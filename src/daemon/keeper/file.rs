@@ -52,13 +52,11 @@ impl SnapshotFile {
     }
 
     /// `None` at a first start.
-    pub fn read(&self) -> anyhow::Result<Option<Snapshot>> {
+    pub fn read(&self, max_bytes: u64) -> anyhow::Result<Option<Snapshot>> {
         let shown = self.path.display();
         let read = match File::open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            opened => {
-                opened.map_err(Into::into).and_then(|f| snapshot::read(f, snapshot::MAX_BYTES))
-            }
+            opened => opened.map_err(Into::into).and_then(|f| snapshot::read(f, max_bytes)),
         };
         let earlier = read.map_err(|error| {
             anyhow!(
@@ -153,10 +151,10 @@ mod tests {
         file.write(&counted(5, 50));
         file.write_unless_older(&counted(4, 60));
         file.write_unless_older(&counted(5, 40));
-        assert_eq!(file.read().unwrap(), Some(counted(5, 50)));
+        assert_eq!(file.read(snapshot::MAX_BYTES).unwrap(), Some(counted(5, 50)));
 
         let after_the_clock_stepped_back = counted(6, 10);
         file.write_unless_older(&after_the_clock_stepped_back);
-        assert_eq!(file.read().unwrap(), Some(after_the_clock_stepped_back));
+        assert_eq!(file.read(snapshot::MAX_BYTES).unwrap(), Some(after_the_clock_stepped_back));
     }
 }

@@ -40,13 +40,14 @@ fn interval(text: &str) -> Result<Duration, String> {
 
 pub fn start(
     options: &KeeperOptions,
+    max_bytes: u64,
     context: &Context,
 ) -> anyhow::Result<Option<Box<dyn Service>>> {
     let Some(path) = &options.snapshot else { return Ok(None) };
     let mut file = SnapshotFile::claim(path, context.recorder.losses().clone())?;
     if !options.resume {
         file.set_aside()?;
-    } else if let Some(earlier) = file.read()? {
+    } else if let Some(earlier) = file.read(max_bytes)? {
         context.statistics.resume(earlier);
     }
     file.write_first(&context.statistics.snapshot())?;
