@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token, Waker};
-use rustix::io::Errno;
 
+use super::errors::{describe, is_out_of_descriptors};
 use super::mailbox::{Mailbox, Order};
 use super::{SERVICE, Shared};
 use crate::stats::Loss;
@@ -118,18 +118,4 @@ impl Acceptor {
 
 fn spare_descriptor() -> Option<File> {
     File::open("/").ok()
-}
-
-fn is_out_of_descriptors(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
-}
-
-/// An error with its remedy, where one is known.
-pub fn describe(error: &io::Error) -> String {
-    if is_out_of_descriptors(error) {
-        return format!(
-            "{error}; each connection takes two, so raise the limit (ulimit -n, LimitNOFILE)"
-        );
-    }
-    crate::tls::explain_within(error).unwrap_or_else(|| error.to_string())
 }

@@ -9,8 +9,8 @@ use mio::net::TcpStream;
 use mio::{Registry, Token};
 use rustls::ServerConnection;
 
-use super::acceptor::describe;
-use super::dial::{Dial, Dialled, Line, timed_out};
+use super::dial::{Dial, Dialled, Line};
+use super::errors::{describe, timed_out};
 use super::leg::{self, Leg};
 use super::link::{Buffers, Link, Progress};
 use super::mailbox::Seat;

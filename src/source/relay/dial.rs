@@ -2,12 +2,13 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use mio::net::TcpStream;
 use mio::{Registry, Token};
 use rustls::ClientConnection;
 
+use super::errors::timed_out;
 use super::leg::{self, Leg};
 use super::{Shared, upstream};
 
@@ -131,11 +132,4 @@ fn shake_hands(tls: &mut ClientConnection, socket: &mut TcpStream) -> io::Result
         };
     }
     Ok(true)
-}
-
-pub fn timed_out(what: &str, patience: Duration) -> io::Error {
-    io::Error::new(
-        ErrorKind::TimedOut,
-        format!("{what} took over {}", humantime::format_duration(patience)),
-    )
 }

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use mio::event::Event;
 
-use super::acceptor::describe;
-use super::dial::timed_out;
+use super::errors::{describe, timed_out};
 use super::leg::{End, Inbox, Leg};
 use super::{SERVICE, Shared};
 use crate::clock;
@@ -138,13 +137,16 @@ impl Link {
         }
     }
 
-    /// Returns why the connection ends, if the JVM's TLS handshake has failed.
+    /// Returns why the connection ends, if the JVM's TLS handshake cannot be finished.
     fn check_handshake(&mut self, shared: &Shared) -> Option<String> {
         let deadline = self.handshake_deadline?;
         let [client, server] = &mut self.legs;
         if !client.is_handshaking() {
             self.handshake_deadline = None;
             return None;
+        }
+        if let Some(failure) = &server.failure {
+            return Some(format!("the server's side failed: {}", describe(failure)));
         }
         let error = match client.end {
             Some(_) => client

@@ -7,6 +7,7 @@ mod acceptor;
 mod backlog;
 mod connection;
 mod dial;
+mod errors;
 mod leg;
 mod link;
 mod mailbox;

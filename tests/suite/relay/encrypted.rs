@@ -193,3 +193,12 @@ fn an_upstream_that_never_answers_the_handshake_is_given_up() {
     expect_end(&mut connect(rig.address));
     assert_eq!(rig.finish().lost(Loss::UpstreamFailures), 1);
 }
+
+#[test]
+fn a_jvm_is_not_left_in_its_handshake_when_the_server_resets() {
+    let rig = rig(Some(&Identity::self_signed()), None, 2 * DEADLINE);
+    let (mut jvm, server) = rig.pair();
+    thread::sleep(SHORT);
+    reset(server);
+    expect_end(&mut jvm);
+}
