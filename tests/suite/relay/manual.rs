@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, kill_process_group};
 
+use super::rig::Server;
 use crate::support::{
     Process, Signal, client_sim, data, eventually, expected_table, program_path, run, tables,
 };
@@ -46,6 +47,7 @@ impl Drop for Terminal {
 #[test]
 #[ignore = "needs tcpdump, root and port 38400"]
 fn the_tcpdump_pipeline_gives_the_servers_table() {
+    let _port = Server::reserve(38400);
     let mut terminal = Terminal(Some(Process::spawn(&mut from_the_page("tcpdump"))));
     let shell = terminal.0.as_ref().unwrap();
     shell.logged("tcpdump: listening on");
@@ -75,6 +77,7 @@ fn the_tcpdump_pipeline_gives_the_servers_table() {
 #[test]
 #[ignore = "needs ports 38401 and 38402"]
 fn the_relay_can_be_tried_without_a_jvm() {
+    let _ports = [38401, 38402].map(Server::reserve);
     let dump = run(&mut from_the_page("client-sim --wire")).success();
     assert!(dump.contains("#0008      20\t"), "{dump}");
 }

@@ -12,7 +12,7 @@ use jitstatd::internal::stats::{Limits, Recorder, Snapshot};
 use jitstatd::internal::wire::{ByteOrder, Frame, Version};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::support::DEADLINE;
+use crate::support::{DEADLINE, eventually};
 
 /// The wait for what must not happen.
 pub const SHORT: Duration = Duration::from_millis(200);
@@ -51,10 +51,16 @@ pub struct Server(Socket);
 
 impl Server {
     pub fn down() -> Self {
+        Self::reserve(0)
+    }
+
+    /// Waits for the port, which the kernel may have lent to another test's connection.
+    pub fn reserve(port: u16) -> Self {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        // So that client-sim's mock can listen there instead.
+        // So that a program can listen there instead.
         socket.set_reuse_address(true).unwrap();
-        socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let address = SocketAddr::from(([127, 0, 0, 1], port)).into();
+        eventually("a port to be free", || socket.bind(&address).ok());
         socket.set_read_timeout(Some(DEADLINE)).unwrap();
         Self(socket)
     }
