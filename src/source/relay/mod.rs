@@ -11,6 +11,7 @@ mod errors;
 mod leg;
 mod link;
 mod mailbox;
+mod spinner;
 mod upstream;
 mod worker;
 

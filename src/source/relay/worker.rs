@@ -15,6 +15,7 @@ use super::Shared;
 use super::connection::{self, Connection, Tools};
 use super::link::Buffers;
 use super::mailbox::{Mailbox, Order, Seat};
+use super::spinner::Spinner;
 use crate::tracepoints::tracepoint;
 
 const MAIL: Token = Token(usize::MAX);
@@ -22,6 +23,7 @@ const EVENTS_PER_TURN: usize = 256;
 
 pub struct Worker {
     poll: Poll,
+    spinner: Spinner,
     shared: Arc<Shared>,
     mailbox: Arc<Mailbox>,
     orders: mpsc::Receiver<Order>,
@@ -42,6 +44,7 @@ impl Worker {
         let (mailbox, orders) = Mailbox::new(Waker::new(poll.registry(), MAIL)?);
         let worker = Self {
             poll,
+            spinner: Spinner::new(shared.settings.spin),
             shared,
             mailbox: mailbox.clone(),
             orders,
@@ -91,17 +94,8 @@ impl Worker {
         if !self.unfinished.is_empty() {
             return self.poll.poll(events, Some(Duration::ZERO));
         }
-        let spin = self.shared.settings.spin;
-        if !spin.is_zero() {
-            let start = Instant::now();
-            while start.elapsed() < spin {
-                // First, since the peer that was just written to may be waiting for this core.
-                thread::yield_now();
-                self.poll.poll(events, Some(Duration::ZERO))?;
-                if !events.is_empty() {
-                    return Ok(());
-                }
-            }
+        if self.spinner.spin(&mut self.poll, events)? {
+            return Ok(());
         }
         let timeout =
             self.alarms.first().map(|(alarm, _)| alarm.saturating_duration_since(Instant::now()));
