@@ -25,7 +25,7 @@ pub struct Dumps {
     context: Context,
     options: ReportOptions,
     outlet: Outlet,
-    previous: Option<Snapshot>,
+    previous: Option<Arc<Snapshot>>,
     /// The notes of the previous dump, which are not logged again.
     told: BTreeSet<String>,
     /// How the latest write went.
@@ -110,10 +110,13 @@ impl Dumps {
         Ok(())
     }
 
-    fn render(&mut self, snapshot: &Snapshot) -> anyhow::Result<String> {
+    fn render(&mut self, snapshot: &Arc<Snapshot>) -> anyhow::Result<String> {
         let color = self.options.color.on_stdout();
-        let setting =
-            Setting { default_formats: &DEFAULT_FORMATS, color, previous: self.previous.as_ref() };
+        let setting = Setting {
+            default_formats: &DEFAULT_FORMATS,
+            color,
+            previous: self.previous.as_deref(),
+        };
         let rendered = report::render(snapshot, &self.options, setting)?;
         let notes = BTreeSet::from_iter(rendered.notes);
         notes.difference(&self.told).for_each(|note| tracepoint!(note(note)));

@@ -185,6 +185,21 @@ fn past_the_limit_the_longest_idle_clients_fold_and_totals_stay_exact() {
 }
 
 #[test]
+fn clients_with_very_many_types_fold_sooner() {
+    let daemon = Daemon::start(&["--max-clients", "4"]);
+    let types = |client, count| {
+        (0..count).map(move |index| from(client, message(&format!("t{index}"), 16)))
+    };
+    record(&daemon, batch((1..=4).flat_map(|client| types(client, 1024)))).unwrap();
+    assert_eq!(daemon.snapshot().clients.len(), 4);
+
+    record(&daemon, batch(types(1, 3000))).unwrap();
+    let snapshot = daemon.snapshot();
+    assert_eq!(snapshot.clients.iter().map(|client| client.number).collect::<Vec<_>>(), [1, 4]);
+    assert_eq!(snapshot.total.messages(), 4 * 1024 + 3000);
+}
+
+#[test]
 fn connections_past_the_limit_are_forgotten_and_their_time_is_kept() {
     let daemon = Daemon::start(&["--max-connections", "100"]);
     let exchange = |connection| {

@@ -11,6 +11,11 @@ use crate::catalog::Edition;
 use crate::stats::{Loss, Losses};
 use crate::tracepoints::tracepoint;
 
+/// On average over the limit on clients: twice what any OpenJ9 can use. Without it, every type from
+/// every client would make a snapshot too large to take or to read back.
+const ROWS_PER_CLIENT: usize = 1024;
+const CONSEQUENCE: &str = "the longest-idle clients are folded into one row; see --max-clients";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Identity {
     Uid(NonZeroU64),
@@ -38,13 +43,21 @@ pub struct Books {
 pub struct Clients {
     limit: usize,
     registered: u64,
+    /// Of all accounts. It dips below zero if one is folded before its new rows are reported.
+    rows: isize,
     pub accounts: HashMap<Identity, Arc<Account>>,
     pub folded: Ledger,
 }
 
 impl Clients {
     pub fn new(limit: usize) -> Self {
-        Self { limit, registered: 0, accounts: HashMap::default(), folded: Ledger::default() }
+        Self {
+            limit,
+            registered: 0,
+            rows: 0,
+            accounts: HashMap::default(),
+            folded: Ledger::default(),
+        }
     }
 
     pub fn register(
@@ -58,6 +71,7 @@ impl Clients {
         }
         if self.accounts.len() >= self.limit {
             self.fold_longest_idle(losses);
+            tracepoint!(limit_reached("clients", self.limit, CONSEQUENCE));
         }
         self.registered += 1;
         let number = match identity {
@@ -69,6 +83,16 @@ impl Clients {
         tracepoint!(resized("the table of clients", self.accounts.len(), self.accounts.len() + 1));
         self.accounts.insert(identity, account.clone());
         account
+    }
+
+    /// An account has begun to use so many more pairs of sender and type.
+    pub fn add_rows(&mut self, rows: usize, losses: &Losses) {
+        self.rows += rows.cast_signed();
+        let limit = self.limit.saturating_mul(ROWS_PER_CLIENT);
+        while usize::try_from(self.rows).is_ok_and(|rows| rows > limit) && self.accounts.len() > 1 {
+            self.fold_longest_idle(losses);
+            tracepoint!(limit_reached("rows of clients' types", limit, CONSEQUENCE));
+        }
     }
 
     /// Does not register: a connection that closes late must not push another client out.
@@ -94,10 +118,9 @@ impl Clients {
             self.accounts.remove(&identity).and_then(|account| account.books.lock().take())
         {
             self.folded.add(&books.ledger);
+            self.rows -= books.ledger.rows.cast_signed();
         }
         losses.add(Loss::FoldedClients, 1);
         tracepoint!(resized("the table of clients", self.accounts.len() + 1, self.accounts.len()));
-        let consequence = "the longest-idle ones are folded into one row; see --max-clients";
-        tracepoint!(limit_reached("clients", self.limit, consequence));
     }
 }

@@ -18,6 +18,8 @@ use crate::stats::{
 pub struct Ledger {
     /// By [`cell_index`].
     cells: Vec<Cell>,
+    /// The cells in use. A sum of ledgers does not keep it.
+    pub rows: usize,
     bytes: [u128; 2],
     /// By type index.
     waits: Vec<Wait>,
@@ -73,7 +75,9 @@ impl Accounts<'_> {
     #[inline]
     pub fn count(&mut self, cell: usize, bytes: u32, count: u32) {
         let (type_index, sender) = cell_key(cell);
-        entry(&mut self.ledger.cells, cell, "a client's table of types").record(bytes, count);
+        let counted = entry(&mut self.ledger.cells, cell, "a client's table of types");
+        self.ledger.rows += usize::from(counted.is_empty());
+        counted.record(bytes, count);
         self.ledger.bytes[sender as usize] += u128::from(u64::from(bytes) * u64::from(count));
         self.distributions.size(cell, bytes, count, &self.recorder.shared);
         if type_index == usize::from(Kind::OVERFLOW_INDEX) {
@@ -131,10 +135,13 @@ impl Ledger {
             sized: SIZES_MEASURED,
             ..Table::default()
         });
-        for (index, row) in self.cells.iter().map(Cell::row).enumerate() {
+        for (index, cell) in self.cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
             let (type_index, sender) = cell_key(index);
-            if let Some(name) = names.get(type_index).filter(|_| row.count > 0) {
-                Row::add(tables[sender as usize].types.entry(name.clone()).or_default(), &row);
+            if let Some(name) = names.get(type_index) {
+                Row::add(
+                    tables[sender as usize].types.entry(name.clone()).or_default(),
+                    &cell.row(),
+                );
             }
         }
 

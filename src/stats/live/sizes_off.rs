@@ -14,6 +14,10 @@ impl Cell {
         self.0 += u64::from(count);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0 == 0
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.0 += other.0;
     }

@@ -23,6 +23,10 @@ impl Cell {
         self.0.record_times(bytes.into(), count);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.count() == 0
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.0.add(&other.0);
     }

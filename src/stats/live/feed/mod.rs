@@ -114,7 +114,7 @@ impl Feed {
             open.keep_within_limit(place, shard);
             shard.turn += 1;
             let Shard { distributions, anonymous, connections, repeats, turn } = shard;
-            let mut record = |kinds: &mut Kinds, ledger: &mut Ledger, client| {
+            let mut record = |kinds: &mut Kinds, ledger: &mut Ledger, client, batch| {
                 let accounts = Accounts { recorder, distributions, ledger };
                 Run {
                     place,
@@ -130,7 +130,7 @@ impl Feed {
                 .record(batch)
             };
             let Some(id) = first.client else {
-                batch = &batch[record(kinds, anonymous, None)..];
+                batch = &batch[record(kinds, anonymous, None, batch)..];
                 continue;
             };
 
@@ -150,17 +150,23 @@ impl Feed {
                     &recorder.losses,
                 )),
             };
-            if let Some(books) = account.books.lock().as_mut() {
+            let new_rows = account.books.lock().as_mut().map(|books| {
                 books.last_turn = *turn;
                 if books.edition.protocol.is_none() {
                     books.edition.clone_from(kinds.numbering().edition());
                 }
-                batch =
-                    &batch[record(kinds, &mut books.ledger, Some((identity, account.number)))..];
-                continue;
+                let rows = books.ledger.rows;
+                let done =
+                    record(kinds, &mut books.ledger, Some((identity, account.number)), batch);
+                batch = &batch[done..];
+                books.ledger.rows - rows
+            });
+            match new_rows {
+                Some(0) => {}
+                Some(rows) => recorder.clients.lock().add_rows(rows, &recorder.losses),
+                // It has been folded since this feed last used it, so it registers anew.
+                None => drop(accounts.remove(&id)),
             }
-            // It has been folded since this feed last used it, so it registers anew.
-            accounts.remove(&id);
         }
     }
 }
