@@ -68,6 +68,7 @@ fn a_malformed_trace_is_refused_with_its_line() {
         ("client\tping\t-1", "`bytes` is \"-1\""),
         ("client\tping\t4294967296", "from 0 to 4294967295"),
         ("client\tping\t11.992", "in plain digits"),
+        ("#VALUE!\tping\t16", "`sender` is \"#VALUE!\""),
         ("client\tping", "`bytes` is missing"),
         ("client\tping\t16\t1", "it has 4 cells, but the heading has 3"),
         ("# format=2", "use a newer jitstat"),

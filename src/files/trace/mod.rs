@@ -169,8 +169,11 @@ fn is_blank(line: &str) -> bool {
     line.bytes().all(|byte| b" \t,;|\"\x1a".contains(&byte))
 }
 
-/// A row may start with a type like `#0123`.
+/// A row may start with a type like `#0123`, or with a spreadsheet's `#VALUE!`, which is an error.
 fn is_comment(line: &str) -> bool {
     let rest = line.trim_start_matches(['"', ' ']).strip_prefix('#');
-    rest.is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
+    rest.is_some_and(|rest| {
+        let first_word = rest.split([' ', '\t', ',', ';', '|', '"']).next().unwrap_or("");
+        first_word.is_empty() || first_word.contains('=')
+    })
 }
