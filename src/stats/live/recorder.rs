@@ -15,8 +15,9 @@ use super::types::Types;
 use crate::observation::Source;
 use crate::stats::{Losses, Snapshot, Span};
 
-/// One for each core, up to this. Each has its own histograms, which cost memory and snapshot time.
-const MAX_SHARDS: usize = 4;
+/// Each has its own histograms, 5 MiB for a real workload. Sources spend most of their time outside
+/// the lock, so two serve the daemon's threads.
+const SHARDS: usize = 2;
 const MAX_NOTES: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
@@ -38,9 +39,9 @@ impl Default for Limits {
 /// Counts messages exactly, from any number of threads.
 pub struct Recorder {
     pub(super) limits: Limits,
-    pub(super) shards: Box<[Mutex<Shard>]>,
+    pub(super) shards: [Mutex<Shard>; SHARDS],
     /// The open feeds of each shard.
-    pub(super) shard_loads: Mutex<Vec<usize>>,
+    pub(super) shard_loads: Mutex<[usize; SHARDS]>,
     /// The histograms of the types that shards do not keep.
     pub(super) shared: Mutex<Distributions>,
     pub(super) types: Types,
@@ -56,11 +57,10 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(limits: Limits) -> Arc<Self> {
-        let shards = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_SHARDS);
         Arc::new(Self {
             limits,
-            shards: (0..shards).map(|_| Mutex::default()).collect(),
-            shard_loads: Mutex::new(vec![0; shards]),
+            shards: Default::default(),
+            shard_loads: Mutex::default(),
             shared: Mutex::default(),
             types: Types::new(limits.types),
             clients: Mutex::new(Clients::new(limits.clients)),
@@ -78,7 +78,7 @@ impl Recorder {
         let serial = self.feeds.fetch_add(1, Ordering::Relaxed);
         let shard = {
             let mut loads = self.shard_loads.lock();
-            let lightest = (0..loads.len()).min_by_key(|&shard| loads[shard]).unwrap_or(0);
+            let lightest = (0..SHARDS).min_by_key(|&shard| loads[shard]).unwrap_or(0);
             loads[lightest] += 1;
             lightest
         };
