@@ -1,5 +1,6 @@
 //! The recorder alone.
 
+use std::cell::RefCell;
 use std::hint::black_box;
 use std::num::NonZeroU64;
 use std::thread;
@@ -40,6 +41,7 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     };
 
     let mut histograms = vec![Histogram::<u64>::new_with_max(u32::MAX.into(), 2)?; 512];
+    let mut other_histograms = histograms.clone();
     let family = Family::<[(&str, &str); 2], _>::new_with_constructor(|| {
         histogram::Histogram::new(exponential_buckets(16.0, 2.0, 16))
     });
@@ -51,16 +53,7 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         [
             &mut || per_message(&mut || record(&mut feed, &first)),
             &mut || per_message(&mut || record(&mut timed_recorder.feed(origin()), timed)),
-            &mut || {
-                per_message(&mut || {
-                    for message in &first {
-                        let histogram =
-                            &mut histograms[message.type_id as usize * 2 + message.sender as usize];
-                        histogram.saturating_record(message.bytes.into());
-                    }
-                    black_box(&histograms);
-                })
-            },
+            &mut || per_message(&mut || record_bare(&mut histograms, &first)),
             &mut || {
                 per_message(&mut || {
                     first.iter().zip(&labels).for_each(|(m, labels)| {
@@ -80,20 +73,21 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         Target::AtLeast(4.0),
     );
 
-    let mut lone_feed = recorder.feed(origin());
-    let [one, two] = interleave(
-        ROUNDS,
-        [&mut || Ok(1e3 / per_message(&mut || record(&mut lone_feed, &first))?), &mut || {
-            let elapsed = seconds(|| {
-                thread::scope(|scope| {
-                    scope.spawn(|| (0..PASSES).for_each(|_| record(&mut other_feed, &second)));
-                    (0..PASSES).for_each(|_| record(&mut feed, &first));
-                });
-            });
-            Ok((2 * PASSES * timed.len()) as f64 / elapsed / 1e6)
-        }],
-    )?;
+    let [two, one] = scaling(timed.len(), &mut || record(&mut feed, &first), &mut || {
+        record(&mut other_feed, &second)
+    })?;
     ratio("throughput, 2 threads / 1 thread", &two, &one, "M/s", Target::AtLeast(1.7));
+    let [two, one] =
+        scaling(timed.len(), &mut || record_bare(&mut histograms, &first), &mut || {
+            record_bare(&mut other_histograms, &second)
+        })?;
+    ratio(
+        "  the same for bare hdrhistograms, which share nothing",
+        &two,
+        &one,
+        "M/s",
+        Target::None,
+    );
 
     let visit = |message: &Observation| {
         black_box(message.bytes);
@@ -118,4 +112,33 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         Target::None,
     );
     Ok(())
+}
+
+fn record_bare(histograms: &mut [Histogram<u64>], messages: &[Observation]) {
+    for message in messages {
+        histograms[message.type_id as usize * 2 + message.sender as usize]
+            .saturating_record(message.bytes.into());
+    }
+    black_box(histograms);
+}
+
+/// Millions of messages a second, with both passes at once and with the first alone.
+fn scaling(
+    messages: usize,
+    first: &mut dyn FnMut(),
+    second: &mut (dyn FnMut() + Send),
+) -> anyhow::Result<[Vec<f64>; 2]> {
+    /// Long enough for a new thread to reach a core of its own.
+    const PASSES: usize = 64;
+    let first = RefCell::new(first);
+    let rate =
+        |threads: usize, elapsed: f64| Ok((threads * PASSES * messages) as f64 / elapsed / 1e6);
+    let alone = || (0..PASSES).for_each(|_| first.borrow_mut()());
+    let mut together = || {
+        thread::scope(|scope| {
+            scope.spawn(|| (0..PASSES).for_each(|_| second()));
+            alone();
+        });
+    };
+    interleave(ROUNDS, [&mut || rate(2, seconds(&mut together)), &mut || rate(1, seconds(alone))])
 }

@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::observation::Sender;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
     /// A query, an answer, or anything else that neither starts nor ends something.
+    #[default]
     Query,
     Request,
     /// The server's last word on a compilation.

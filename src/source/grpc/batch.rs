@@ -3,17 +3,16 @@
 //! A batch is read field by field, straight into observations. Decoding it into generated structs
 //! would copy every payload and name, and turn 64 MiB of empty messages into gigabytes.
 
-use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use prost::Message as _;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tonic::Status;
 
+use super::fields::{Field, MALFORMED, next_field};
+use super::message::{read_message, valid_name};
 use super::proto::{self, header};
-use crate::catalog::{Edition, MAX_NAME_BYTES, MAX_TYPE_ID, Name, Naming, Numbering};
-use crate::observation::{Level, Observation, Sender, Source};
-use crate::printable::quoted;
+use crate::catalog::{Edition, MAX_TYPE_ID, Name, Naming, Numbering};
+use crate::observation::{Observation, Source};
 use crate::stats::{Feed, Origin, Recorder};
 
 const MAX_MESSAGES: usize = 1 << 20;
@@ -50,19 +49,16 @@ impl Session {
         self.batches += 1;
         self.observations.clear();
         let Checked { header, names } = self.check(request)?;
-        let feed = match self.feed.take() {
+        let feed = match &mut self.feed {
             Some(feed) => feed,
             None => {
                 let numbering =
                     numbering(header, &self.naming).map_err(|problem| self.invalid(&problem))?;
-                self.recorder.feed(Origin {
-                    source: Source::Grpc,
-                    numbering,
-                    address: self.address.take(),
-                })
+                let origin =
+                    Origin { source: Source::Grpc, numbering, address: self.address.take() };
+                self.feed.insert(self.recorder.feed(origin))
             }
         };
-        let feed = self.feed.insert(feed);
         for (index, name) in names {
             self.observations[index].type_id = feed.type_named(name);
         }
@@ -84,7 +80,7 @@ impl Session {
     fn check<'a>(&mut self, mut request: &'a [u8]) -> Result<Checked<'a>, Status> {
         let mut checked = Checked { header: None, names: Vec::new() };
         while !request.is_empty() {
-            match next_field(&mut request).map_err(|problem| self.invalid(&problem))? {
+            match next_field(&mut request).ok_or_else(|| self.invalid(MALFORMED))? {
                 (1, Field::Bytes(header)) => checked.header = Some(self.header(header)?),
                 (2, Field::Bytes(message)) => {
                     let index = self.observations.len();
@@ -130,93 +126,6 @@ impl Session {
     }
 }
 
-enum Field<'a> {
-    Number(u64),
-    Bytes(&'a [u8]),
-    Skipped,
-}
-
-#[inline]
-fn next_field<'a>(input: &mut &'a [u8]) -> Result<(u32, Field<'a>), String> {
-    let malformed = |error: prost::DecodeError| error.to_string();
-    let (tag, wire_type) = decode_key(input).map_err(malformed)?;
-    let field = match wire_type {
-        WireType::Varint => Field::Number(decode_varint(input).map_err(malformed)?),
-        WireType::LengthDelimited => {
-            let length =
-                usize::try_from(decode_varint(input).map_err(malformed)?).unwrap_or(usize::MAX);
-            Field::Bytes(
-                input
-                    .split_off(..length)
-                    .ok_or("it is not valid protobuf: a field is cut short")?,
-            )
-        }
-        _ => {
-            skip_field(wire_type, tag, input, DecodeContext::default()).map_err(malformed)?;
-            Field::Skipped
-        }
-    };
-    Ok((tag, field))
-}
-
-/// Reads a `jitstat.v1.Message`. A test holds these field numbers to the generated code.
-#[inline]
-fn read_message(mut input: &[u8]) -> Result<(Observation, Option<&str>), String> {
-    let mut message = Observation::new(Sender::Client, 0, 0);
-    let (mut sender, mut id, mut name, mut size, mut level) = (0, None, None, None, 0);
-    while !input.is_empty() {
-        match next_field(&mut input)? {
-            (1, Field::Number(value)) => sender = value,
-            (2, Field::Number(value)) => (id, name) = (Some(value), None),
-            (3, Field::Bytes(value)) => (id, name) = (Some(0), Some(value)),
-            (4, Field::Bytes(payload)) => size = Some(payload.len() as u64),
-            (5, Field::Number(value)) => size = Some(value),
-            (6, Field::Number(value)) => message.client = NonZeroU64::new(value),
-            (7, Field::Number(value)) => message.connection = NonZeroU64::new(value),
-            (8, Field::Number(value)) => message.time_us = Some(value),
-            (9, Field::Number(value)) => level = value,
-            (10, Field::Number(value)) => message.status = Some(value as u32),
-            (tag @ 1..=10, _) => return Err(format!("field {tag} has the wrong wire type")),
-            _ => {}
-        }
-    }
-    message.sender = match sender {
-        1 => Sender::Client,
-        2 => Sender::Server,
-        other => {
-            return Err(format!(
-                "sender is {}, but must be SENDER_CLIENT or SENDER_SERVER",
-                other as i64
-            ));
-        }
-    };
-    message.type_id = match id.ok_or("it has no type; set type_id or type_name")? {
-        id if id <= MAX_TYPE_ID.into() => id as u32,
-        id => return Err(format!("type_id is {id}, but can be at most {MAX_TYPE_ID}")),
-    };
-    let size = size.ok_or("it has no size; set payload or declared_size")?;
-    message.bytes = u32::try_from(size)
-        .map_err(|_| format!("declared_size is {size}, but can be at most {}", u32::MAX))?;
-    message.level = match level {
-        0 => None,
-        1..=7 => Some(Level::ALL[level as usize - 1]),
-        other => return Err(format!("level is {}, which is not a Level", other as i64)),
-    };
-    let name = name.map(|name| {
-        str::from_utf8(name).or(Err("type_name is not UTF-8".to_owned())).and_then(valid_name)
-    });
-    Ok((message, name.transpose()?))
-}
-
-fn valid_name(name: &str) -> Result<&str, String> {
-    match name.len() {
-        1..=MAX_NAME_BYTES => Ok(name),
-        _ => {
-            Err(format!("the type name {} must be 1 to {MAX_NAME_BYTES} bytes long", quoted(name)))
-        }
-    }
-}
-
 fn numbering(header: Option<proto::Header>, naming: &Naming) -> Result<Arc<Numbering>, String> {
     let mut edition = Edition::default();
     match header.and_then(|header| header.numbering) {
@@ -248,41 +157,4 @@ fn numbering(header: Option<proto::Header>, naming: &Naming) -> Result<Arc<Numbe
         None => {}
     }
     Ok(naming.declared(&edition))
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-    use crate::source::grpc::proto::message::{Size, Type};
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn reads_what_the_generated_code_writes(
-            (server, id, name, bytes, as_payload) in any::<(bool, u16, Option<u8>, u16, bool)>(),
-            (client, connection, time_us, status) in any::<(u64, u64, Option<u64>, Option<u32>)>(),
-            level in 0..8_i32,
-        ) {
-            let (sender, name) = (if server { Sender::Server } else { Sender::Client }, name.map(|n| format!("é{n}")));
-            let payload = Size::Payload(vec![7; bytes.into()].into());
-            let encoded = proto::Message {
-                sender: proto::Sender::from(sender).into(),
-                r#type: Some(name.clone().map_or(Type::TypeId(id.into()), Type::TypeName)),
-                size: Some(if as_payload { payload } else { Size::DeclaredSize(bytes.into()) }),
-                client, connection, time_us, level, status,
-            }.encode_to_vec();
-
-            let (read, read_name) = read_message(&encoded).unwrap();
-            prop_assert_eq!(read_name, name.as_deref());
-            prop_assert!(name.is_some() || read.type_id == u32::from(id));
-            prop_assert_eq!((read.sender, read.bytes, read.time_us, read.status), (sender, bytes.into(), time_us, status));
-            prop_assert_eq!((read.client, read.connection), (NonZeroU64::new(client), NonZeroU64::new(connection)));
-            let declared = proto::Level::try_from(level).unwrap().as_str_name().replace('_', "");
-            prop_assert_eq!(declared, format!("LEVEL{}", read.level.map_or("unspecified", Level::name)).to_uppercase());
-        }
-    }
 }

@@ -3,7 +3,9 @@
 mod batch;
 mod budget;
 pub mod client;
+mod fields;
 mod frames;
+mod message;
 mod record;
 mod router;
 mod service;

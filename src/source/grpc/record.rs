@@ -45,7 +45,7 @@ impl Recording {
             *held = self.budget.reserve(self.handler.held_bytes()).await?;
         }
         let Some(frame) = self.frames.next().await? else { return Ok(false) };
-        counted.messages += self.handler.handle(frame.request.clone())? as u64;
+        counted.messages += self.handler.handle(frame.request)? as u64;
         counted.batches += 1;
         Ok(true)
     }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::ledger::Ledger;
+use super::ledger::{Accounts, Ledger};
+use super::recorder::Recorder;
+use super::shard::Distributions;
 use crate::catalog::Edition;
-use crate::stats::{Loss, Losses};
+use crate::stats::Loss;
 use crate::tracepoints::tracepoint;
 
 /// On average over the limit on clients: twice what any OpenJ9 can use. Without it, every type from
@@ -37,6 +39,8 @@ pub struct Books {
     pub edition: Edition,
     /// Orders clients by idleness where messages carry no time.
     pub last_turn: u64,
+    /// It has histograms for this client's types already.
+    pub last_shard: usize,
 }
 
 #[derive(Debug)]
@@ -64,13 +68,14 @@ impl Clients {
         &mut self,
         identity: Identity,
         address: Option<&str>,
-        losses: &Losses,
+        recorder: &Recorder,
+        distributions: &mut Distributions,
     ) -> Arc<Account> {
         if let Some(account) = self.accounts.get(&identity) {
             return account.clone();
         }
         if self.accounts.len() >= self.limit {
-            self.fold_longest_idle(losses);
+            self.fold_longest_idle(recorder, distributions);
             tracepoint!(limit_reached("clients", self.limit, CONSEQUENCE));
         }
         self.registered += 1;
@@ -86,11 +91,16 @@ impl Clients {
     }
 
     /// An account has begun to use so many more pairs of sender and type.
-    pub fn add_rows(&mut self, rows: usize, losses: &Losses) {
+    pub fn add_rows(
+        &mut self,
+        rows: usize,
+        recorder: &Recorder,
+        distributions: &mut Distributions,
+    ) {
         self.rows += rows.cast_signed();
         let limit = self.limit.saturating_mul(ROWS_PER_CLIENT);
         while usize::try_from(self.rows).is_ok_and(|rows| rows > limit) && self.accounts.len() > 1 {
-            self.fold_longest_idle(losses);
+            self.fold_longest_idle(recorder, distributions);
             tracepoint!(limit_reached("rows of clients' types", limit, CONSEQUENCE));
         }
     }
@@ -104,7 +114,7 @@ impl Clients {
         }
     }
 
-    fn fold_longest_idle(&mut self, losses: &Losses) {
+    fn fold_longest_idle(&mut self, recorder: &Recorder, distributions: &mut Distributions) {
         let last_active = |account: &Account| {
             let books = account.books.lock();
             // A client that has only just registered is the least idle of all.
@@ -114,13 +124,14 @@ impl Clients {
         let idlest =
             self.accounts.iter().min_by_key(|(_, account)| (last_active(account), account.number));
         let Some((&identity, _)) = idlest else { return };
-        if let Some(books) =
+        if let Some(mut books) =
             self.accounts.remove(&identity).and_then(|account| account.books.lock().take())
         {
+            Accounts { recorder, distributions, ledger: &mut books.ledger }.settle();
             self.folded.add(&books.ledger);
             self.rows -= books.ledger.rows.cast_signed();
         }
-        losses.add(Loss::FoldedClients, 1);
+        recorder.losses.add(Loss::FoldedClients, 1);
         tracepoint!(resized("the table of clients", self.accounts.len() + 1, self.accounts.len()));
     }
 }

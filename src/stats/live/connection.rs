@@ -21,10 +21,15 @@ pub struct Connection {
     pub number: u64,
     pub client: Option<(Identity, u64)>,
     pub last_turn: u64,
-    messages: u64,
+    has_spoken: bool,
+    compilations: u64,
+    /// Since the last request.
+    round_trips: u64,
     largest: u32,
-    /// The server's last message, while it awaits an answer.
-    asked: Option<(u32, Kind)>,
+    /// One more than the type id of the server's last message while it awaits an answer, else 0.
+    /// A plain word keeps the loop that counts free of branches.
+    asked: u64,
+    last_kind: Kind,
     /// Until a request or an ending is seen, a compilation may be under way from before.
     in_step: bool,
     compilation: Option<Compilation>,
@@ -39,7 +44,6 @@ struct Compilation {
     start_us: Option<u64>,
     /// The start by the clock of snapshots.
     seen_us: Option<u64>,
-    round_trips: u64,
     awaits_first_reply: bool,
     last_query: Option<u16>,
 }
@@ -52,10 +56,11 @@ impl Connection {
     }
 
     pub fn is_new(&self) -> bool {
-        self.messages == 0
+        !self.has_spoken
     }
 
     /// Takes any message.
+    #[inline]
     pub fn follow(
         &mut self,
         message: &Observation,
@@ -67,24 +72,26 @@ impl Connection {
         let (opened, previous_us) = (self.is_new(), self.gaps.last_us());
         let mut step =
             Step { opened, answered: self.exchange(message, kind, accounts), ..Step::default() };
+        self.has_spoken = true;
         let now_us = message.time_us.and(self.gaps.last_us());
         if kind.role == Role::Request && message.sender == Sender::Client {
             let lost = self.end(Outcome::ConnectionLost, previous_us, accounts);
             (step.ended, step.started) = (lost.then_some(Outcome::ConnectionLost), true);
             count_unfollowed(message, kind.role, numbering, accounts.ledger);
-            self.in_step = true;
+            (self.in_step, self.round_trips) = (true, 0);
+            self.compilations += 1;
             self.compilation = Some(Compilation {
                 level: message.level.unwrap_or(Level::Unknown),
                 start_us: now_us,
                 seen_us,
-                round_trips: 0,
                 awaits_first_reply: now_us.is_some(),
                 last_query: None,
             });
         } else if let Some(outcome) = kind.role.outcome(message.sender) {
             if self.end(outcome, now_us, accounts) {
                 step.ended = Some(outcome);
-                count_failure(message, kind.role, self.messages == 2, numbering, accounts.ledger);
+                let first_reply = self.compilations == 1 && self.round_trips == 0;
+                count_failure(message, kind.role, first_reply, numbering, accounts.ledger);
             } else if !self.in_step {
                 count_unfollowed(message, kind.role, numbering, accounts.ledger);
             }
@@ -101,31 +108,23 @@ impl Connection {
         kind: Kind,
         accounts: &mut Accounts<'_>,
     ) -> bool {
-        let answered = match message.sender {
-            Sender::Client => {
-                let interrupts = matches!(kind.role, Role::Interrupted);
-                self.asked.take().filter(|&(id, _)| id == message.type_id || interrupts)
-            }
-            Sender::Server => {
-                self.asked = (!kind.role.is_final()).then_some((message.type_id, kind));
-                None
-            }
-        };
-        self.messages += 1;
-        if let (Some(compilation), Some(_)) = (&mut self.compilation, answered) {
-            compilation.round_trips += 1;
-        }
+        let (from_server, key) = (message.sender == Sender::Server, u64::from(message.type_id) + 1);
+        let interrupts = matches!(kind.role, Role::Interrupted) && self.asked != 0;
+        let answered = !from_server & ((self.asked == key) | interrupts);
+        self.asked = key * u64::from(from_server & !kind.role.is_final());
+        self.round_trips += u64::from(answered);
+        let query = std::mem::replace(&mut self.last_kind, kind);
         if let Some(gap_us) = message.time_us.and_then(|time_us| self.gaps.advance(time_us)) {
             match (message.sender, answered) {
                 (Sender::Server, _) => self.charge_server(gap_us, accounts),
-                (Sender::Client, Some((_, query))) => self.charge_query(query, gap_us, accounts),
-                (Sender::Client, None) => self.gaps.charge_other(gap_us),
+                (Sender::Client, true) => self.charge_query(query, gap_us, accounts),
+                (Sender::Client, false) => self.gaps.charge_other(gap_us),
             }
         }
         if message.bytes > OPENJ9_INITIAL_BUFFER {
             self.note_large(message, kind, &accounts.recorder.types);
         }
-        answered.is_some()
+        answered
     }
 
     /// Returns whether a compilation was in flight.
@@ -180,7 +179,7 @@ impl Connection {
     /// Returns whether there was a compilation to end.
     fn end(&mut self, outcome: Outcome, end_us: Option<u64>, accounts: &mut Accounts<'_>) -> bool {
         let Some(compilation) = self.compilation.take() else { return false };
-        let Compilation { level, round_trips, .. } = compilation;
+        let (level, round_trips) = (compilation.level, self.round_trips);
         let index = ending_index(outcome, level);
         let ending = accounts.ledger.ending(index);
         ending.count += 1;

@@ -6,7 +6,7 @@ use super::entry;
 use super::moments::Moments;
 use super::recorder::Recorder;
 use super::shard::Distributions;
-use super::sizes::{Cell, SIZES_MEASURED};
+use super::sizes::{Cell, Repeats, SIZES_MEASURED};
 use super::types::Kind;
 use crate::catalog::{Name, Outcome};
 use crate::observation::{Level, Sender};
@@ -18,6 +18,8 @@ use crate::stats::{
 pub struct Ledger {
     /// By [`cell_index`].
     cells: Vec<Cell>,
+    /// Not yet in any figure: see [`Accounts::settle`].
+    repeats: Repeats,
     /// The cells in use. A sum of ledgers does not keep it.
     pub rows: usize,
     bytes: [u128; 2],
@@ -71,17 +73,32 @@ pub struct Accounts<'a> {
 }
 
 impl Accounts<'_> {
-    /// Counts `count` messages of one sender, type and size.
+    #[inline(always)]
+    pub fn add_message(&mut self, kind: Kind, sender: Sender, bytes: u32) {
+        let cell = cell_index(kind.index, sender);
+        if let Some((bytes, count @ 1..)) = self.ledger.repeats.add(cell, bytes) {
+            self.count(cell, bytes, count);
+        }
+    }
+
+    /// Counts the messages that were held back. It must come before a ledger is read or folded.
+    pub fn settle(&mut self) {
+        let mut repeats = std::mem::take(&mut self.ledger.repeats);
+        repeats.drain().for_each(|(cell, bytes, count)| self.count(cell, bytes, count));
+        self.ledger.repeats = repeats;
+    }
+
+    /// Counts messages of one sender, type and size.
     #[inline]
-    pub fn count(&mut self, cell: usize, bytes: u32, count: u32) {
+    fn count(&mut self, cell: usize, bytes: u32, count: u64) {
         let (type_index, sender) = cell_key(cell);
         let counted = entry(&mut self.ledger.cells, cell, "a client's table of types");
         self.ledger.rows += usize::from(counted.is_empty());
         counted.record(bytes, count);
-        self.ledger.bytes[sender as usize] += u128::from(u64::from(bytes) * u64::from(count));
+        self.ledger.bytes[sender as usize] += u128::from(bytes) * u128::from(count);
         self.distributions.size(cell, bytes, count, &self.recorder.shared);
         if type_index == usize::from(Kind::OVERFLOW_INDEX) {
-            self.recorder.losses.add(Loss::OverflowMessages, count.into());
+            self.recorder.losses.add(Loss::OverflowMessages, count);
         }
     }
 }

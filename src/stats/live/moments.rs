@@ -25,9 +25,9 @@ impl Moments {
     }
 
     #[inline]
-    pub fn record_times(&mut self, value: u64, times: u32) {
+    pub fn record_times(&mut self, value: u64, times: u64) {
         let sum = u128::from(value) * u128::from(times);
-        self.count += u64::from(times);
+        self.count += times;
         self.sum += sum;
         self.squares = self.squares.saturating_add(sum.saturating_mul(value.into()));
         self.min = self.min.min(value);

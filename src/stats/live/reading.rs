@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::clients::{Account, Books, Identity};
 use super::connection::Connection;
-use super::ledger::{Ledger, cell_key, ending_key};
+use super::ledger::{Accounts, Ledger, cell_key, ending_key};
 use super::recorder::Recorder;
-use super::shard::Distributions;
+use super::shard::{Distributions, Shard};
 use super::types::Types;
 use crate::catalog::Name;
 use crate::stats::{Client, Ended, Folded, Loss, Snapshot, Span, Tally};
@@ -36,16 +36,25 @@ struct Copied {
 
 impl Reading {
     pub fn take(recorder: &Recorder) -> Self {
-        let shards: Vec<_> = recorder.shards.iter().map(|shard| shard.lock()).collect();
+        let mut shards = recorder.shards.each_ref().map(|shard| shard.lock());
         let registry = recorder.clients.lock();
-        let clients = registry.accounts.iter().filter_map(|(&identity, account)| {
-            Some((identity, account.clone(), account.books.lock().clone()?))
-        });
+        let mut clients = Vec::new();
+        for (&identity, account) in &registry.accounts {
+            if let Some(books) = account.books.lock().as_mut() {
+                let distributions = &mut shards[books.last_shard].distributions;
+                Accounts { recorder, distributions, ledger: &mut books.ledger }.settle();
+                clients.push((identity, account.clone(), books.clone()));
+            }
+        }
+        for shard in &mut shards {
+            let Shard { distributions, anonymous, .. } = &mut **shard;
+            Accounts { recorder, distributions, ledger: anonymous }.settle();
+        }
         let mut reading = Self {
             anonymous: Ledger::default(),
             folded: registry.folded.clone(),
             folded_clients: recorder.losses.get(Loss::FoldedClients),
-            clients: clients.collect(),
+            clients,
             connections: Vec::new(),
             distributions: vec![Copied::from(&*recorder.shared.lock())],
             losses: recorder.losses.nonzero(),

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 
 use super::connection::Connection;
 use super::ledger::{Accounts, Ledger, cell_index};
-use super::sizes::{Histograms, Repeats, SIZES_MEASURED};
+use super::sizes::{Histograms, SIZES_MEASURED};
 use crate::observation::Sender;
 use crate::tracepoints::tracepoint;
 
@@ -23,7 +23,6 @@ pub struct Shard {
     /// Messages that name no client.
     pub anonymous: Ledger,
     pub connections: Connections,
-    pub repeats: Repeats,
     /// Counts runs of messages, to tell which client or connection has been idle for longest.
     pub turn: u64,
 }
@@ -70,7 +69,7 @@ pub struct Distributions {
 
 impl Distributions {
     #[inline]
-    pub fn size(&mut self, cell: usize, bytes: u32, count: u32, shared: &Mutex<Self>) {
+    pub fn size(&mut self, cell: usize, bytes: u32, count: u64, shared: &Mutex<Self>) {
         if cell < cell_index(SHARDED_TYPES, Sender::Client) {
             self.sizes.record_times(cell, bytes.into(), count);
         } else if SIZES_MEASURED {

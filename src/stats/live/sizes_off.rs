@@ -10,8 +10,8 @@ pub struct Cell(u64);
 
 impl Cell {
     #[inline]
-    pub fn record(&mut self, _bytes: u32, count: u32) {
-        self.0 += u64::from(count);
+    pub fn record(&mut self, _bytes: u32, count: u64) {
+        self.0 += count;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -27,18 +27,19 @@ impl Cell {
     }
 }
 
-/// Without sizes, there is nothing to save by gathering equal ones.
-#[derive(Debug, Default)]
+/// Without sizes, there is nothing to save by holding equal ones back.
+#[derive(Clone, Debug, Default)]
 pub struct Repeats {}
 
 impl Repeats {
     #[inline]
-    pub fn add(&mut self, cell: usize, bytes: u32, count: impl FnOnce(usize, u32, u32)) {
-        count(cell, bytes, 1);
+    pub fn add(&mut self, _cell: usize, bytes: u32) -> Option<(u32, u64)> {
+        Some((bytes, 1))
     }
 
-    #[inline]
-    pub fn flush(&mut self, _count: impl FnMut(usize, u32, u32)) {}
+    pub fn drain(&mut self) -> impl Iterator<Item = (usize, u32, u64)> {
+        std::iter::empty()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -49,7 +50,7 @@ impl Histograms {
     pub fn record(&mut self, _index: usize, _value: u64) {}
 
     #[inline]
-    pub fn record_times(&mut self, _index: usize, _value: u64, _times: u32) {}
+    pub fn record_times(&mut self, _index: usize, _value: u64, _times: u64) {}
 
     pub fn buckets(&self) -> Vec<(usize, Vec<(u64, u64)>)> {
         Vec::new()

@@ -19,7 +19,7 @@ pub struct Cell(Moments);
 
 impl Cell {
     #[inline]
-    pub fn record(&mut self, bytes: u32, count: u32) {
+    pub fn record(&mut self, bytes: u32, count: u64) {
         self.0.record_times(bytes.into(), count);
     }
 
@@ -36,34 +36,35 @@ impl Cell {
     }
 }
 
-/// Gathers messages that have the size of the last one of their type, as four in five do, so that
-/// moments and histograms are updated once for all of them. It is empty between runs.
-#[derive(Debug, Default)]
+/// Holds back messages that have the size of the last one of their type, as four in five do, so
+/// that moments and histograms are updated once for all of them.
+#[derive(Clone, Debug, Default)]
 pub struct Repeats {
-    /// A size and its count, by cell index.
-    latest: Vec<(u32, u32)>,
-    in_use: Vec<usize>,
+    /// By cell index: one more than its latest size, or 0, and the messages held back.
+    latest: Vec<(u64, u64)>,
 }
 
 impl Repeats {
-    /// `count` takes a cell index, a size and a number of messages.
+    /// Returns a size and a number of messages that must be counted now.
     #[inline(always)]
-    pub fn add(&mut self, cell: usize, bytes: u32, count: impl FnOnce(usize, u32, u32)) {
-        match entry(&mut self.latest, cell, "a table of latest sizes") {
-            (size, repeats @ 1..) if *size == bytes && *repeats < u32::MAX => *repeats += 1,
-            latest => match std::mem::replace(latest, (bytes, 1)) {
-                (_, 0) => self.in_use.push(cell),
-                (size, repeats) => count(cell, size, repeats),
-            },
+    pub fn add(&mut self, cell: usize, bytes: u32) -> Option<(u32, u64)> {
+        let (latest, held) = entry(&mut self.latest, cell, "a client's table of latest sizes");
+        let key = u64::from(bytes) + 1;
+        if *latest == key {
+            *held += 1;
+            return None;
+        }
+        match std::mem::replace(latest, key) {
+            // A type's first message allocates what it needs, so no later one has to.
+            0 => Some((bytes, 1)),
+            old => Some(((old - 1) as u32, std::mem::replace(held, 1))),
         }
     }
 
-    #[inline]
-    pub fn flush(&mut self, mut count: impl FnMut(usize, u32, u32)) {
-        while let Some(cell) = self.in_use.pop() {
-            let (size, repeats) = std::mem::take(&mut self.latest[cell]);
-            count(cell, size, repeats);
-        }
+    /// Gives up all that is held back: a cell index, a size and a number of messages.
+    pub fn drain(&mut self) -> impl Iterator<Item = (usize, u32, u64)> {
+        let held = self.latest.iter_mut().enumerate().filter(|(_, (_, held))| *held > 0);
+        held.map(|(cell, (key, held))| (cell, (*key - 1) as u32, std::mem::take(held)))
     }
 }
 
@@ -78,13 +79,13 @@ impl Histograms {
     }
 
     #[inline]
-    pub fn record_times(&mut self, index: usize, value: u64, times: u32) {
+    pub fn record_times(&mut self, index: usize, value: u64, times: u64) {
         let slot = entry(&mut self.0, index, "a table of histograms");
         if slot.is_none() {
             *slot = allocate();
         }
         if let Some(histogram) = slot {
-            histogram.saturating_record_n(value, times.into());
+            histogram.saturating_record_n(value, times);
         }
     }
 

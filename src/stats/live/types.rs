@@ -15,8 +15,9 @@ const MAX_EDITIONS: usize = 128;
 /// For types without a prefix, and those past [`MAX_FAMILIES`].
 const NO_FAMILY: &str = "Misc";
 
-/// All that recording needs to know about a type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// All that recording needs to know about a type, in one word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(align(4))]
 pub struct Kind {
     pub index: u16,
     pub role: Role,
@@ -99,8 +100,7 @@ impl Types {
     }
 
     pub fn kind(&self, index: u16) -> Kind {
-        let overflow = Kind { index: Kind::OVERFLOW_INDEX, role: Role::Query, family: 0 };
-        self.slot(index).map_or(overflow, |slot| slot.kind)
+        self.slot(index).map(|slot| slot.kind).unwrap_or_default()
     }
 
     pub fn name(&self, index: u16) -> Name {

@@ -29,6 +29,7 @@ impl Kinds {
         &self.numbering
     }
 
+    #[inline]
     pub fn adopt_settled_numbering(&mut self) {
         if let Some(settled) = self.numbering.settled() {
             *self = Self::new(settled.clone());

@@ -14,7 +14,7 @@ use open::OpenConnections;
 use run::Run;
 
 use super::clients::{Account, Identity};
-use super::ledger::{Accounts, Ledger};
+use super::ledger::Accounts;
 use super::recorder::Recorder;
 use super::shard::Shard;
 use super::tap::Tap;
@@ -113,24 +113,18 @@ impl Feed {
         while let Some(first) = batch.first() {
             open.keep_within_limit(place, shard);
             shard.turn += 1;
-            let Shard { distributions, anonymous, connections, repeats, turn } = shard;
-            let mut record = |kinds: &mut Kinds, ledger: &mut Ledger, client, batch| {
-                let accounts = Accounts { recorder, distributions, ledger };
-                Run {
-                    place,
-                    kinds,
-                    open,
-                    connections,
-                    repeats,
-                    accounts,
-                    client,
-                    turn: *turn,
-                    received_us,
-                }
-                .record(batch)
+            let Shard { distributions, anonymous, connections, turn } = shard;
+            let mut record = |kinds: &mut Kinds, accounts: Accounts<'_>, client, batch| {
+                Run { place, kinds, open, connections, accounts, client, turn: *turn, received_us }
+                    .record(batch)
             };
             let Some(id) = first.client else {
-                batch = &batch[record(kinds, anonymous, None, batch)..];
+                batch = &batch[record(
+                    kinds,
+                    Accounts { recorder, distributions, ledger: anonymous },
+                    None,
+                    batch,
+                )..];
                 continue;
             };
 
@@ -147,23 +141,28 @@ impl Feed {
                 Entry::Vacant(new) => new.insert(recorder.clients.lock().register(
                     identity,
                     address.as_deref(),
-                    &recorder.losses,
+                    recorder,
+                    distributions,
                 )),
             };
             let new_rows = account.books.lock().as_mut().map(|books| {
-                books.last_turn = *turn;
+                (books.last_turn, books.last_shard) = (*turn, place.shard);
                 if books.edition.protocol.is_none() {
                     books.edition.clone_from(kinds.numbering().edition());
                 }
                 let rows = books.ledger.rows;
-                let done =
-                    record(kinds, &mut books.ledger, Some((identity, account.number)), batch);
+                let done = record(
+                    kinds,
+                    Accounts { recorder, distributions, ledger: &mut books.ledger },
+                    Some((identity, account.number)),
+                    batch,
+                );
                 batch = &batch[done..];
                 books.ledger.rows - rows
             });
             match new_rows {
                 Some(0) => {}
-                Some(rows) => recorder.clients.lock().add_rows(rows, &recorder.losses),
+                Some(rows) => recorder.clients.lock().add_rows(rows, recorder, distributions),
                 // It has been folded since this feed last used it, so it registers anew.
                 None => drop(accounts.remove(&id)),
             }

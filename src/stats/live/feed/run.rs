@@ -9,10 +9,9 @@ use crate::catalog::Role;
 use crate::observation::Observation;
 use crate::stats::Span;
 use crate::stats::live::clients::Identity;
-use crate::stats::live::ledger::{Accounts, cell_index};
+use crate::stats::live::ledger::Accounts;
 use crate::stats::live::outcomes::count_unfollowed;
 use crate::stats::live::shard::Connections;
-use crate::stats::live::sizes::Repeats;
 use crate::stats::live::tap::{Event, Step};
 use crate::stats::live::types::Kind;
 
@@ -21,7 +20,6 @@ pub struct Run<'a> {
     pub kinds: &'a mut Kinds,
     pub open: &'a mut OpenConnections,
     pub connections: &'a mut Connections,
-    pub repeats: &'a mut Repeats,
     pub accounts: Accounts<'a>,
     /// With its number.
     pub client: Option<(Identity, u64)>,
@@ -34,20 +32,24 @@ impl Run<'_> {
     #[inline]
     pub fn record(mut self, batch: &[Observation]) -> usize {
         let client = batch.first().and_then(|first| first.client);
-        let mut done = 0;
+        let (mut done, mut latest) = (0, (None, None));
         while let Some(first) = batch.get(done).filter(|next| next.client == client) {
-            let slot = first.connection.map(|id| self.enter(id));
-            // Ordinary messages of a known connection, which are nearly all, take the short way.
-            let ordinary = self.record_ordinary(&batch[done..], slot);
+            if first.connection != latest.0 {
+                latest = (first.connection, first.connection.map(|id| self.enter(id)));
+            }
+            // Queries and answers of a known connection, which are nearly all, take the short way.
+            let ordinary =
+                if batch.len() > 1 { self.record_ordinary(&batch[done..], latest.1) } else { 0 };
             done += ordinary.max(1);
-            // After a new connection, the feed checks the limit on them.
-            if ordinary == 0 && self.record_any(first, slot).opened {
+            // The feed then checks the limit on connections.
+            if ordinary == 0 && self.record_any(first, latest.1) {
                 break;
             }
         }
-        self.repeats.flush(|cell, bytes, count| self.accounts.count(cell, bytes, count));
 
-        let mut times = batch[..done].iter().filter_map(|message| message.time_us.map(Span::at));
+        let mut times = [0, done.saturating_sub(1)]
+            .into_iter()
+            .filter_map(|end| batch.get(end)?.time_us.map(Span::at));
         let seen =
             self.received_us.map(Span::at).or_else(|| Span::union(times.next(), times.next_back()));
         self.accounts.ledger.seen = Span::union(self.accounts.ledger.seen, seen);
@@ -64,27 +66,29 @@ impl Run<'_> {
     }
 
     /// Takes queries and answers from the start of `batch`, while client and connection stay.
-    #[inline]
+    #[inline(never)]
     fn record_ordinary(&mut self, batch: &[Observation], slot: Option<usize>) -> usize {
-        let Self { kinds, repeats, accounts, .. } = self;
+        let Self { kinds, accounts, .. } = self;
         let mut connection = slot.map(|slot| &mut self.connections.slots[slot]);
         if !self.place.taps.is_empty()
             || connection.as_ref().is_some_and(|connection| connection.is_new())
         {
             return 0;
         }
-        let Some(&Observation { client, connection: id, .. }) = batch.first() else { return 0 };
+        let ends = |message: &Observation| {
+            [message.client, message.connection].map(|id| id.map_or(0, NonZeroU64::get))
+        };
+        let [client, id] = batch.first().map_or([0, 0], ends);
         for (done, message) in batch.iter().enumerate() {
-            if message.client != client || message.connection != id {
+            let [its_client, its_id] = ends(message);
+            if (its_client ^ client) | (its_id ^ id) != 0 {
                 return done;
             }
             let kind = kinds.of(message.type_id, &accounts.recorder.types);
             if !matches!(kind.role, Role::Query) {
                 return done;
             }
-            let cell = cell_index(kind.index, message.sender);
-            repeats
-                .add(cell, message.bytes, |cell, bytes, count| accounts.count(cell, bytes, count));
+            accounts.add_message(kind, message.sender, message.bytes);
             if let Some(connection) = &mut connection {
                 connection.exchange(message, kind, accounts);
             }
@@ -92,14 +96,16 @@ impl Run<'_> {
         batch.len()
     }
 
-    fn record_any(&mut self, message: &Observation, slot: Option<usize>) -> Step {
+    /// Returns whether the message opened or closed its connection.
+    #[inline]
+    fn record_any(&mut self, message: &Observation, slot: Option<usize>) -> bool {
         let kind = self.kinds.of(message.type_id, &self.accounts.recorder.types);
         let numbering = self.kinds.numbering();
-        self.accounts.count(cell_index(kind.index, message.sender), message.bytes, 1);
+        self.accounts.add_message(kind, message.sender, message.bytes);
         let Some((id, slot)) = message.connection.zip(slot) else {
             count_unfollowed(message, kind.role, numbering, self.accounts.ledger);
             self.tell_taps(message, kind, None, Step::default());
-            return Step::default();
+            return false;
         };
         let (connection, seen_us) =
             (&mut self.connections.slots[slot], self.received_us.or(message.time_us));
@@ -108,12 +114,14 @@ impl Run<'_> {
             connection.follow(message, kind, seen_us, numbering, &mut self.accounts),
         );
         self.tell_taps(message, kind, Some(number), step);
-        if matches!(kind.role, Role::ConnectionTerminate | Role::SessionTerminate) {
+        let closes = matches!(kind.role, Role::ConnectionTerminate | Role::SessionTerminate);
+        if closes {
             self.open.close(id, self.place, self.connections, &mut self.accounts);
         }
-        step
+        step.opened || closes
     }
 
+    #[inline]
     fn tell_taps(
         &self,
         observation: &Observation,
