@@ -36,7 +36,7 @@ use crate::stats::Recorder;
 use crate::tracepoints::{points, tracepoint};
 use crate::{cli, clock};
 
-/// More threads than this would only wait for the recorder's shards.
+/// More threads than this would mostly wait for the recorder's two shards.
 const MAX_WORKER_THREADS: usize = 4;
 const LOG_PATIENCE: Duration = Duration::from_millis(500);
 

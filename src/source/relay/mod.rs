@@ -36,7 +36,7 @@ pub use upstream::{Upstream, UpstreamTls};
 use worker::Worker;
 
 const SERVICE: &str = "relay";
-/// The recorder has this many shards, so more threads would only queue for them.
+/// One for each core, up to this, which is ample for the JVMs of one JITServer.
 const MAX_WORKERS: usize = 4;
 
 pub struct Settings {

@@ -29,7 +29,6 @@ pub struct Connection {
     /// One more than the type id of the server's last message while it awaits an answer, else 0.
     /// A plain word keeps the loop that counts free of branches.
     asked: u64,
-    last_kind: Kind,
     /// Until a request or an ending is seen, a compilation may be under way from before.
     in_step: bool,
     compilation: Option<Compilation>,
@@ -59,19 +58,24 @@ impl Connection {
         !self.has_spoken
     }
 
-    /// Takes any message.
+    /// The type id of the query that awaits its answer.
+    pub fn asked(&self) -> Option<u32> {
+        self.asked.checked_sub(1).map(|id| id as u32)
+    }
+
+    /// Takes any message. `kinds` are its own, and that of the query that it may answer.
     #[inline]
     pub fn follow(
         &mut self,
         message: &Observation,
-        kind: Kind,
+        kinds @ [kind, _]: [Kind; 2],
         seen_us: Option<u64>,
         numbering: &Numbering,
         accounts: &mut Accounts<'_>,
     ) -> Step {
         let (opened, previous_us) = (self.is_new(), self.gaps.last_us());
         let mut step =
-            Step { opened, answered: self.exchange(message, kind, accounts), ..Step::default() };
+            Step { opened, answered: self.exchange(message, kinds, accounts), ..Step::default() };
         self.has_spoken = true;
         let now_us = message.time_us.and(self.gaps.last_us());
         if kind.role == Role::Request && message.sender == Sender::Client {
@@ -105,7 +109,7 @@ impl Connection {
     pub fn exchange(
         &mut self,
         message: &Observation,
-        kind: Kind,
+        [kind, query]: [Kind; 2],
         accounts: &mut Accounts<'_>,
     ) -> bool {
         let (from_server, key) = (message.sender == Sender::Server, u64::from(message.type_id) + 1);
@@ -113,7 +117,6 @@ impl Connection {
         let answered = !from_server & ((self.asked == key) | interrupts);
         self.asked = key * u64::from(from_server & !kind.role.is_final());
         self.round_trips += u64::from(answered);
-        let query = std::mem::replace(&mut self.last_kind, kind);
         if let Some(gap_us) = message.time_us.and_then(|time_us| self.gaps.advance(time_us)) {
             match (message.sender, answered) {
                 (Sender::Server, _) => self.charge_server(gap_us, accounts),
@@ -122,7 +125,7 @@ impl Connection {
             }
         }
         if message.bytes > OPENJ9_INITIAL_BUFFER {
-            self.note_large(message, kind, &accounts.recorder.types);
+            self.note_large(message, kind.index, &accounts.recorder.types);
         }
         answered
     }
@@ -208,11 +211,11 @@ impl Connection {
     }
 
     #[cold]
-    fn note_large(&mut self, message: &Observation, kind: Kind, types: &Types) {
+    fn note_large(&mut self, message: &Observation, type_index: u16, types: &Types) {
         let old = self.largest.max(OPENJ9_INITIAL_BUFFER);
         if message.bytes > old {
             self.largest = message.bytes;
-            let name = types.name_text(kind.index);
+            let name = types.name_text(type_index);
             tracepoint!(largest_message(self.number, message.sender, name, old, message.bytes));
         }
     }

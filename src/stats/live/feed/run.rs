@@ -90,7 +90,7 @@ impl Run<'_> {
             }
             accounts.add_message(kind, message.sender, message.bytes);
             if let Some(connection) = &mut connection {
-                connection.exchange(message, kind, accounts);
+                connection.exchange(message, [kind, kind], accounts);
             }
         }
         batch.len()
@@ -100,18 +100,21 @@ impl Run<'_> {
     #[inline]
     fn record_any(&mut self, message: &Observation, slot: Option<usize>) -> bool {
         let kind = self.kinds.of(message.type_id, &self.accounts.recorder.types);
-        let numbering = self.kinds.numbering();
         self.accounts.add_message(kind, message.sender, message.bytes);
         let Some((id, slot)) = message.connection.zip(slot) else {
-            count_unfollowed(message, kind.role, numbering, self.accounts.ledger);
+            count_unfollowed(message, kind.role, self.kinds.numbering(), self.accounts.ledger);
             self.tell_taps(message, kind, None, Step::default());
             return false;
         };
         let (connection, seen_us) =
             (&mut self.connections.slots[slot], self.received_us.or(message.time_us));
+        // Only an interruption answers a query of another type.
+        let interrupted = connection.asked().filter(|_| kind.role == Role::Interrupted);
+        let query = interrupted.map_or(kind, |id| self.kinds.of(id, &self.accounts.recorder.types));
+        let numbering = self.kinds.numbering();
         let (number, step) = (
             connection.number,
-            connection.follow(message, kind, seen_us, numbering, &mut self.accounts),
+            connection.follow(message, [kind, query], seen_us, numbering, &mut self.accounts),
         );
         self.tell_taps(message, kind, Some(number), step);
         let closes = matches!(kind.role, Role::ConnectionTerminate | Role::SessionTerminate);
