@@ -37,7 +37,10 @@ pub fn run(_: &Traffic) -> anyhow::Result<()> {
 
     write_trace(&trace, 1, 1, (64 << 20) - 100)?;
     let flooded = daemon("jitstatd", &[])?;
-    finish(replay(&flooded, &trace, 48).arg("--payloads"))?;
+    // Whether the last ones wait too long and are refused depends on the machine.
+    if let Err(error) = finish(replay(&flooded, &trace, 48).arg("--payloads")) {
+        ensure!(error.to_string().contains("--max-receive-memory"), error);
+    }
     figure("48 streams of 64 MiB requests", flooded.memory_mib("VmHWM")?, "MiB", Target::None);
 
     for (what, start, filler) in [

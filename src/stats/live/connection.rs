@@ -13,7 +13,7 @@ use crate::tracepoints::tracepoint;
 
 /// More than any OpenJ9 release has.
 const MAX_QUERY_TYPES_PER_COMPILATION: usize = 256;
-const OPENJ9_INITIAL_BUFFER: u32 = 32 * 1024;
+pub const OPENJ9_INITIAL_BUFFER: u32 = 32 * 1024;
 
 #[derive(Clone, Debug, Default)]
 pub struct Connection {
@@ -23,18 +23,41 @@ pub struct Connection {
     pub last_turn: u64,
     has_spoken: bool,
     compilations: u64,
-    /// Since the last request.
-    round_trips: u64,
     largest: u32,
-    /// One more than the type id of the server's last message while it awaits an answer, else 0.
-    /// A plain word keeps the loop that counts free of branches.
-    asked: u64,
+    pub turns: Turns,
     /// Until a request or an ending is seen, a compilation may be under way from before.
     in_step: bool,
     compilation: Option<Compilation>,
     /// The wait for each query type of the compilation.
     queries_used: Vec<(u16, u64)>,
     pub gaps: Gaps,
+}
+
+/// Whose turn it is. These are plain words, so that the loop that counts keeps them in registers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Turns {
+    /// One more than the type id of the server's last message while it awaits an answer, else 0.
+    asked: u64,
+    /// Since the last request.
+    round_trips: u64,
+}
+
+impl Turns {
+    /// Returns whether the message answers the one before.
+    #[inline(always)]
+    pub fn take(&mut self, message: &Observation, role: Role) -> bool {
+        let (from_server, key) = (message.sender == Sender::Server, u64::from(message.type_id) + 1);
+        let interrupts = matches!(role, Role::Interrupted) && self.asked != 0;
+        let answered = !from_server & ((self.asked == key) | interrupts);
+        self.asked = key * u64::from(from_server & !role.is_final());
+        self.round_trips += u64::from(answered);
+        answered
+    }
+
+    /// The type id of the query that awaits its answer.
+    pub fn asked(self) -> Option<u32> {
+        self.asked.checked_sub(1).map(|id| id as u32)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,31 +81,30 @@ impl Connection {
         !self.has_spoken
     }
 
-    /// The type id of the query that awaits its answer.
-    pub fn asked(&self) -> Option<u32> {
-        self.asked.checked_sub(1).map(|id| id as u32)
-    }
-
-    /// Takes any message. `kinds` are its own, and that of the query that it may answer.
+    /// Takes any message. The kinds are its own, and that of the query that it may answer.
     #[inline]
     pub fn follow(
         &mut self,
         message: &Observation,
-        kinds @ [kind, _]: [Kind; 2],
+        [kind, query]: [Kind; 2],
         seen_us: Option<u64>,
         numbering: &Numbering,
         accounts: &mut Accounts<'_>,
     ) -> Step {
         let (opened, previous_us) = (self.is_new(), self.gaps.last_us());
         let mut step =
-            Step { opened, answered: self.exchange(message, kinds, accounts), ..Step::default() };
+            Step { opened, answered: self.turns.take(message, kind.role), ..Step::default() };
+        self.time(message, step.answered.then_some(query), accounts);
+        if message.bytes > self.largest.max(OPENJ9_INITIAL_BUFFER) {
+            self.note_large(message, kind.index, &accounts.recorder.types);
+        }
         self.has_spoken = true;
         let now_us = message.time_us.and(self.gaps.last_us());
         if kind.role == Role::Request && message.sender == Sender::Client {
             let lost = self.end(Outcome::ConnectionLost, previous_us, accounts);
             (step.ended, step.started) = (lost.then_some(Outcome::ConnectionLost), true);
             count_unfollowed(message, kind.role, numbering, accounts.ledger);
-            (self.in_step, self.round_trips) = (true, 0);
+            (self.in_step, self.turns.round_trips) = (true, 0);
             self.compilations += 1;
             self.compilation = Some(Compilation {
                 level: message.level.unwrap_or(Level::Unknown),
@@ -94,7 +116,7 @@ impl Connection {
         } else if let Some(outcome) = kind.role.outcome(message.sender) {
             if self.end(outcome, now_us, accounts) {
                 step.ended = Some(outcome);
-                let first_reply = self.compilations == 1 && self.round_trips == 0;
+                let first_reply = self.compilations == 1 && self.turns.round_trips == 0;
                 count_failure(message, kind.role, first_reply, numbering, accounts.ledger);
             } else if !self.in_step {
                 count_unfollowed(message, kind.role, numbering, accounts.ledger);
@@ -104,30 +126,21 @@ impl Connection {
         step
     }
 
-    /// All that a query or an answer needs. Returns whether the message answers the one before.
-    #[inline(always)]
-    pub fn exchange(
+    /// Charges the gap before a message, which may answer a query.
+    #[inline]
+    pub fn time(
         &mut self,
         message: &Observation,
-        [kind, query]: [Kind; 2],
+        answered: Option<Kind>,
         accounts: &mut Accounts<'_>,
-    ) -> bool {
-        let (from_server, key) = (message.sender == Sender::Server, u64::from(message.type_id) + 1);
-        let interrupts = matches!(kind.role, Role::Interrupted) && self.asked != 0;
-        let answered = !from_server & ((self.asked == key) | interrupts);
-        self.asked = key * u64::from(from_server & !kind.role.is_final());
-        self.round_trips += u64::from(answered);
+    ) {
         if let Some(gap_us) = message.time_us.and_then(|time_us| self.gaps.advance(time_us)) {
             match (message.sender, answered) {
                 (Sender::Server, _) => self.charge_server(gap_us, accounts),
-                (Sender::Client, true) => self.charge_query(query, gap_us, accounts),
-                (Sender::Client, false) => self.gaps.charge_other(gap_us),
+                (Sender::Client, Some(query)) => self.charge_query(query, gap_us, accounts),
+                (Sender::Client, None) => self.gaps.charge_other(gap_us),
             }
         }
-        if message.bytes > OPENJ9_INITIAL_BUFFER {
-            self.note_large(message, kind.index, &accounts.recorder.types);
-        }
-        answered
     }
 
     /// Returns whether a compilation was in flight.
@@ -182,7 +195,7 @@ impl Connection {
     /// Returns whether there was a compilation to end.
     fn end(&mut self, outcome: Outcome, end_us: Option<u64>, accounts: &mut Accounts<'_>) -> bool {
         let Some(compilation) = self.compilation.take() else { return false };
-        let (level, round_trips) = (compilation.level, self.round_trips);
+        let (level, round_trips) = (compilation.level, self.turns.round_trips);
         let index = ending_index(outcome, level);
         let ending = accounts.ledger.ending(index);
         ending.count += 1;
@@ -212,11 +225,8 @@ impl Connection {
 
     #[cold]
     fn note_large(&mut self, message: &Observation, type_index: u16, types: &Types) {
-        let old = self.largest.max(OPENJ9_INITIAL_BUFFER);
-        if message.bytes > old {
-            self.largest = message.bytes;
-            let name = types.name_text(type_index);
-            tracepoint!(largest_message(self.number, message.sender, name, old, message.bytes));
-        }
+        let old = std::mem::replace(&mut self.largest, message.bytes).max(OPENJ9_INITIAL_BUFFER);
+        let name = types.name_text(type_index);
+        tracepoint!(largest_message(self.number, message.sender, name, old, message.bytes));
     }
 }

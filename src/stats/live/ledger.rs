@@ -9,7 +9,7 @@ use super::shard::Distributions;
 use super::sizes::{Cell, Repeats, SIZES_MEASURED};
 use super::types::Kind;
 use crate::catalog::{Name, Outcome};
-use crate::observation::{Level, Sender};
+use crate::observation::{Level, Observation, Sender};
 use crate::stats::{
     Compilations, Ended, Loss, Phases, Query, Row, Slow, Span, Table, Tally, Timing, add_count,
 };
@@ -19,7 +19,7 @@ pub struct Ledger {
     /// By [`cell_index`].
     cells: Vec<Cell>,
     /// Not yet in any figure: see [`Accounts::settle`].
-    repeats: Repeats,
+    pub repeats: Repeats,
     /// The cells in use. A sum of ledgers does not keep it.
     pub rows: usize,
     bytes: [u128; 2],
@@ -73,10 +73,11 @@ pub struct Accounts<'a> {
 }
 
 impl Accounts<'_> {
+    /// The caller borrows `repeats` from the ledger, once for many messages.
     #[inline(always)]
-    pub fn add_message(&mut self, kind: Kind, sender: Sender, bytes: u32) {
-        let cell = cell_index(kind.index, sender);
-        if let Some((bytes, count @ 1..)) = self.ledger.repeats.add(cell, bytes) {
+    pub fn add_message(&mut self, repeats: &mut Repeats, type_index: u16, message: &Observation) {
+        let cell = cell_index(type_index, message.sender);
+        if let Some((bytes, count @ 1..)) = repeats.add(cell, message.bytes) {
             self.count(cell, bytes, count);
         }
     }

@@ -78,7 +78,7 @@ impl Histograms {
         self.record_times(index, value, 1);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record_times(&mut self, index: usize, value: u64, times: u64) {
         let slot = entry(&mut self.0, index, "a table of histograms");
         if slot.is_none() {

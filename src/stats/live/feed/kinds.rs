@@ -48,6 +48,11 @@ impl Kinds {
         id
     }
 
+    /// By id: those that have been looked up.
+    pub fn known(&self) -> &[Option<Kind>] {
+        &self.by_id
+    }
+
     #[inline]
     pub fn of(&mut self, id: u32, types: &Types) -> Kind {
         match self.by_id.get(id as usize) {

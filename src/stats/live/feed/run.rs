@@ -9,6 +9,7 @@ use crate::catalog::Role;
 use crate::observation::Observation;
 use crate::stats::Span;
 use crate::stats::live::clients::Identity;
+use crate::stats::live::connection::OPENJ9_INITIAL_BUFFER;
 use crate::stats::live::ledger::Accounts;
 use crate::stats::live::outcomes::count_unfollowed;
 use crate::stats::live::shard::Connections;
@@ -38,8 +39,11 @@ impl Run<'_> {
                 latest = (first.connection, first.connection.map(|id| self.enter(id)));
             }
             // Queries and answers of a known connection, which are nearly all, take the short way.
-            let ordinary =
-                if batch.len() > 1 { self.record_ordinary(&batch[done..], latest.1) } else { 0 };
+            let ordinary = match first.time_us {
+                _ if batch.len() == 1 || !self.place.taps.is_empty() => 0,
+                Some(_) => self.record_ordinary::<true>(&batch[done..], latest.1),
+                None => self.record_ordinary::<false>(&batch[done..], latest.1),
+            };
             done += ordinary.max(1);
             // The feed then checks the limit on connections.
             if ordinary == 0 && self.record_any(first, latest.1) {
@@ -65,42 +69,52 @@ impl Run<'_> {
         slot
     }
 
-    /// Takes queries and answers from the start of `batch`, while client and connection stay.
+    /// Takes small queries and answers of known types from the start of `batch`, while client and
+    /// connection stay. Without `TIMED` the loop is small enough to work in registers.
     #[inline(never)]
-    fn record_ordinary(&mut self, batch: &[Observation], slot: Option<usize>) -> usize {
-        let Self { kinds, accounts, .. } = self;
+    fn record_ordinary<const TIMED: bool>(
+        &mut self,
+        batch: &[Observation],
+        slot: Option<usize>,
+    ) -> usize {
+        let (kinds, accounts) = (self.kinds.known(), &mut self.accounts);
         let mut connection = slot.map(|slot| &mut self.connections.slots[slot]);
-        if !self.place.taps.is_empty()
-            || connection.as_ref().is_some_and(|connection| connection.is_new())
-        {
+        if connection.as_ref().is_some_and(|connection| connection.is_new()) {
             return 0;
         }
         let ends = |message: &Observation| {
             [message.client, message.connection].map(|id| id.map_or(0, NonZeroU64::get))
         };
         let [client, id] = batch.first().map_or([0, 0], ends);
-        for (done, message) in batch.iter().enumerate() {
-            let [its_client, its_id] = ends(message);
-            if (its_client ^ client) | (its_id ^ id) != 0 {
-                return done;
+        let mut turns = connection.as_ref().map(|connection| connection.turns).unwrap_or_default();
+        let mut repeats = std::mem::take(&mut accounts.ledger.repeats);
+        let mut rest = batch.iter();
+        while let Some(message) = rest.as_slice().first()
+            && ends(message) == [client, id]
+            && message.bytes <= OPENJ9_INITIAL_BUFFER
+            && (TIMED || message.time_us.is_none())
+            && let Some(Some(kind @ Kind { role: Role::Query, .. })) =
+                kinds.get(message.type_id as usize)
+        {
+            accounts.add_message(&mut repeats, kind.index, message);
+            let answered = turns.take(message, Role::Query);
+            if TIMED && let Some(connection) = &mut connection {
+                connection.time(message, answered.then_some(*kind), accounts);
             }
-            let kind = kinds.of(message.type_id, &accounts.recorder.types);
-            if !matches!(kind.role, Role::Query) {
-                return done;
-            }
-            accounts.add_message(kind, message.sender, message.bytes);
-            if let Some(connection) = &mut connection {
-                connection.exchange(message, [kind, kind], accounts);
-            }
+            rest.next();
         }
-        batch.len()
+        accounts.ledger.repeats = repeats;
+        connection.into_iter().for_each(|connection| connection.turns = turns);
+        batch.len() - rest.len()
     }
 
     /// Returns whether the message opened or closed its connection.
     #[inline]
     fn record_any(&mut self, message: &Observation, slot: Option<usize>) -> bool {
         let kind = self.kinds.of(message.type_id, &self.accounts.recorder.types);
-        self.accounts.add_message(kind, message.sender, message.bytes);
+        let mut repeats = std::mem::take(&mut self.accounts.ledger.repeats);
+        self.accounts.add_message(&mut repeats, kind.index, message);
+        self.accounts.ledger.repeats = repeats;
         let Some((id, slot)) = message.connection.zip(slot) else {
             count_unfollowed(message, kind.role, self.kinds.numbering(), self.accounts.ledger);
             self.tell_taps(message, kind, None, Step::default());
@@ -109,7 +123,7 @@ impl Run<'_> {
         let (connection, seen_us) =
             (&mut self.connections.slots[slot], self.received_us.or(message.time_us));
         // Only an interruption answers a query of another type.
-        let interrupted = connection.asked().filter(|_| kind.role == Role::Interrupted);
+        let interrupted = connection.turns.asked().filter(|_| kind.role == Role::Interrupted);
         let query = interrupted.map_or(kind, |id| self.kinds.of(id, &self.accounts.recorder.types));
         let numbering = self.kinds.numbering();
         let (number, step) = (
