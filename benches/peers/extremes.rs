@@ -11,8 +11,9 @@ use anyhow::ensure;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
+use crate::grpc::Load;
 use crate::load::daemon;
-use crate::programs::{Server, finish, ours};
+use crate::programs::{finish, ours};
 use crate::ratios::{Target, figure, seconds};
 use crate::traffic::Traffic;
 
@@ -20,9 +21,10 @@ pub fn run(_: &Traffic) -> anyhow::Result<()> {
     let scratch = tempfile::tempdir()?;
     let trace = scratch.path().join("trace.csv");
 
-    write_trace(&trace, 300, 5000, 100)?;
+    write_trace(&trace, 300, 5000)?;
     let crowded = daemon("jitstatd", &[])?;
-    finish(&mut replay(&crowded, &trace, 1))?;
+    let server = crowded.address.to_string();
+    finish(Command::new(ours("client-sim")).args(["--server", &server, "--replay"]).arg(&trace))?;
     figure(
         "5,000 types from each of 300 clients",
         crowded.memory_mib("VmHWM")?,
@@ -35,10 +37,9 @@ pub fn run(_: &Traffic) -> anyhow::Result<()> {
     }
     figure("  with three dumps", crowded.memory_mib("VmHWM")?, "MiB", Target::None);
 
-    write_trace(&trace, 1, 1, (64 << 20) - 100)?;
     let flooded = daemon("jitstatd", &[])?;
     // Whether the last ones wait too long and are refused depends on the machine.
-    if let Err(error) = finish(replay(&flooded, &trace, 48).arg("--payloads")) {
+    if let Err(error) = Load::payloads((64 << 20) - 100).send(flooded.address, 48, Duration::ZERO) {
         ensure!(error.to_string().contains("--max-receive-memory"), error);
     }
     figure("48 streams of 64 MiB requests", flooded.memory_mib("VmHWM")?, "MiB", Target::None);
@@ -60,33 +61,19 @@ pub fn run(_: &Traffic) -> anyhow::Result<()> {
 }
 
 /// Every client is asked, and answers, one query of every type.
-fn write_trace(path: &Path, clients: u64, types: u64, bytes: u32) -> anyhow::Result<()> {
+fn write_trace(path: &Path, clients: u64, types: u64) -> anyhow::Result<()> {
     let mut file = BufWriter::new(File::create(path)?);
     writeln!(file, "time_us,client,connection,sender,type,bytes")?;
     for (index, client) in (0..clients * types).map(|index| (index, index / types + 1)) {
         for (sender, time_us) in [("server", index * 50), ("client", index * 50 + 20)] {
             writeln!(
                 file,
-                "{time_us},{client},{client},{sender},Family_type{},{bytes}",
+                "{time_us},{client},{client},{sender},Family_type{},100",
                 index % types
             )?;
         }
     }
     Ok(file.flush()?)
-}
-
-fn replay(daemon: &Server, trace: &Path, copies: u32) -> Command {
-    let mut command = Command::new(ours("client-sim"));
-    command
-        .args([
-            "--server",
-            &daemon.address.to_string(),
-            "--clients",
-            &copies.to_string(),
-            "--replay",
-        ])
-        .arg(trace);
-    command
 }
 
 /// The seconds and MiB that `jitstat report` takes to refuse it.

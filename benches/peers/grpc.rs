@@ -109,14 +109,26 @@ pub struct Load {
     batch: usize,
 }
 
+fn framed(request: RecordRequest) -> Bytes {
+    [&[0], &(request.encoded_len() as u32).to_be_bytes()[..], &request.encode_to_vec()]
+        .concat()
+        .into()
+}
+
 impl Load {
-    pub fn encode(traffic: &Traffic, batch: usize) -> Self {
-        let framed = |request: RecordRequest| {
-            Bytes::from(
-                [&[0], &(request.encoded_len() as u32).to_be_bytes()[..], &request.encode_to_vec()]
-                    .concat(),
-            )
+    /// One message in each request, with a real payload.
+    pub fn payloads(bytes: usize) -> Self {
+        let message = proto::Message {
+            sender: proto::Sender::Client.into(),
+            r#type: Some(Type::TypeId(0)),
+            size: Some(Size::Payload(vec![1; bytes].into())),
+            ..Default::default()
         };
+        let request = framed(RecordRequest { header: None, messages: vec![message] });
+        Self { header: framed(RecordRequest::default()), batches: [request].into(), batch: 1 }
+    }
+
+    pub fn encode(traffic: &Traffic, batch: usize) -> Self {
         let numbering = header::Numbering::Openj9(proto::OpenJ9 {
             release: "0.56".into(),
             java: 8,
@@ -162,8 +174,7 @@ impl Load {
         let channel = Endpoint::from_shared(format!("http://{address}"))?.connect().await?;
         let (batches, (report, sent)) = (self.batches.clone(), std::sync::mpsc::channel());
         let batches = (0..).map_while(move |index: usize| {
-            let more =
-                !index.is_multiple_of(64) || Instant::now() < end || report.send(index).is_err();
+            let more = index == 0 || Instant::now() < end || report.send(index).is_err();
             more.then(|| batches[index % batches.len()].clone())
         });
         let frames = [self.header.clone()]
