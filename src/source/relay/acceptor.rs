@@ -104,6 +104,7 @@ impl Acceptor {
     }
 
     fn turn_away(&mut self, shortage: io::Error) -> io::Result<()> {
+        let _workers_wait = self.shared.spare_in_use.write();
         if self.spare.take().is_none() {
             return Err(shortage);
         }

@@ -114,7 +114,10 @@ fn connect(address: SocketAddr, line: Line<'_>) -> io::Result<TcpStream> {
     if upstream::reaches(address, line.shared.address) {
         return Err(io::Error::other("it is the relay's own address"));
     }
-    let mut socket = TcpStream::connect(address)?;
+    let mut socket = {
+        let _spare_is_safe = line.shared.spare_in_use.read();
+        TcpStream::connect(address)?
+    };
     leg::enlist(&mut socket, line.registry, line.token)?;
     Ok(socket)
 }

@@ -62,6 +62,9 @@ struct Shared {
     recorder: Arc<Recorder>,
     watch: Watch,
     budget: Arc<Budget>,
+    /// Written while the acceptor has let its spare descriptor go, and read by whoever opens a
+    /// socket. A worker that took the spare would leave new JVMs waiting in the queue.
+    spare_in_use: RwLock<()>,
 }
 
 impl Shared {
@@ -101,6 +104,7 @@ impl Relay {
             recorder: recorder.clone(),
             watch: Watch::new(recorder, naming, Source::Relay),
             budget: Arc::default(),
+            spare_in_use: RwLock::default(),
         });
         let (report, ended) = mpsc::channel();
         let spawn = |name: &str, run: Box<dyn FnOnce() -> io::Result<()> + Send>| {
