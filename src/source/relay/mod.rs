@@ -25,6 +25,8 @@ use std::time::{Duration, Instant};
 use mio::Waker;
 
 use super::watch::Watch;
+use parking_lot::RwLock;
+
 use crate::catalog::Naming;
 use crate::observation::Source;
 use crate::stats::{Loss, Recorder};
