@@ -3,7 +3,7 @@
 use super::units::{count, counted, duration, rate, share};
 use crate::catalog::{Edition, FailureReason};
 use crate::observation::Source;
-use crate::stats::{Measure, Snapshot, Table, Tally};
+use crate::stats::{Measure, Snapshot, Tally};
 
 /// What needs an operator's attention.
 pub fn warnings(snapshot: &Snapshot) -> Vec<String> {
@@ -104,14 +104,6 @@ pub fn query_share(tally: &Tally) -> Option<String> {
         "Queries take {} of compilation time",
         share(queries, queries.saturating_add(server))
     ))
-}
-
-/// The sizes of all of a table's messages, if every row has them.
-pub fn all_sizes(table: &Table) -> Option<Measure> {
-    table.types.values().try_fold(Measure::default(), |mut all, row| {
-        all.add(row.sizes()?);
-        Some(all)
-    })
 }
 
 /// Counts on a log axis. Bin `n` starts at `2^(first_power + n)`; the end bins take what is beyond.

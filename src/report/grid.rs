@@ -74,7 +74,7 @@ impl Page {
         }
     }
 
-    pub fn blank_line(&mut self) {
+    fn blank_line(&mut self) {
         if !self.text.is_empty() {
             self.text.push('\n');
         }

@@ -136,7 +136,7 @@ impl Phase {
 }
 
 impl Phases {
-    pub const WORKERS_KEPT: usize = 64;
+    const WORKERS_KEPT: usize = 64;
 
     pub fn of(&self, phase: Phase) -> Option<Spread> {
         match phase {

@@ -9,7 +9,7 @@ pub const ESSENTIAL_HEADER_BYTES: usize = 14;
 /// OpenJ9's highest id is 1,210, in 0.20.
 const USUAL_TYPE_IDS: u16 = 1280;
 /// A request has the most items: 26.
-pub const USUAL_ITEMS: u16 = 64;
+const USUAL_ITEMS: u16 = 64;
 const USUAL_LENGTH: u32 = 256 << 20;
 
 const JAVA_MASK: u32 = 0xfff;

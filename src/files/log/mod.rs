@@ -1,7 +1,7 @@
 //! Reads the tables that OpenJ9 prints, from logs and from pastes.
 //!
-//! A line loses its [`envelope`], is recognised as an [`item`], and goes to a [`draft`] of a table
-//! that the [`scanner`] picks. Only the table that is wanted gets its [`names`] and [`figures`].
+//! A line loses its `envelope`, is recognised as an `item`, and goes to a `draft` of a table
+//! that the `scanner` picks. Only the table that is wanted gets its `names` and `figures`.
 
 mod draft;
 mod envelope;

@@ -1,7 +1,7 @@
 //! Reads JITServer traffic from pcap and pcapng captures.
 //!
-//! [`container`] yields packets, [`segment`] finds TCP in them, [`servers`] decides which of it is
-//! JITServer's, and [`flows`] puts each connection in order for its decoder.
+//! `container` yields packets, `segment` finds TCP in them, `servers` decides which of it is
+//! JITServer's, and `flows` puts each connection in order for its decoder.
 
 mod census;
 mod container;
