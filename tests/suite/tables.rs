@@ -25,8 +25,8 @@ fn logs(recording: &Path) -> Vec<(PathBuf, Vec<&'static str>)> {
         ("client.log", vec!["--side", "client"]),
         ("client-cold.log", client("1")),
         ("client-warm.log", client("2")),
-        ("client-javac.log", client("1")),
-        ("client-regex.log", client("3")),
+        ("client-javac.log", client("3")),
+        ("client-regex.log", client("1")),
         ("client-small.log", client("2")),
     ];
     logs.into_iter()
