@@ -165,7 +165,7 @@ impl Port {
                 Ok(stream) => router.serve(stream, peer.ip()).await,
                 Err(error) => {
                     self.context.recorder.losses().add(Loss::FailedHandshakes, 1);
-                    let problem = tls::explain_within(&error).unwrap_or_else(|| error.to_string());
+                    let problem = tls::explain_io(&error);
                     tracepoint!(handshake_failed(NAME, peer, problem));
                     return;
                 }

@@ -39,6 +39,11 @@ pub fn explain(error: &Error) -> String {
     }
 }
 
+/// An I/O error's own text, unless TLS is its cause.
+pub fn explain_io(error: &io::Error) -> String {
+    explain_within(error).unwrap_or_else(|| error.to_string())
+}
+
 /// Explains the TLS error among an error's causes, if there is one.
 pub fn explain_within(error: &(dyn std::error::Error + 'static)) -> Option<String> {
     if let Some(error) = error.downcast_ref::<Error>() {

@@ -12,7 +12,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig};
 
-pub use explain::{explain, explain_within};
+pub use explain::{explain, explain_io, explain_within};
 pub use verifier::{ServerVerifier, server_name};
 
 /// With `client_ca`, every client must show a certificate that this file vouches for.

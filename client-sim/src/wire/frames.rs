@@ -86,7 +86,7 @@ pub fn describe(error: &io::Error) -> String {
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
             "the connection was closed; the relay's log may say why".to_owned()
         }
-        _ => jitstatd::internal::tls::explain_within(error).unwrap_or_else(|| error.to_string()),
+        _ => jitstatd::internal::tls::explain_io(error),
     }
 }
 

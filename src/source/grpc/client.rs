@@ -68,10 +68,7 @@ pub async fn connect(
             match timeout(CONNECT_TIMEOUT, connector.connect(name, tcp)).await {
                 Ok(Ok(stream)) => Either::Left(stream),
                 Ok(Err(error)) => {
-                    bail!(
-                        "TLS with {address} failed: {}",
-                        tls::explain_within(&error).unwrap_or_else(|| error.to_string())
-                    )
+                    bail!("TLS with {address} failed: {}", tls::explain_io(&error))
                 }
                 Err(_) => bail!("{address} did not answer the TLS handshake"),
             }

@@ -16,7 +16,7 @@ pub fn describe(error: &io::Error) -> String {
             "{error}; each connection takes two, so raise the limit (ulimit -n, LimitNOFILE)"
         );
     }
-    crate::tls::explain_within(error).unwrap_or_else(|| error.to_string())
+    crate::tls::explain_io(error)
 }
 
 pub fn timed_out(what: &str, patience: Duration) -> io::Error {
