@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::Context as _;
 
 use super::{Context, Service};
-use crate::files::unpack::{self, Reader};
+use crate::files::input::name;
+use crate::files::unpack::{self, Reader, is_stdin};
 use crate::observation::Window;
 use crate::source::capture::{Capture, CaptureError, Options, PacketOptions, with_progress};
 use crate::tracepoints::tracepoint;
@@ -24,7 +25,7 @@ pub struct CaptureOptions {
     /// Read packets from a pcap or pcapng file, gzipped or not, or with - from tcpdump's pipe;
     /// dump and exit at their end
     #[arg(long, value_name = "FILE|-")]
-    pub capture: Option<PathBuf>,
+    capture: Option<PathBuf>,
 
     #[command(flatten)]
     packets: PacketOptions,
@@ -104,10 +105,6 @@ impl Service for Running {
     }
 }
 
-fn is_stdin(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
 fn open_regular(path: &Path) -> io::Result<Option<File>> {
     if is_stdin(path) {
         return Ok(None);
@@ -117,10 +114,6 @@ fn open_regular(path: &Path) -> io::Result<Option<File>> {
         return Err(io::ErrorKind::IsADirectory.into());
     }
     metadata.is_file().then(|| File::open(path)).transpose()
-}
-
-fn name(path: &Path) -> String {
-    if is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() }
 }
 
 fn cannot_use(name: &str) -> String {

@@ -20,7 +20,6 @@ use crate::source::capture::{self, PacketOptions};
 use crate::source::grpc::client::{self, TlsOptions};
 use crate::stats::{Limits, Recorder, Snapshot};
 
-const STDIN: &str = "-";
 const DAEMON_SCHEME: &str = "grpc://";
 /// Enough to tell any kind of input from the others.
 const HEAD_BYTES: usize = 64 * 1024;
@@ -81,7 +80,7 @@ impl<'a> Location<'a> {
     }
 
     pub fn is_stdin(self) -> bool {
-        matches!(self, Self::File(path, _) if path == Path::new(STDIN))
+        matches!(self, Self::File(path, _) if unpack::is_stdin(path))
     }
 }
 
@@ -183,9 +182,9 @@ impl InputReader {
         let (log, name) = (log?, name(path));
         let mut remarks = Vec::new();
         if log.tables > 1 && wanted.is_none() {
-            let (tables, path) = (log.tables, path.display());
+            let tables = log.tables;
             let first =
-                if path.to_string() == STDIN { "-- -".to_owned() } else { path.to_string() };
+                if unpack::is_stdin(path) { "-- -".to_owned() } else { path.display().to_string() };
             remarks.push(format!(
                 "{name} has {tables} tables, and this is the last; pick another with {first}#1"
             ));
@@ -199,7 +198,7 @@ impl InputReader {
 
 /// How messages speak of an input.
 pub fn name(input: &Path) -> String {
-    if input == Path::new(STDIN) { "stdin".to_owned() } else { input.display().to_string() }
+    if unpack::is_stdin(input) { "stdin".to_owned() } else { input.display().to_string() }
 }
 
 fn cannot_read(input: &Path) -> String {
@@ -208,7 +207,7 @@ fn cannot_read(input: &Path) -> String {
 
 /// What it is, its first bytes, and all of it.
 fn open(path: &Path, table: Option<&str>) -> anyhow::Result<(Kind, Vec<u8>, impl Read + use<>)> {
-    let content = match path == Path::new(STDIN) {
+    let content = match unpack::is_stdin(path) {
         true => unpack::open(path)?,
         false => unpack::unpacked(capture::with_progress(File::open(path)?))?,
     };

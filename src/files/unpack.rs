@@ -10,9 +10,13 @@ const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 pub type Reader = Box<dyn Read + Send>;
 
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
 /// `-` is stdin.
 pub fn open(path: &Path) -> io::Result<Reader> {
-    if path == Path::new("-") { unpacked(io::stdin()) } else { unpacked(File::open(path)?) }
+    if is_stdin(path) { unpacked(io::stdin()) } else { unpacked(File::open(path)?) }
 }
 
 pub fn unpacked(input: impl Read + Send + 'static) -> io::Result<Reader> {
