@@ -7,20 +7,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 
-use jitstatd::internal::files::unpack;
 use serde_json::Value;
 use tempfile::{TempDir, tempdir};
 
 use crate::support::*;
+use crate::traces::text_of;
 
 const RECORDINGS: [&str; 3] = ["tiny", "server-crash", "version-mismatch"];
 const FIGURES: [&str; 2] = ["--format", "csv,phases"];
-
-fn text_of(path: impl AsRef<Path>) -> String {
-    let mut text = String::new();
-    unpack::open(path.as_ref()).unwrap().read_to_string(&mut text).unwrap();
-    text
-}
 
 fn file_in(folder: &TempDir, name: &str) -> String {
     folder.path().join(name).to_str().unwrap().to_owned()
