@@ -1,16 +1,15 @@
-//! The wall clock, in the unit of every time in this crate.
+//! The time of day, for sources that watch live traffic.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::LazyLock;
+use std::time::{Instant, SystemTime};
 
-/// Microseconds since the Unix epoch.
-pub fn now_us() -> u64 {
-    unix_us(SystemTime::now())
-}
+use jitstat_core::time::Timestamp;
 
-pub fn unix_us(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, micros)
-}
-
-pub fn micros(duration: Duration) -> u64 {
-    u64::try_from(duration.as_micros()).unwrap_or(u64::MAX)
+/// The wall clock at the first call, plus the monotonic time since. It never steps, so neither do
+/// the latencies that are measured with it.
+pub fn now() -> Timestamp {
+    static START: LazyLock<(Timestamp, Instant)> =
+        LazyLock::new(|| (SystemTime::now().into(), Instant::now()));
+    let (date, instant) = *START;
+    date + instant.elapsed().into()
 }

@@ -1,7 +1,8 @@
 //! Exact message statistics for OpenJ9's JITServer and other remote compilers.
 //!
-//! Most users want the programs `jitstatd` and `jitstat`. This library counts messages in-process,
-//! and reads, writes and merges their snapshots.
+//! Most users want the programs `jitstatd` and `jitstat`. The library is that of `jitstat-core`,
+//! which has it without tokio, tonic or TLS: it counts messages in-process, and prints, reads and
+//! merges their snapshots.
 //!
 //! ```
 //! use jitstatd::{Recorder, Sender, Snapshot};
@@ -21,29 +22,29 @@
 
 #![warn(missing_docs)]
 
-mod api;
+pub use jitstat_core::{
+    Error, Feed, Format, Message, Recorder, Role, Sender, Snapshot, TypeStatistics,
+};
 
-pub use api::{Error, Feed, Recorder, Sender, Snapshot, TypeStatistics};
-
-/// Not API: what the binaries, `client-sim`, the tests and the benchmarks share. Any release may
-/// change any of it.
+// Not API: these serve the programs, the tests and the benchmarks, and any release may change them.
 #[doc(hidden)]
-#[path = "."]
-pub mod internal {
-    pub mod catalog;
-    pub mod cli;
-    pub mod clock;
-    pub mod daemon;
-    pub mod files;
-    pub mod observation;
-    pub mod printable;
-    pub mod report;
-    pub mod source;
-    pub mod stats;
-    pub mod timeline;
-    pub mod tls;
-    pub mod tracepoints;
-    pub mod wire;
-}
-
-use internal::*;
+pub mod capture;
+#[doc(hidden)]
+pub mod cli;
+mod clock;
+mod daemon;
+#[doc(hidden)]
+pub mod grpc;
+#[doc(hidden)]
+pub mod log;
+mod output;
+#[doc(hidden)]
+pub mod relay;
+#[doc(hidden)]
+pub mod tap;
+#[doc(hidden)]
+pub mod tls;
+mod top;
+#[doc(hidden)]
+pub mod unpack;
+mod version;

@@ -10,17 +10,19 @@ use anyhow::{bail, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::stream;
-use jitstatd::internal::cli;
-use jitstatd::internal::files::snapshot;
-use jitstatd::internal::observation::{Level, Observation};
-use jitstatd::internal::source::grpc::client::{self, Client};
-use jitstatd::internal::source::grpc::proto::message::{Size, Type};
-use jitstatd::internal::source::grpc::proto::{self, RecordRequest, header};
+use jitstat_core::formats::snapshot;
+use jitstat_core::observation::{Level, Observation};
+use jitstat_core::recorder::Scope;
+use jitstatd::cli;
+use jitstatd::grpc::client::GrpcClient;
+use jitstatd::grpc::proto::message::{Size, Type};
+use jitstatd::grpc::proto::{RecordRequest, header};
+use jitstatd::grpc::{client, proto};
 use tokio::sync::mpsc;
 
-use crate::meter::{Lap, Meter};
-use crate::options::Options;
-use crate::verify::Sent;
+use crate::meter::{Delivered, Meter};
+use crate::options::SimulatorOptions;
+use crate::verify::SentSizes;
 use crate::workload::Workload;
 
 /// Batches sent but not yet acknowledged.
@@ -29,11 +31,13 @@ const WINDOW: usize = 16;
 const BATCH_PAYLOAD_BYTES: u64 = 1 << 20;
 const MAX_PAYLOAD_BYTES: u32 = 1 << 30;
 
-pub fn run(options: &Options, workload: &Workload) -> anyhow::Result<ExitCode> {
+pub fn run(options: &SimulatorOptions, workload: &Workload) -> anyhow::Result<ExitCode> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let mut clients = Vec::new();
         for _ in 0..options.clients {
-            clients.push(client::connect(&options.server, &options.tls, options.wait).await?);
+            clients.push(
+                client::connect(&options.server, &options.tls.options(), options.wait).await?,
+            );
         }
         let meter =
             Meter::start(workload.len().map(|each| each.saturating_mul(options.clients.into())));
@@ -49,25 +53,25 @@ pub fn run(options: &Options, workload: &Workload) -> anyhow::Result<ExitCode> {
         let Some(client) = clients.first().filter(|_| options.verify) else {
             return Ok(ExitCode::SUCCESS);
         };
-        let json = client::snapshot_json(client, &options.server, u64::MAX).await?;
+        let json = client::snapshot_json(client, &options.server, Scope::All, u64::MAX).await?;
         Ok(crate::verify::report(&sent, workload, &snapshot::read(json.as_bytes(), u64::MAX)?))
     })
 }
 
 async fn send(
-    mut client: Client,
+    mut client: GrpcClient,
     copy: u32,
-    options: &Options,
+    options: &SimulatorOptions,
     workload: &Workload,
     meter: &Meter,
-) -> anyhow::Result<Sent> {
+) -> anyhow::Result<SentSizes> {
     let explain = |status| client::explain(&options.server, &status);
     let (requests, mut outgoing) = mpsc::channel(WINDOW);
     let call = client.record(stream::poll_fn(move |context| outgoing.poll_recv(context)));
     let mut acknowledgements = call.await.map_err(explain)?.into_inner();
 
     let mut batches = Batches::new(workload.copy(copy), options, workload);
-    let (mut unacknowledged, mut lap) = (VecDeque::new(), Lap::default());
+    let (mut unacknowledged, mut delivered) = (VecDeque::new(), Delivered::default());
     while batches.next_due().is_some() || !unacknowledged.is_empty() {
         let due = batches.next_due().filter(|_| unacknowledged.len() < WINDOW);
         tokio::select! {
@@ -76,8 +80,8 @@ async fn send(
                 let (Some(_), Some((sent_at, messages, bytes))) = (acknowledgement.map_err(explain)?, unacknowledged.pop_front()) else {
                     bail!("{} ended the stream before it had acknowledged everything", options.server);
                 };
-                lap.waited(Instant::elapsed(&sent_at));
-                meter.delivered(&mut lap, messages, bytes);
+                delivered.waited(Instant::elapsed(&sent_at));
+                meter.delivered(&mut delivered, messages, bytes);
             }
             () = wait_until(due), if due.is_some() => {
                 let (request, bytes) = batches.next()?;
@@ -90,7 +94,7 @@ async fn send(
     // Once the daemon has ended the stream too, it has closed the stream's connections.
     drop(requests);
     acknowledgements.message().await.map_err(explain)?;
-    meter.add(lap);
+    meter.add(delivered);
     Ok(batches.sent)
 }
 
@@ -102,18 +106,18 @@ async fn wait_until(due: Option<Instant>) {
 
 struct Batches<'a, I: Iterator> {
     messages: Peekable<I>,
-    options: &'a Options,
+    options: &'a SimulatorOptions,
     workload: &'a Workload,
     header: Option<proto::Header>,
     start: Instant,
     /// Every payload is a slice of this.
     filler: Bytes,
-    sent: Sent,
+    sent: SentSizes,
 }
 
 impl<'a, I: Iterator<Item = Observation>> Batches<'a, I> {
-    fn new(messages: I, options: &'a Options, workload: &'a Workload) -> Self {
-        let (start, filler, sent) = (Instant::now(), Bytes::new(), Sent::default());
+    fn new(messages: I, options: &'a SimulatorOptions, workload: &'a Workload) -> Self {
+        let (start, filler, sent) = (Instant::now(), Bytes::new(), SentSizes::default());
         Self {
             messages: messages.peekable(),
             options,
@@ -127,7 +131,7 @@ impl<'a, I: Iterator<Item = Observation>> Batches<'a, I> {
 
     /// When the next batch should go, or `None` at the end.
     fn next_due(&mut self) -> Option<Instant> {
-        let time_us = self.messages.peek()?.time_us.filter(|_| self.options.paced);
+        let time_us = self.messages.peek()?.time.map(|time| time.0).filter(|_| self.options.paced);
         Some(
             self.start
                 .checked_add(Duration::from_micros(time_us.unwrap_or(0)))
@@ -175,22 +179,32 @@ impl<'a, I: Iterator<Item = Observation>> Batches<'a, I> {
             size: Some(size),
             client: message.client.map_or(0, NonZeroU64::get),
             connection: message.connection.map_or(0, NonZeroU64::get),
-            time_us: message.time_us,
+            time_us: message.time.map(|time| time.0),
             level: message
                 .level
                 .filter(|&level| level != Level::Unknown)
                 .map_or(0, |level| level as i32 + 1),
             status: message.status,
+            ..Default::default()
         })
     }
 }
 
 fn header(workload: &Workload) -> Option<proto::Header> {
-    let edition = workload.numbering.edition();
-    let numbering = header::Numbering::Openj9(proto::OpenJ9 {
-        protocol: edition.protocol?.to_string(),
-        release: edition.release.clone().unwrap_or_default(),
-        java: edition.java.unwrap_or(0).into(),
-    });
-    Some(proto::Header { numbering: Some(numbering) })
+    let (numbering, edition) = (&workload.numbering, workload.numbering.edition());
+    let numbering = if numbering.is_assumed() {
+        let name = |id| numbering.name(id).map(ToString::to_string).unwrap_or_default();
+        let names = (0..=numbering.last_id()).map(name).collect();
+        header::Numbering::TypeNames(proto::TypeNames { names })
+    } else {
+        header::Numbering::Openj9(proto::OpenJ9 {
+            protocol: edition.protocol?.to_string(),
+            release: edition.release.clone().unwrap_or_default(),
+            java: edition.java.unwrap_or(0).into(),
+        })
+    };
+    let number =
+        |role| proto::ROLES.iter().find(|(_, its)| its == role).map_or(0, |it| it.0 as i32);
+    let roles = workload.roles.iter().map(|(name, role)| (name.to_string(), number(role)));
+    Some(proto::Header { numbering: Some(numbering), roles: roles.collect() })
 }

@@ -11,15 +11,15 @@ mod workload;
 use std::process::ExitCode;
 
 use clap::Parser;
-use jitstatd::internal::cli;
-use options::Options;
+use jitstatd::cli;
+use options::SimulatorOptions;
 use workload::Workload;
 
 fn main() -> ExitCode {
-    cli::exit("client-sim", run(&Options::parse()))
+    cli::exit("client-sim", run(&SimulatorOptions::parse()))
 }
 
-fn run(options: &Options) -> anyhow::Result<ExitCode> {
+fn run(options: &SimulatorOptions) -> anyhow::Result<ExitCode> {
     let workload = Workload::load(options)?;
     if options.wire.wire { wire::run(options, &workload) } else { grpc::run(options, &workload) }
 }

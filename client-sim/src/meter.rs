@@ -3,30 +3,30 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use hdrhistogram::Histogram;
 use indicatif::{ProgressBar, ProgressStyle};
-use jitstatd::internal::clock::micros;
-use jitstatd::internal::report::units::{bytes, count, counted, duration};
+use jitstat_core::fmt::{bytes, count, counted, duration};
+use jitstat_core::time::Micros;
 
-/// Past this many, each copy's latencies are a uniform sample.
-const MAX_SAMPLES: usize = 16_384;
+const SIGNIFICANT_DIGITS: u8 = 2;
 /// The bar is shared, so it is told in steps.
 const PROGRESS_STEP: u64 = 512;
 
 pub struct Meter {
     start: Instant,
     bar: ProgressBar,
-    finished: Mutex<Lap>,
+    finished: Mutex<Delivered>,
 }
 
 /// The figures of one copy or connection.
 #[derive(Default)]
-pub struct Lap {
+pub struct Delivered {
     messages: u64,
     bytes: u64,
     shown: u64,
-    waits: u64,
-    longest_us: u64,
-    samples_us: Vec<u64>,
+    longest: Micros,
+    /// In microseconds, from the first wait on.
+    waits: Option<Histogram<u64>>,
 }
 
 impl Meter {
@@ -45,54 +45,71 @@ impl Meter {
         Self { start: Instant::now(), bar, finished: Mutex::default() }
     }
 
-    pub fn delivered(&self, lap: &mut Lap, messages: u64, bytes: u64) {
-        lap.messages += messages;
-        lap.bytes = lap.bytes.saturating_add(bytes);
-        if lap.messages - lap.shown >= PROGRESS_STEP {
-            self.bar.inc(lap.messages - std::mem::replace(&mut lap.shown, lap.messages));
+    pub fn delivered(&self, delivered: &mut Delivered, messages: u64, bytes: u64) {
+        delivered.messages += messages;
+        delivered.bytes = delivered.bytes.saturating_add(bytes);
+        if delivered.messages - delivered.shown >= PROGRESS_STEP {
+            self.bar.inc(
+                delivered.messages - std::mem::replace(&mut delivered.shown, delivered.messages),
+            );
         }
     }
 
-    pub fn add(&self, lap: Lap) {
+    pub fn add(&self, delivered: Delivered) {
         let mut all = self.finished.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        all.messages += lap.messages;
-        all.bytes = all.bytes.saturating_add(lap.bytes);
-        all.longest_us = all.longest_us.max(lap.longest_us);
-        lap.samples_us.into_iter().for_each(|sample| all.waited_us(sample));
+        all.messages += delivered.messages;
+        all.bytes = all.bytes.saturating_add(delivered.bytes);
+        all.longest = all.longest.max(delivered.longest);
+        match (&mut all.waits, delivered.waits) {
+            // A histogram that grows as it needs to takes any other.
+            (Some(all), Some(waits)) => drop(all.add(waits)),
+            (all, waits) => *all = all.take().or(waits),
+        }
     }
 
     /// The closing line. `wait` says what the latencies are of.
     pub fn finish(self, wait: &str) -> String {
         self.bar.finish_and_clear();
         let elapsed = self.start.elapsed();
-        let mut all = self.finished.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let all = self.finished.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
         let rate = count((all.messages as f64 / elapsed.as_secs_f64()) as u64);
         let sent = format!("{} ({})", counted(all.messages, "message"), bytes(all.bytes));
-        let mut line = format!("sent {sent} in {}: {rate} messages/s", duration(micros(elapsed)));
-        all.samples_us.sort_unstable();
-        let percentile = |percent: usize| {
-            all.samples_us.get((all.samples_us.len() * percent).div_ceil(100).saturating_sub(1))
-        };
-        if let (Some(&p50), Some(&p99)) = (percentile(50), percentile(99)) {
-            let [p50, p99, max] = [p50, p99, all.longest_us].map(duration);
+        let mut line =
+            format!("sent {sent} in {}: {rate} messages/s", duration(Micros::from(elapsed).0));
+        if let Some(waits) = &all.waits {
+            let [p50, p99] = [0.5, 0.99].map(|q| waits.value_at_quantile(q).min(all.longest.0));
+            let [p50, p99, max] = [p50, p99, all.longest.0].map(duration);
             line += &format!("; {wait} latency p50 {p50}, p99 {p99}, max {max}");
         }
         line
     }
 }
 
-impl Lap {
+impl Delivered {
     pub fn waited(&mut self, wait: Duration) {
-        self.waited_us(micros(wait));
-    }
-
-    fn waited_us(&mut self, wait_us: u64) {
-        self.waits += 1;
-        self.longest_us = self.longest_us.max(wait_us);
-        if self.samples_us.len() < MAX_SAMPLES {
-            self.samples_us.push(wait_us);
-        } else if let Some(sample) = self.samples_us.get_mut(fastrand::u64(..self.waits) as usize) {
-            *sample = wait_us;
+        let wait = Micros::from(wait);
+        self.longest = self.longest.max(wait);
+        self.waits = self.waits.take().or_else(|| Histogram::new(SIGNIFICANT_DIGITS).ok());
+        if let Some(waits) = &mut self.waits {
+            let _ = waits.record(wait.0);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_weigh_every_wait_alike_whichever_copy_had_it() {
+        let meter = Meter::start(None);
+        // Half of a percent are slow, all in a copy of their own.
+        for (count, micros) in [(199_000, 100), (1000, 50_000)] {
+            let mut copy = Delivered::default();
+            (0..count).for_each(|_| copy.waited(Duration::from_micros(micros)));
+            meter.add(copy);
+        }
+        let line = meter.finish("its");
+        assert!(line.ends_with("its latency p50 100 µs, p99 100 µs, max 50.0 ms"), "{line}");
     }
 }

@@ -4,8 +4,9 @@ use std::num::NonZeroU64;
 
 use anyhow::{Context, bail};
 use fastrand::Rng;
-use jitstatd::internal::catalog::{Edition, Numbering, Protocol};
-use jitstatd::internal::observation::{Level, Observation, Sender};
+use jitstat_core::catalog::{Edition, Numbering, Protocol};
+use jitstat_core::observation::{Level, Observation, Sender};
+use jitstat_core::time::Timestamp;
 
 /// That of the recording.
 pub const EDITION: Edition =
@@ -75,7 +76,7 @@ impl Profile {
                 Observation {
                     client: Some(NonZeroU64::MIN),
                     connection: Some(NonZeroU64::MIN),
-                    time_us: Some(time_us),
+                    time: Some(Timestamp(time_us)),
                     level: (index == 0).then_some(Level::Warm),
                     ..Observation::new(sender, shape.type_id, draw(&shape.sizes, &mut rng))
                 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::num::NonZeroU64;
 use std::process::ExitCode;
 
-use jitstatd::internal::catalog::Name;
-use jitstatd::internal::cli;
-use jitstatd::internal::observation::{Observation, Sender};
-use jitstatd::internal::report::units::counted;
-use jitstatd::internal::stats::{Row, Snapshot, Tally};
+use jitstat_core::catalog::Name;
+use jitstat_core::fmt::counted;
+use jitstat_core::observation::{Observation, Sender};
+use jitstat_core::snapshot::{Row, Snapshot, Tally};
+use jitstatd::cli;
 
 use crate::workload::Workload;
 
@@ -16,12 +16,12 @@ const DIFFERENCES_SHOWN: usize = 10;
 
 /// How often each client, sender and type had each size.
 #[derive(Default)]
-pub struct Sent(HashMap<(Option<NonZeroU64>, Sender, u32, u32), u64>);
+pub struct SentSizes(HashMap<(Option<NonZeroU64>, Sender, u32, u32), u64>);
 
 /// By sender and name: how often each size was sent.
-type Expected = BTreeMap<(Sender, Name), BTreeMap<u64, u64>>;
+type SizesByType = BTreeMap<(Sender, Name), BTreeMap<u64, u64>>;
 
-impl Sent {
+impl SentSizes {
     pub fn add(&mut self, message: &Observation) {
         *self
             .0
@@ -30,8 +30,8 @@ impl Sent {
     }
 }
 
-pub fn report(sent: &[Sent], workload: &Workload, snapshot: &Snapshot) -> ExitCode {
-    let (mut total, mut by_client) = (Expected::new(), BTreeMap::<u64, Expected>::new());
+pub fn report(sent: &[SentSizes], workload: &Workload, snapshot: &Snapshot) -> ExitCode {
+    let (mut total, mut by_client) = (SizesByType::new(), BTreeMap::<u64, SizesByType>::new());
     for (&(client, sender, type_id, bytes), count) in sent.iter().flat_map(|sent| &sent.0) {
         let own = client.map(|uid| by_client.entry(uid.get()).or_default());
         for expected in own.into_iter().chain([&mut total]) {
@@ -68,7 +68,7 @@ pub fn report(sent: &[Sent], workload: &Workload, snapshot: &Snapshot) -> ExitCo
     ExitCode::from(cli::EXIT_FAILED)
 }
 
-fn compare(whose: &str, expected: &Expected, tally: &Tally) -> Vec<String> {
+fn compare(whose: &str, expected: &SizesByType, tally: &Tally) -> Vec<String> {
     let (mut differences, no_sizes, no_row) = (Vec::new(), BTreeMap::new(), Row::default());
     for (sender, table) in tally.tables().filter_map(|(sender, table)| Some((sender?, table))) {
         let own = || expected.iter().filter(move |((from, _), _)| *from == sender);

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use fastrand::Rng;
-use jitstatd::internal::catalog::{self, MAX_TYPE_ID, Name, Naming, Numbering, Role};
-use jitstatd::internal::files::trace::TraceReader;
-use jitstatd::internal::files::unpack;
-use jitstatd::internal::observation::Observation;
+use jitstat_core::catalog;
+use jitstat_core::catalog::{MAX_TYPE_ID, Name, Naming, Numbering, Role};
+use jitstat_core::formats::trace::TraceReader;
+use jitstat_core::observation::Observation;
+use jitstat_core::time::{Micros, Timestamp};
+use jitstatd::unpack;
 
-use crate::options::Options;
+use crate::options::SimulatorOptions;
 use crate::profile::{self, Profile};
 
 const DEFAULT_COMPILATIONS: u64 = 1000;
@@ -25,33 +27,37 @@ const EXTRA: u32 = MAX_TYPE_ID + 1;
 
 pub struct Workload {
     pub numbering: Arc<Numbering>,
+    /// Those that the trace declares.
+    pub roles: Vec<(Name, Role)>,
     /// The names that have no certain id in the numbering.
     extra_names: Vec<Name>,
-    script: Script,
+    source: MessageSource,
     seed: u64,
     duration: Option<Duration>,
 }
 
-enum Script {
+enum MessageSource {
     Trace { messages: Vec<Observation>, repeat: u64 },
     Generated { profile: Profile, compilations: Option<u64> },
 }
 
 impl Workload {
-    pub fn load(options: &Options) -> anyhow::Result<Self> {
+    pub fn load(options: &SimulatorOptions) -> anyhow::Result<Self> {
         let Some(path) = &options.replay else {
             let numbering = Naming::default().declared(&profile::EDITION);
             let compilations =
                 options.count.or(options.duration.is_none().then_some(DEFAULT_COMPILATIONS));
-            let script = Script::Generated { profile: Profile::load(&numbering)?, compilations };
+            let source =
+                MessageSource::Generated { profile: Profile::load(&numbering)?, compilations };
             let (seed, duration) = (options.seed, options.duration);
-            return Ok(Self { numbering, extra_names: Vec::new(), script, seed, duration });
+            let (roles, extra_names) = Default::default();
+            return Ok(Self { numbering, roles, extra_names, source, seed, duration });
         };
         Self::read(path, &options.names.naming()?, options)
             .with_context(|| format!("cannot replay {}", path.display()))
     }
 
-    fn read(path: &Path, naming: &Naming, options: &Options) -> anyhow::Result<Self> {
+    fn read(path: &Path, naming: &Naming, options: &SimulatorOptions) -> anyhow::Result<Self> {
         let mut trace = TraceReader::new(unpack::open(path)?)?;
         // The numbering may be stated late, so names are given ids only at the end.
         let (mut messages, mut names, mut indexes) =
@@ -82,14 +88,22 @@ impl Workload {
                 .unwrap_or(EXTRA + index)
         };
         let ids: Vec<u32> = names.iter().zip(0..).map(id).collect();
-        let first_us = messages.iter().find_map(|message| message.time_us).unwrap_or(0);
+        let first_us =
+            messages.iter().find_map(|message| message.time.map(|time| time.0)).unwrap_or(0);
         for message in &mut messages {
             message.type_id = ids[message.type_id as usize];
-            message.time_us = message.time_us.map(|time_us| time_us.saturating_sub(first_us));
+            message.time = message.time.map(|time| Timestamp(time.0.saturating_sub(first_us)));
         }
-        let script = Script::Trace { messages, repeat: options.repeat };
+        let source = MessageSource::Trace { messages, repeat: options.repeat };
         let (seed, duration) = (options.seed, options.duration);
-        Ok(Self { numbering, extra_names: names, script, seed, duration })
+        Ok(Self {
+            numbering,
+            roles: header.roles.clone(),
+            extra_names: names,
+            source,
+            seed,
+            duration,
+        })
     }
 
     /// The name of a `type_id` that is not an id of the numbering.
@@ -104,8 +118,8 @@ impl Workload {
 
     /// The messages in each copy, where that is known beforehand.
     pub fn len(&self) -> Option<u64> {
-        match &self.script {
-            Script::Trace { messages, repeat } if self.duration.is_none() => {
+        match &self.source {
+            MessageSource::Trace { messages, repeat } if self.duration.is_none() => {
                 repeat.checked_mul(messages.len() as u64)
             }
             _ => None,
@@ -115,21 +129,25 @@ impl Workload {
     /// One copy of the load, with UIDs of its own and times from 0. `--duration` counts from now.
     pub fn copy(&self, copy: u32) -> impl Iterator<Item = Observation> + Send {
         let seed = mixed(self.seed, copy.into());
-        let messages: Box<dyn Iterator<Item = Observation> + Send> = match &self.script {
-            Script::Trace { messages, .. } if messages.is_empty() => Box::new(std::iter::empty()),
-            Script::Trace { messages, repeat } => {
-                let span_us =
-                    messages.iter().filter_map(|message| message.time_us).max().unwrap_or(0);
+        let messages: Box<dyn Iterator<Item = Observation> + Send> = match &self.source {
+            MessageSource::Trace { messages, .. } if messages.is_empty() => {
+                Box::new(std::iter::empty())
+            }
+            MessageSource::Trace { messages, repeat } => {
+                let span_us = messages
+                    .iter()
+                    .filter_map(|message| message.time.map(|time| time.0))
+                    .max()
+                    .unwrap_or(0);
                 Box::new((0..*repeat).flat_map(move |round| {
-                    let later =
-                        move |time_us: u64| time_us.saturating_add(round.saturating_mul(span_us));
+                    let later = move |time: Timestamp| time + Micros(round.saturating_mul(span_us));
                     messages.iter().map(move |message| Observation {
-                        time_us: message.time_us.map(later),
-                        ..*message
+                        time: message.time.map(later),
+                        ..message.clone()
                     })
                 }))
             }
-            Script::Generated { profile, compilations } => {
+            MessageSource::Generated { profile, compilations } => {
                 let compilations =
                     compilations.map_or(usize::MAX, |count| count.try_into().unwrap_or(usize::MAX));
                 Box::new(profile.compilations(Rng::with_seed(seed)).take(compilations).flatten())
@@ -151,7 +169,7 @@ impl Workload {
     fn has_no_requests(&self) -> bool {
         let is_request =
             |message: &Observation| self.numbering.role(message.type_id) == Role::Request;
-        matches!(&self.script, Script::Trace { messages, .. } if !messages.iter().any(is_request))
+        matches!(&self.source, MessageSource::Trace { messages, .. } if !messages.iter().any(is_request))
     }
 }
 

@@ -48,26 +48,9 @@ spec:
           # A native sidecar: it starts before JITServer and stops after it.
           restartPolicy: Always
           # No probe of any kind, so that JITServer's readiness never waits on this container's.
-          # For the same reason a failure is retried here, instead of ending the container.
-          command:
-            - bash
-            - -c
-            - |
-              # The daemon dumps and exits when the packets end.
-              trap 'stopping=yes; kill -TERM "$tcpdump"' TERM
-              trap 'kill -QUIT "$daemon"' QUIT
-              until [[ -v stopping ]]; do
-                # Headers are enough, and tcpdump's buffer holds too few whole packets.
-                exec 3< <(exec tcpdump -i any -p -s 512 -B 32768 --immediate-mode -U -w - tcp port 38400)
-                tcpdump=$!
-                jitstatd <&3 &
-                daemon=$!
-                exec 3<&-
-                while [[ -d /proc/$daemon ]]; do wait "$daemon"; done
-                [[ -v stopping ]] || { kill -TERM "$tcpdump" 2>/dev/null; sleep 5; }
-              done
           env:
-            - { name: JITSTATD_CAPTURE, value: "-" }
+            - { name: JITSTATD_INTERFACE, value: any }
+            - { name: JITSTATD_CAPTURE_PORT, value: "38400" }
             - { name: JITSTATD_METRICS, value: "0.0.0.0:38701" }
             - { name: JITSTATD_SNAPSHOT, value: /var/lib/jitstatd/snapshot.json }
             - { name: JITSTATD_EVERY, value: 10s }
@@ -80,7 +63,8 @@ spec:
             requests: { cpu: 100m, memory: 64Mi }
             limits: { memory: 512Mi }
           securityContext:
-            # tcpdump gets NET_RAW from its file, which counts as an escalation.
+            # jitstatd gets NET_RAW from its file, which counts as an escalation. It gives the
+            # capability up as soon as its socket is open.
             allowPrivilegeEscalation: true
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL], add: [NET_RAW] }
@@ -94,6 +78,7 @@ spec:
           ports:
             - name: jitserver
               containerPort: 38400
+          # OpenJ9 has this health port from 0.44 on. For an older one, probe 38400.
           readinessProbe:
             tcpSocket: { port: 38600 }
           resources:

@@ -15,7 +15,8 @@ spec:
   ports:
     - name: jitserver
       port: 38400
-      targetPort: relay
+      # A number, since before Kubernetes 1.33 a name does not resolve to a native sidecar's port.
+      targetPort: 38400
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -97,6 +98,7 @@ spec:
             - -XX:JITServerPort=38401
             - -XX:JITServerSSLCert=/etc/jitserver-tls/tls.crt
             - -XX:JITServerSSLKey=/etc/jitserver-tls/tls.key
+          # OpenJ9 has this health port from 0.44 on. For an older one, probe 38401.
           readinessProbe:
             tcpSocket: { port: 38600 }
           resources:

@@ -29,7 +29,7 @@ tests:
       - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",le="0.001"}', values: 7+0x10 }
       - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",le="+Inf"}', values: 7+0x10 }
     promql_expr_test:
-      - expr: '{__name__=~"job:.*(ratio|p99).*"}'
+      - expr: '{__name__=~"(job|instance):.*(ratio|p99).*"}'
         eval_time: 10m
         exp_samples: []
 
@@ -62,23 +62,23 @@ tests:
   - name: failures alert, but not interruptions or a trickle
     interval: 1m
     input_series:
-      - { series: 'jitstat_compilation_requests_total{job="failing"}', values: 0+100x20 }
-      - { series: 'jitstat_compilations_total{job="failing",outcome="code"}', values: 0+75x20 }
-      - { series: 'jitstat_compilations_total{job="failing",outcome="failure"}', values: 0+25x20 }
-      - { series: 'jitstat_compilation_requests_total{job="interrupted"}', values: 0+100x20 }
-      - { series: 'jitstat_compilations_total{job="interrupted",outcome="interruption"}', values: 0+95x20 }
-      - { series: 'jitstat_compilations_total{job="interrupted",outcome="failure"}', values: 0+5x20 }
-      - { series: 'jitstat_compilation_requests_total{job="trickle"}', values: 0+1x20 }
-      - { series: 'jitstat_compilations_total{job="trickle",outcome="failure"}', values: 0+1x20 }
+      - { series: 'jitstat_compilation_requests_total{job="j",instance="failing"}', values: 0+100x20 }
+      - { series: 'jitstat_compilations_total{job="j",instance="failing",outcome="code"}', values: 0+75x20 }
+      - { series: 'jitstat_compilations_total{job="j",instance="failing",outcome="failure"}', values: 0+25x20 }
+      - { series: 'jitstat_compilation_requests_total{job="j",instance="interrupted"}', values: 0+100x20 }
+      - { series: 'jitstat_compilations_total{job="j",instance="interrupted",outcome="interruption"}', values: 0+95x20 }
+      - { series: 'jitstat_compilations_total{job="j",instance="interrupted",outcome="failure"}', values: 0+5x20 }
+      - { series: 'jitstat_compilation_requests_total{job="j",instance="trickle"}', values: 0+1x20 }
+      - { series: 'jitstat_compilations_total{job="j",instance="trickle",outcome="failure"}', values: 0+1x20 }
     alert_rule_test:
       - { alertname: JITServerCompilationsFailing, eval_time: 9m }
       - alertname: JITServerCompilationsFailing
         eval_time: 20m
         exp_alerts:
-          - exp_labels: { job: failing, severity: warning }
+          - exp_labels: { job: j, instance: failing, severity: warning }
             exp_annotations:
               summary: 25% of the compilations of failing fail
-              description: See jitstat_compilations_total and jitstat_compilation_failures_total.
+              description: See jitstat_compilation_failures_total and jitstat_compilation_failure_statuses_total.
 
   - name: more messages for each compilation alert, but more compilations do not
     interval: 1m
@@ -100,17 +100,99 @@ tests:
   - name: slow queries alert
     interval: 1m
     input_series:
-      - { series: 'jitstat_query_round_trip_seconds_bucket{job="slow",le="0.01"}', values: 0+98x20 }
-      - { series: 'jitstat_query_round_trip_seconds_bucket{job="slow",le="0.025"}', values: 0+100x20 }
-      - { series: 'jitstat_query_round_trip_seconds_bucket{job="slow",le="+Inf"}', values: 0+100x20 }
-      - { series: 'jitstat_query_round_trip_seconds_bucket{job="quick",le="0.01"}', values: 0+999x20 }
-      - { series: 'jitstat_query_round_trip_seconds_bucket{job="quick",le="0.025"}', values: 0+1000x20 }
-      - { series: 'jitstat_query_round_trip_seconds_bucket{job="quick",le="+Inf"}', values: 0+1000x20 }
+      - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",instance="slow",le="0.01"}', values: 0+98x20 }
+      - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",instance="slow",le="0.025"}', values: 0+100x20 }
+      - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",instance="slow",le="+Inf"}', values: 0+100x20 }
+      - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",instance="quick",le="0.01"}', values: 0+999x20 }
+      - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",instance="quick",le="0.025"}', values: 0+1000x20 }
+      - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",instance="quick",le="+Inf"}', values: 0+1000x20 }
     alert_rule_test:
       - alertname: JITServerQueriesSlow
         eval_time: 20m
         exp_alerts:
-          - exp_labels: { job: slow, severity: warning }
+          - exp_labels: { job: j, instance: slow, severity: warning }
             exp_annotations:
               summary: One query in a hundred of slow takes 17.5ms or more
               description: A compilation waits for each of its queries. Look at the network, and at the CPU left to the JVMs.
+
+  - name: one failing server is named, though its job fails less than a tenth
+    interval: 1m
+    input_series:
+      - { series: 'jitstat_compilation_requests_total{job="j",instance="a"}', values: 0+1000x20 }
+      - { series: 'jitstat_compilations_total{job="j",instance="a",outcome="code"}', values: 0+1000x20 }
+      - { series: 'jitstat_compilation_requests_total{job="j",instance="b"}', values: 0+1000x20 }
+      - { series: 'jitstat_compilations_total{job="j",instance="b",outcome="code"}', values: 0+1000x20 }
+      - { series: 'jitstat_compilation_requests_total{job="j",instance="c"}', values: 0+100x20 }
+      - { series: 'jitstat_compilations_total{job="j",instance="c",outcome="code"}', values: 0+31x20 }
+      - { series: 'jitstat_compilations_total{job="j",instance="c",outcome="failure"}', values: 0+69x20 }
+    alert_rule_test:
+      - alertname: JITServerCompilationsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { job: j, instance: c, severity: warning }
+            exp_annotations:
+              summary: 69% of the compilations of c fail
+              description: See jitstat_compilation_failures_total and jitstat_compilation_failure_statuses_total.
+
+  - name: a crash alerts, and so does a server that has gone
+    interval: 1m
+    input_series:
+      - { series: 'jitstat_compilations_total{job="j",instance="a",outcome="crash"}', values: 0+0x4 1+0x30 }
+      - { series: 'jitstat_losses_total{job="j",instance="a",kind="upstream_failures"}', values: 0+0x4 1+0x30 }
+    alert_rule_test:
+      - { alertname: JITServerCrashed, eval_time: 4m }
+      - alertname: JITServerCrashed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { job: j, instance: a, outcome: crash, severity: critical }
+            exp_annotations:
+              summary: A compilation thread of a crashed
+              description: Look for a JIT dump and a core file on the server.
+      - { alertname: JITServerCrashed, eval_time: 25m }
+      - alertname: JITServerUnreachable
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { job: j, instance: a, kind: upstream_failures, severity: warning }
+            exp_annotations:
+              summary: The relay on a cannot use its JITServer
+              description: JVMs compile locally. The log of jitstatd says why.
+      - { alertname: JITServerUnreachable, eval_time: 15m }
+
+  - name: first replies after 2 s alert
+    interval: 1m
+    input_series:
+      - { series: 'jitstat_first_reply_seconds_bucket{job="j",instance="slow",le="1"}', values: 0+0x20 }
+      - { series: 'jitstat_first_reply_seconds_bucket{job="j",instance="slow",le="2.5"}', values: 0+10x20 }
+      - { series: 'jitstat_first_reply_seconds_bucket{job="j",instance="slow",le="+Inf"}', values: 0+10x20 }
+      - { series: 'jitstat_first_reply_seconds_bucket{job="j",instance="quick",le="1"}', values: 0+9000x20 }
+      - { series: 'jitstat_first_reply_seconds_bucket{job="j",instance="quick",le="2.5"}', values: 0+9000x20 }
+      - { series: 'jitstat_first_reply_seconds_bucket{job="j",instance="quick",le="+Inf"}', values: 0+9000x20 }
+    alert_rule_test:
+      - alertname: JITServerFirstReplySlow
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { job: j, instance: slow, severity: warning }
+            exp_annotations:
+              summary: One request in a hundred waits 2.485s or more for slow
+              description: Requests wait in the server's queue. It may lack CPU or compilation threads.
+
+  - name: a daemon that is down alerts under any job's name, and another program does not
+    interval: 1m
+    input_series:
+      - { series: 'up{job="jitstat",instance="never"}', values: 0+0x20 }
+      - { series: 'up{job="jitstat",instance="restarted"}', values: 1+0x18 0 1 }
+      - { series: 'up{job="pods",instance="gone"}', values: 1+0x4 0+0x15 }
+      - { series: 'jitstat_build_info{job="pods",instance="gone"}', values: 1+0x4 }
+      - { series: 'up{job="pods",instance="other"}', values: 0+0x20 }
+    alert_rule_test:
+      - alertname: JitstatDown
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: { job: jitstat, instance: never, severity: critical }
+            exp_annotations:
+              summary: jitstatd on never is down
+              description: No other alert can fire for that server. If the daemon is a relay, its JVMs compile locally.
+          - exp_labels: { job: pods, instance: gone, severity: critical }
+            exp_annotations:
+              summary: jitstatd on gone is down
+              description: No other alert can fire for that server. If the daemon is a relay, its JVMs compile locally.

@@ -24,6 +24,12 @@ groups:
           sum by (job) (rate(jitstat_compilations_total{outcome=~"failure|crash|connection_lost"}[5m]))
             / (sum by (job) (rate(jitstat_compilations_total[5m])) > 0)
 
+      # The same for each server, since a fleet's sum hides one that fails.
+      - record: instance:jitstat_compilation_failures:ratio_rate5m
+        expr: |
+          sum by (job, instance) (rate(jitstat_compilations_total{outcome=~"failure|crash|connection_lost"}[5m]))
+            / (sum by (job, instance) (rate(jitstat_compilations_total[5m])) > 0)
+
       # `>= 0` drops the NaN of a time without traffic.
       - record: job:jitstat_query_round_trip_seconds:p99_rate5m
         expr: |
@@ -40,8 +46,55 @@ groups:
           histogram_quantile(0.99, sum by (job) (rate(jitstat_compilation_duration_seconds[5m]))) >= 0
             or histogram_quantile(0.99, sum by (job, le) (rate(jitstat_compilation_duration_seconds_bucket[5m]))) >= 0
 
+      - record: instance:jitstat_query_round_trip_seconds:p99_rate5m
+        expr: |
+          histogram_quantile(0.99, sum by (job, instance) (rate(jitstat_query_round_trip_seconds[5m]))) >= 0
+            or histogram_quantile(0.99, sum by (job, instance, le) (rate(jitstat_query_round_trip_seconds_bucket[5m]))) >= 0
+
+      - record: instance:jitstat_first_reply_seconds:p99_rate5m
+        expr: |
+          histogram_quantile(0.99, sum by (job, instance) (rate(jitstat_first_reply_seconds[5m]))) >= 0
+            or histogram_quantile(0.99, sum by (job, instance, le) (rate(jitstat_first_reply_seconds_bucket[5m]))) >= 0
+
   - name: jitstat.alerts
     rules:
+      # A target is a jitstatd if its job is named so, or if it has been one in the last day.
+      - alert: JitstatDown
+        expr: |
+          up{job=~"jitstat.*|jitserver.*"} == 0
+            or (up == 0 and on (job, instance) last_over_time(jitstat_build_info[1d]))
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "jitstatd on {{ $labels.instance }} is down"
+          description: No other alert can fire for that server. If the daemon is a relay, its JVMs compile locally.
+
+      - alert: JITServerCrashed
+        expr: increase(jitstat_compilations_total{outcome="crash"}[15m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A compilation thread of {{ $labels.instance }} crashed"
+          description: Look for a JIT dump and a core file on the server.
+
+      - alert: JITServerUnreachable
+        expr: increase(jitstat_losses_total{kind="upstream_failures"}[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The relay on {{ $labels.instance }} cannot use its JITServer"
+          description: JVMs compile locally. The log of jitstatd says why.
+
+      - alert: JITServerFirstReplySlow
+        expr: instance:jitstat_first_reply_seconds:p99_rate5m > 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "One request in a hundred waits {{ $value | humanizeDuration }} or more for {{ $labels.instance }}"
+          description: Requests wait in the server's queue. It may lack CPU or compilation threads.
+
       - alert: JITServerVersionMismatch
         expr: increase(jitstat_compilation_failures_total{reason="version_mismatch"}[15m]) > 0
         labels:
@@ -53,14 +106,14 @@ groups:
       # The second condition keeps a handful of compilations from deciding.
       - alert: JITServerCompilationsFailing
         expr: |
-          job:jitstat_compilation_failures:ratio_rate5m > 0.1
-            and job:jitstat_compilation_requests:rate5m > 0.1
+          instance:jitstat_compilation_failures:ratio_rate5m > 0.1
+            and sum by (job, instance) (rate(jitstat_compilation_requests_total[5m])) > 0.1
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the compilations of {{ $labels.job }} fail"
-          description: See jitstat_compilations_total and jitstat_compilation_failures_total.
+          summary: "{{ $value | humanizePercentage }} of the compilations of {{ $labels.instance }} fail"
+          description: See jitstat_compilation_failures_total and jitstat_compilation_failure_statuses_total.
 
       # Against the six hours that ended an hour ago, so that a jump does not raise its own baseline.
       - alert: JITServerMessagesPerCompilationJumped
@@ -77,12 +130,12 @@ groups:
           description: The servers may be clearing their caches for lack of memory, or JVMs may be moving between them.
 
       - alert: JITServerQueriesSlow
-        expr: job:jitstat_query_round_trip_seconds:p99_rate5m > 0.01
+        expr: instance:jitstat_query_round_trip_seconds:p99_rate5m > 0.01
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "One query in a hundred of {{ $labels.job }} takes {{ $value | humanizeDuration }} or more"
+          summary: "One query in a hundred of {{ $labels.instance }} takes {{ $value | humanizeDuration }} or more"
           description: A compilation waits for each of its queries. Look at the network, and at the CPU left to the JVMs.
 
       - alert: JitstatLoss

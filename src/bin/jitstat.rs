@@ -2,9 +2,8 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use jitstatd::internal::cli::{self, jitstat::Jitstat};
+use jitstatd::cli;
 
 fn main() -> ExitCode {
-    cli::exit("jitstat", Jitstat::parse().run())
+    cli::exit("jitstat", cli::jitstat::run())
 }

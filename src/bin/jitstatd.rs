@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use jitstatd::internal::{cli, daemon};
+use jitstatd::cli;
 
 fn main() -> ExitCode {
-    cli::exit("jitstatd", daemon::run())
+    cli::exit("jitstatd", cli::jitstatd::run())
 }

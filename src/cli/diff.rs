@@ -4,16 +4,35 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::inputs::{INPUT_HELP, InputOptions, note, refuse_stdin_twice, remarked};
+use clap::ColorChoice;
+use jitstat_core::observation::Source;
+use jitstat_core::report::diff::{
+    ComparedRun, Comparison, DiffFormat, DiffOptions, Tolerance, separate_readings,
+};
+use jitstat_core::report::{Grouping, Side};
+
+use super::inputs::{INPUT_HELP, InputFlags, note, refuse_stdin_twice, remarked};
+use super::report_flags::{Choice, SIDES, colors_stdout, one_of};
 use super::{EXIT_FAILED, print};
-use crate::files::input::{self, InputReader};
-use crate::report::diff::{Comparison, Format, Options, Run, Tolerance};
-use crate::report::{Color, Side};
+use crate::cli::input;
+use crate::cli::input::InputReader;
+
+const FORMATS: &[Choice<DiffFormat>] = &[
+    ("text|summary", DiffFormat::Text, "For a terminal"),
+    ("markdown|md", DiffFormat::Markdown, "For a pull request"),
+    ("csv", DiffFormat::Csv, "Every figure, one to a row"),
+    ("json", DiffFormat::Json, "Every figure, for programs"),
+    ("html", DiffFormat::Html, "One self-contained page"),
+];
+const GROUPINGS: &[Choice<Grouping>] = &[
+    ("type", Grouping::Type, "Message types, and Java methods where every input names them"),
+    ("method", Grouping::Method, "The same, with the names of methods read from captures"),
+];
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(after_help = INPUT_HELP, override_usage = "jitstat diff [OPTIONS] BEFORE AFTER
        jitstat diff [OPTIONS] --before INPUT... --after INPUT...")]
-pub struct Arguments {
+pub struct DiffArguments {
     /// The run before the change
     #[arg(
         value_name = "BEFORE",
@@ -26,6 +45,25 @@ pub struct Arguments {
     #[arg(value_name = "AFTER", required_unless_present_any = ["before", "after"])]
     second: Option<PathBuf>,
 
+    /// Exit with 1 if a total has grown by more than this, or a type by three times this
+    ///
+    /// An input that is empty or only a part then gives 2. Without this flag the tolerance is 25,
+    /// and nothing fails.
+    #[arg(long, value_name = "PERCENT", allow_negative_numbers = true)]
+    fail_over: Option<Tolerance>,
+
+    /// What to print
+    #[arg(long, default_value = "text", value_parser = one_of(FORMATS))]
+    format: DiffFormat,
+
+    /// What to compare beside the totals
+    #[arg(long, value_name = "WHAT", default_value = "type", value_parser = one_of(GROUPINGS))]
+    by: Grouping,
+
+    /// Also list the unchanged types, every method that changed, and every query's wait
+    #[arg(long)]
+    all: bool,
+
     /// Several runs before the change, which show how much they differ by chance
     #[arg(long, value_name = "INPUT", num_args = 1.., requires = "after")]
     before: Vec<PathBuf>,
@@ -34,61 +72,60 @@ pub struct Arguments {
     #[arg(long, value_name = "INPUT", num_args = 1.., requires = "before")]
     after: Vec<PathBuf>,
 
-    /// Exit with 1 if a total has grown by more than this, or a type by three times this [without it: 25, and no failure]
-    #[arg(long, value_name = "PERCENT", allow_negative_numbers = true)]
-    fail_over: Option<Tolerance>,
-
-    /// What to print
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
-
     /// Compare only this side's table, and take a table of an unknown side for it
-    #[arg(long)]
+    #[arg(long, value_parser = one_of(SIDES))]
     side: Option<Side>,
 
-    /// List the unchanged types too
-    #[arg(long)]
-    all: bool,
-
     /// When to colour the text
-    #[arg(long, value_name = "WHEN", value_enum, default_value_t)]
-    color: Color,
+    #[arg(long, value_name = "WHEN", value_enum, default_value_t, hide_short_help = true)]
+    color: ColorChoice,
 
     #[command(flatten)]
-    inputs: InputOptions,
+    inputs: InputFlags,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { first, second, before, after, fail_over, format, side, all, .. } = &arguments;
-    let (before, after) = (first.iter().chain(before), second.iter().chain(after));
-    refuse_stdin_twice(before.clone().chain(after.clone()))?;
+pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
+    let DiffArguments { first, second, before, after, fail_over, format, side, all, .. } =
+        &arguments;
+    let paths: Vec<_> = first.iter().chain(before).chain(second).chain(after).collect();
+    refuse_stdin_twice(&paths)?;
 
-    let reader = arguments.inputs.reader()?;
-    let read = |path: &PathBuf| read(&reader, path, *side);
-    let before = before.map(read).collect::<anyhow::Result<Vec<_>>>()?;
-    let after = after.map(read).collect::<anyhow::Result<Vec<_>>>()?;
-    let options = Options { fail_over: *fail_over, sender: side.map(Side::sender), all: *all };
-    let comparison = Comparison::new(&before, &after, options)?;
-    print(&comparison.render(*format, arguments.color.on_stdout())?)?;
+    let mut reader = arguments.inputs.reader()?;
+    reader.inspect |= arguments.by == Grouping::Method;
+    let runs = paths.iter().map(|path| read(&reader, path, *side));
+    let mut runs = runs.collect::<anyhow::Result<Vec<_>>>()?;
+    let logs: Vec<_> =
+        runs.iter().map(|run| run.snapshot.observed_by.contains(&Source::Log)).collect();
+    separate_readings(&mut runs, |a, b| logs[a] && input::is_same_file(paths[a], paths[b]))?;
+    let (before, after) = runs.split_at(first.iter().chain(before).count());
+    let options = DiffOptions { fail_over: *fail_over, sender: side.map(Side::sender), all: *all };
+    let comparison = Comparison::new(before, after, options)?;
 
-    // On a terminal, the text has just said all that follows.
-    if !(*format == Format::Text && io::stdout().is_terminal() && io::stderr().is_terminal()) {
-        let say = |kind, lines: Vec<String>| {
-            lines.iter().for_each(|line| note(&format!("{kind}: {line}")));
-        };
-        if *format == Format::Csv {
-            say("note", comparison.notes());
-        }
-        say("warning", comparison.warnings());
-        say("grown", comparison.failures());
+    // On a terminal, the text says all that would go to stderr.
+    let is_said =
+        *format == DiffFormat::Text && io::stdout().is_terminal() && io::stderr().is_terminal();
+    let say = |kind, lines: Vec<String>| {
+        lines.iter().filter(|_| !is_said).for_each(|line| note(&format!("{kind}: {line}")));
+    };
+    say("warning", comparison.alerts());
+    print(&comparison.render(*format, colors_stdout(arguments.color))?)?;
+    if *format == DiffFormat::Csv {
+        say("note", comparison.notes());
     }
+    if arguments.by == Grouping::Method && !comparison.has_methods() {
+        note(
+            "methods are not compared, since an input names none; give captures, or snapshots of a jitstatd with --inspect",
+        );
+    }
+    say("warning", comparison.warnings());
+    say("grown", comparison.failures());
     Ok(if comparison.fails() { ExitCode::from(EXIT_FAILED) } else { ExitCode::SUCCESS })
 }
 
-fn read(reader: &InputReader, path: &Path, side: Option<Side>) -> anyhow::Result<Run> {
+fn read(reader: &InputReader, path: &Path, side: Option<Side>) -> anyhow::Result<ComparedRun> {
     let mut snapshot = remarked(reader.read(path)?);
     if let Some(side) = side {
         snapshot.total.assume_sender(side.sender());
     }
-    Ok(Run { label: input::name(path), snapshot })
+    Ok(ComparedRun::new(input::name(path), snapshot))
 }

@@ -1,45 +1,65 @@
 //! The flags of every command that reads inputs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use jitstat_core::formats::verbose_log::VerboseLog;
+use jitstat_core::snapshot::Snapshot;
 
-use super::limits::LimitOptions;
-use super::names::NameOptions;
+use super::capture_flags::PacketFlags;
+use super::limits::LimitFlags;
+use super::names::NameFlags;
 use super::tell;
-use crate::files::input::{Input, InputReader, Location};
-use crate::source::capture::PacketOptions;
-use crate::source::grpc::client::TlsOptions;
-use crate::stats::Snapshot;
+use super::tls_flags::TlsFlags;
+use crate::cli::input::{Input, InputReader, Location, name};
+use crate::unpack;
 
 /// The end of the help of a command that reads any input.
 pub const INPUT_HELP: &str = "\
-An INPUT is a snapshot, trace, capture (pcap or pcapng) or OpenJ9 log, gzipped or not; - for stdin; \
-or grpc://ADDR for a running daemon. LOG#2 is a log's second table; the default is its last.";
+An INPUT is a snapshot, trace, capture (pcap or pcapng) or OpenJ9 log, plain or compressed; - for \
+stdin; or a running daemon, as grpc://ADDR or as http://ADDR of its metrics port. LOG#2 is a log's \
+second table; the default is its last.";
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]
-pub struct InputOptions {
+pub struct InputFlags {
     #[command(flatten, next_help_heading = "Captures")]
-    packets: PacketOptions,
+    packets: PacketFlags,
+
+    /// Read method names and repeated queries from a capture's message bodies
+    #[arg(long, help_heading = "Captures")]
+    inspect: bool,
+
+    /// A client's verbose log, for methods that the wire did not name; may be repeated
+    #[arg(long, value_name = "FILE", help_heading = "Captures")]
+    pub method_names: Vec<PathBuf>,
 
     #[command(flatten)]
-    names: NameOptions,
+    names: NameFlags,
 
     #[command(flatten)]
-    tls: TlsOptions,
+    tls: TlsFlags,
 
     #[command(flatten)]
-    limits: LimitOptions,
+    pub limits: LimitFlags,
 }
 
-impl InputOptions {
+impl InputFlags {
     pub fn reader(&self) -> anyhow::Result<InputReader> {
+        let mut method_names = VerboseLog::default();
+        for path in &self.method_names {
+            let read = unpack::open(path)
+                .map_err(anyhow::Error::from)
+                .and_then(|log| Ok(method_names.read(log)?));
+            read.with_context(|| format!("cannot read {} as a verbose log", name(path)))?;
+        }
         Ok(InputReader {
+            inspect: self.inspect || !self.method_names.is_empty(),
+            method_names,
             naming: self.names.naming()?,
             limits: self.limits.limits(),
             max_snapshot_bytes: self.limits.max_snapshot_bytes(),
-            tls: self.tls.clone(),
+            tls: self.tls.options(),
             packets: self.packets.clone(),
         })
     }

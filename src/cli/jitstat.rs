@@ -1,11 +1,25 @@
 //! The command line of `jitstat`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use clap::{CommandFactory, Parser};
+use clap::{Arg, CommandFactory, Parser};
+use signal_hook::consts::SIGXFSZ;
 
-use super::{diff, manual, merge, print, report, timeline, version};
-use crate::tracepoints;
+use super::{diff, manual, merge, print, report, timeline, top};
+use crate::log;
+use crate::version::version;
+
+const USELESS_TO_TIMELINE: &[&str] = &[
+    "method_names",
+    "max_clients",
+    "max_methods",
+    "max_snapshot_size",
+    "tls_ca",
+    "tls_name",
+    "tls_cert",
+    "tls_key",
+];
 
 /// Read, compare and merge the message statistics of OpenJ9's JITServer
 #[derive(Debug, Parser)]
@@ -13,15 +27,18 @@ use crate::tracepoints;
 #[command(
     after_help = "Exit status: 0 success, 1 a failed gate, 2 bad usage, bad input or an I/O error."
 )]
-pub enum Jitstat {
+enum Jitstat {
     /// Report on a snapshot, trace, capture, OpenJ9 log or running daemon
-    Report(report::Arguments),
+    Report(report::ReportArguments),
+    /// Watch the rates and tables of a running daemon, or of a network interface
+    Top(top::TopArguments),
     /// Compare runs, and tell which messages grew, appeared or went away
-    Diff(diff::Arguments),
+    Diff(diff::DiffArguments),
     /// Add inputs into one snapshot, exactly
-    Merge(merge::Arguments),
+    Merge(merge::MergeArguments),
     /// Show each compilation of a trace or capture over time
-    Timeline(timeline::Arguments),
+    #[command(mut_args(unlisted(USELESS_TO_TIMELINE)))]
+    Timeline(timeline::TimelineArguments),
     /// List the daemon's tracepoints, with their ids, levels and groups
     Tracepoints,
     /// Print a shell's completions for jitstat or jitstatd
@@ -30,20 +47,22 @@ pub enum Jitstat {
     Man(manual::ManArguments),
 }
 
-impl Jitstat {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {
-            Self::Report(arguments) => report::run(arguments),
-            Self::Diff(arguments) => diff::run(arguments),
-            Self::Merge(arguments) => merge::run(arguments),
-            Self::Timeline(arguments) => timeline::run(arguments),
-            Self::Tracepoints => print(&tracepoints::listing()).map(|()| ExitCode::SUCCESS),
-            Self::Completions(arguments) => manual::completions(arguments),
-            Self::Man(arguments) => manual::man(arguments),
-        }
+pub fn run() -> anyhow::Result<ExitCode> {
+    // With this handled, a write past the file-size limit fails like one to a full disk.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    match Jitstat::parse() {
+        Jitstat::Report(arguments) => report::run(arguments),
+        Jitstat::Top(arguments) => top::run(arguments),
+        Jitstat::Diff(arguments) => diff::run(arguments),
+        Jitstat::Merge(arguments) => merge::run(arguments),
+        Jitstat::Timeline(arguments) => timeline::run(arguments),
+        Jitstat::Tracepoints => print(&log::listing()).map(|()| ExitCode::SUCCESS),
+        Jitstat::Completions(arguments) => manual::completions(arguments, Jitstat::command()),
+        Jitstat::Man(arguments) => manual::man(arguments, Jitstat::command()),
     }
 }
 
-pub fn command() -> clap::Command {
-    Jitstat::command()
+/// For flags that a command shares with others, and that change nothing in its output.
+fn unlisted(ids: &'static [&str]) -> impl Fn(Arg) -> Arg {
+    |flag| if ids.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
 }

@@ -1,35 +1,52 @@
 //! The flags that bound a recorder and the snapshots that are read.
 
-use clap::value_parser;
+use std::path::Path;
 
-use super::values;
-use crate::files::snapshot;
-use crate::stats::Limits;
+use bytesize::ByteSize;
+use clap::value_parser;
+use jitstat_core::formats::snapshot;
+use jitstat_core::recorder::Limits;
+
+use super::{tell, values};
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[command(next_help_heading = "Limits")]
 #[group(skip)]
-pub struct LimitOptions {
+pub struct LimitFlags {
     /// Distinct message types; further ones are counted in one row
-    #[arg(long, value_name = "N", default_value_t = Limits::default().types, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = Limits::default().types, value_parser = value_parser!(u16).range(1..), hide_short_help = true)]
     max_types: u16,
 
     /// Clients kept apart; past it, the longest-idle ones fold into one row
-    #[arg(long, value_name = "N", default_value_t = Limits::default().clients, value_parser = at_least_one)]
+    #[arg(long, value_name = "N", default_value_t = Limits::default().clients, value_parser = at_least_one, hide_short_help = true)]
     max_clients: usize,
 
-    /// Connections open at once
-    #[arg(long, value_name = "N", default_value_t = Limits::default().connections, value_parser = at_least_one)]
+    /// Connections followed at once; in the daemon also those that each port takes
+    #[arg(long, value_name = "N", default_value_t = Limits::default().connections, value_parser = at_least_one, hide_short_help = true)]
     max_connections: usize,
 
-    /// The size of a snapshot that is read, unpacked [default: 256MiB]
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    /// Methods kept apart; past it, the cheapest fold into one row
+    #[arg(long, value_name = "N", default_value_t = Limits::default().methods, value_parser = at_least_one, hide_short_help = true)]
+    max_methods: usize,
+
+    /// The largest snapshot that is read, once unpacked [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, hide_short_help = true)]
     max_snapshot_size: Option<u64>,
 }
 
-impl LimitOptions {
+impl LimitFlags {
     pub fn max_snapshot_bytes(self) -> u64 {
         self.max_snapshot_size.unwrap_or(snapshot::MAX_BYTES)
+    }
+
+    /// Tells of a snapshot that was written, and that these limits would not let be read.
+    pub fn warn_if_unreadable(self, path: &Path, bytes: u64) {
+        if bytes > self.max_snapshot_bytes() {
+            let (path, size) = (path.display(), ByteSize(bytes));
+            tell(&format!(
+                "jitstat: {path} has {size}, so reading it needs a larger --max-snapshot-size"
+            ));
+        }
     }
 
     pub fn limits(self) -> Limits {
@@ -37,6 +54,7 @@ impl LimitOptions {
             types: self.max_types,
             clients: self.max_clients,
             connections: self.max_connections,
+            methods: self.max_methods,
         }
     }
 }

@@ -8,8 +8,7 @@ use anyhow::Context;
 use clap::{Command, ValueEnum};
 use clap_complete::Shell;
 
-use super::{jitstat, print};
-use crate::daemon;
+use super::{jitstatd, print};
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 enum Program {
@@ -39,25 +38,19 @@ pub struct ManArguments {
     output: Option<PathBuf>,
 }
 
-impl Program {
-    fn command(self) -> Command {
-        match self {
-            Self::Jitstat => jitstat::command(),
-            Self::Jitstatd => daemon::command(),
-        }
-    }
-}
-
-pub fn completions(arguments: CompletionArguments) -> anyhow::Result<ExitCode> {
-    let mut command = arguments.program.command();
+pub fn completions(arguments: CompletionArguments, jitstat: Command) -> anyhow::Result<ExitCode> {
+    let mut command = match arguments.program {
+        Program::Jitstat => jitstat,
+        Program::Jitstatd => jitstatd::command(),
+    };
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
     clap_complete::generate(arguments.shell, &mut command, name, &mut script);
     print(&String::from_utf8_lossy(&script))?;
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn man(arguments: ManArguments) -> anyhow::Result<ExitCode> {
-    let pages = pages()?;
+pub fn man(arguments: ManArguments, jitstat: Command) -> anyhow::Result<ExitCode> {
+    let pages = pages(jitstat)?;
     if let Some(folder) = arguments.output {
         let cannot_write = || format!("cannot write into {}", folder.display());
         fs::create_dir_all(&folder).with_context(cannot_write)?;
@@ -76,10 +69,10 @@ pub fn man(arguments: ManArguments) -> anyhow::Result<ExitCode> {
 }
 
 /// The name and roff source of a page for each program and subcommand.
-fn pages() -> anyhow::Result<Vec<(String, String)>> {
+fn pages(jitstat: Command) -> anyhow::Result<Vec<(String, String)>> {
     let mut pages = Vec::new();
-    for program in Program::value_variants() {
-        let mut command = program.command().disable_help_subcommand(true);
+    for program in [jitstat, jitstatd::command()] {
+        let mut command = program.disable_help_subcommand(true);
         command.build();
         for command in [&command].into_iter().chain(command.get_subcommands()) {
             let mut text = Vec::new();

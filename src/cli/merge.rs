@@ -1,23 +1,23 @@
 //! `jitstat merge`.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
+use jitstat_core::fmt::counted;
+use jitstat_core::formats::snapshot;
+use jitstat_core::observation::Source;
+use jitstat_core::snapshot::{Merger, Snapshot};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::inputs::{INPUT_HELP, InputOptions, note, refuse_stdin_twice, remarked};
+use super::input::{is_same_file, name};
+use super::inputs::{INPUT_HELP, InputFlags, note, refuse_stdin_twice, remarked};
 use super::print;
-use crate::files::input::{Location, name};
-use crate::files::snapshot;
-use crate::observation::Source;
-use crate::report::units::counted;
-use crate::stats::Snapshot;
+use crate::output::snapshot::write_atomically;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = INPUT_HELP)]
-pub struct Arguments {
+pub struct MergeArguments {
     /// What to add, in any order
     #[arg(value_name = "INPUT", required = true)]
     inputs: Vec<PathBuf>,
@@ -27,63 +27,82 @@ pub struct Arguments {
     output: PathBuf,
 
     #[command(flatten)]
-    reading: InputOptions,
+    reading: InputFlags,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { inputs, output, reading } = arguments;
+pub fn run(arguments: MergeArguments) -> anyhow::Result<ExitCode> {
+    let MergeArguments { inputs, output, reading } = arguments;
     refuse_stdin_twice(&inputs)?;
     let reader = reading.reader()?;
-    let mut snapshots = Vec::new();
+    let (mut merger, mut fingerprints) = (Merger::default(), Vec::<Fingerprint>::new());
     for input in &inputs {
         let snapshot = remarked(reader.read(input)?);
-        for (other_input, other) in inputs.iter().zip(&snapshots) {
-            check_overlap((other_input, other), (input, &snapshot))?;
+        if let Some(new) = Fingerprint::of(input, &snapshot, &inputs)? {
+            fingerprints.iter().try_for_each(|earlier| earlier.check_overlap(&new))?;
+            fingerprints.push(new);
         }
-        snapshots.push(snapshot);
+        merger.add(snapshot).map_err(|shared| {
+            let [first, second] = shared.inputs.map(|position| name(&inputs[position]));
+            anyhow!("cannot merge {first} and {second}: {shared}")
+        })?;
     }
-    let sum = Snapshot::merge(snapshots).map_err(|shared| {
-        let [first, second] = shared.inputs.map(|position| name(&inputs[position]));
-        anyhow!("cannot merge {first} and {second}: {shared}")
-    })?;
+    let mut sum = merger.finish();
+    sum.limit_methods(reader.limits.methods);
 
+    sum.why_partial().iter().for_each(|cause| note(&format!("the sum is only a part: {cause}")));
     sum.notes.iter().for_each(|text| note(text));
+    let limits = reading.limits;
     if output == Path::new("-") {
-        print(&snapshot::to_json(&sum))?;
+        let json = snapshot::to_json(&sum);
+        print(&json)?;
+        limits.warn_if_unreadable(Path::new("the sum"), json.len() as u64);
     } else {
-        let written = snapshot::write_atomically(&output, &sum);
-        written.with_context(|| format!("cannot write {}", output.display()))?;
+        let written = write_atomically(&output, &sum);
+        let bytes = written.with_context(|| format!("cannot write {}", output.display()))?;
         let (inputs, messages) = (inputs.len() as u64, sum.total.messages());
         let (inputs, messages) = (counted(inputs, "input"), counted(messages, "message"));
         note(&format!("wrote {}: {messages} from {inputs}", output.display()));
+        limits.warn_if_unreadable(&output, bytes);
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Only a daemon's snapshot has the id of its run, so other inputs are judged by their figures.
-fn check_overlap(first: (&Path, &Snapshot), second: (&Path, &Snapshot)) -> anyhow::Result<()> {
-    let ((first_input, a), (second_input, b)) = (first, second);
-    if [a, b].iter().any(|input| input.total.messages() == 0 || !input.runs.is_empty()) {
-        return Ok(());
-    }
-    let both = || format!("{} and {}", name(first_input), name(second_input));
-    if a.observed_by == [Source::Log].into() && is_same_file(first_input, second_input) {
-        // A log may also hold tables of other processes, whose counts are unrelated.
-        ensure!(
-            a.since(b).is_err() && b.since(a).is_err(),
-            "cannot merge {}: a process's tables are cumulative, so they would count twice; give only the last",
-            both()
-        );
-    } else if a.total == b.total {
-        note(&format!("{} hold the same figures; if one is a copy, it now counts twice", both()));
-    }
-    Ok(())
+struct Fingerprint<'a> {
+    input: &'a Path,
+    total_hash: u128,
+    /// Kept if its log is given more than once.
+    table: Option<Snapshot>,
 }
 
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    let identity = |input| match Location::of(input) {
-        Location::File(path, _) => fs::metadata(path).ok().map(|file| (file.dev(), file.ino())),
-        Location::Daemon(_) => None,
-    };
-    identity(a).is_some_and(|a| Some(a) == identity(b))
+impl<'a> Fingerprint<'a> {
+    fn of(input: &'a Path, snapshot: &Snapshot, all: &[PathBuf]) -> anyhow::Result<Option<Self>> {
+        if snapshot.total.messages() == 0 || !snapshot.runs.is_empty() {
+            return Ok(None);
+        }
+        let shares_log = snapshot.observed_by == [Source::Log].into()
+            && all.iter().filter(|other| is_same_file(input, other)).count() > 1;
+        let total_hash = xxh3_128(&serde_json::to_vec(&snapshot.total)?);
+        Ok(Some(Self { input, total_hash, table: shares_log.then(|| snapshot.clone()) }))
+    }
+
+    fn check_overlap(&self, other: &Self) -> anyhow::Result<()> {
+        let both = || format!("{} and {}", name(self.input), name(other.input));
+        if let (Some(a), Some(b)) = (&self.table, &other.table)
+            && is_same_file(self.input, other.input)
+        {
+            // A log may also hold tables of other processes, whose counts are unrelated.
+            ensure!(
+                a.since(b).is_err() && b.since(a).is_err(),
+                "cannot merge {}: a process's tables are cumulative, so they would count twice; give only the last",
+                both()
+            );
+        } else if self.total_hash == other.total_hash {
+            note(&format!(
+                "{} hold the same figures; if one is a copy, it now counts twice",
+                both()
+            ));
+        }
+        Ok(())
+    }
 }

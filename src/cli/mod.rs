@@ -1,34 +1,35 @@
-//! What the command lines share, and the commands of `jitstat`.
+//! The command lines of `jitstatd` and `jitstat`, which turn arguments into plain options.
 
-pub mod cut;
-pub mod diff;
-pub mod inputs;
+mod capture_flags;
+mod cut;
+mod daemon_flags;
+mod diff;
+mod environment;
+mod input;
+mod inputs;
 pub mod jitstat;
-pub mod limits;
+pub mod jitstatd;
+mod limits;
 mod manual;
 mod merge;
 pub mod names;
 mod report;
-pub mod timeline;
+mod report_flags;
+mod timeline;
+pub mod tls_flags;
+mod top;
 pub mod values;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use jitstat_core::fmt::printable;
 
-use crate::printable::printable;
+use crate::daemon::EXIT_ERROR;
 
 /// A failed gate or verification.
 pub const EXIT_FAILED: u8 = 1;
-/// Bad usage, bad input or an I/O error.
-pub const EXIT_ERROR: u8 = 2;
-
-/// What `--version` prints after the program's name.
-pub fn version() -> String {
-    let sizes = if crate::stats::SIZES_MEASURED { "with" } else { "without" };
-    format!("{} ({sizes} message-size-stats)", env!("CARGO_PKG_VERSION"))
-}
 
 /// Writes a report to stdout. A reader that has gone, as after `| head`, is no error.
 pub fn print(text: &str) -> anyhow::Result<()> {

@@ -4,55 +4,66 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use jitstat_core::report::{Format, Side};
 
-use super::cut::CutOptions;
-use super::inputs::{INPUT_HELP, InputOptions, note, refuse_stdin_twice, remarked};
+use super::cut::CutFlags;
+use super::input::{name, names};
+use super::inputs::{INPUT_HELP, InputFlags, note, refuse_stdin_twice, remarked};
 use super::print;
-use crate::files::input::name;
-use crate::report::{self, Format, ReportOptions, Setting, Side};
+use super::report_flags::ReportFlags;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = INPUT_HELP)]
-pub struct Arguments {
-    /// What to report on
-    input: PathBuf,
+pub struct ReportArguments {
+    /// What to report on; several capture files are read as one capture
+    #[arg(value_name = "INPUT", required = true)]
+    inputs: Vec<PathBuf>,
 
     /// Subtract an earlier snapshot or table of the same run
     #[arg(long, value_name = "EARLIER_INPUT")]
     since: Option<PathBuf>,
 
     #[command(flatten)]
-    cut: CutOptions,
+    cut: CutFlags,
 
     #[command(flatten)]
-    report: ReportOptions,
+    report: ReportFlags,
 
     #[command(flatten)]
-    reading: InputOptions,
+    reading: InputFlags,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { input, since, cut, report: options, reading } = arguments;
-    refuse_stdin_twice(since.iter().chain([&input]))?;
-    let (reader, window) = (reading.reader()?, cut.window()?);
+pub fn run(arguments: ReportArguments) -> anyhow::Result<ExitCode> {
+    let ReportArguments { inputs, since, cut, report, reading } = arguments;
+    refuse_stdin_twice(since.iter().chain(&inputs).chain(&reading.method_names))?;
+    let (mut reader, period) = (reading.reader()?, cut.period()?);
+    reader.inspect |= report.implies_inspection();
+    let mut options = report.options(&[Format::Summary])?;
+    let mut label = names(&inputs);
 
     // The earlier input is read first, in case both are a running daemon.
     let earlier = since.as_ref().map(|since| reader.read(since).map(remarked)).transpose()?;
-    let mut snapshot = remarked(reader.read_within(&input, window)?);
-    if !window.is_whole() && snapshot.total.messages() == 0 {
-        note("no message lies between --from and --to, which count from the first message");
+    let mut snapshot = remarked(reader.read_within(&inputs, period)?);
+    if !period.is_whole() && snapshot.total.messages() == 0 {
+        note(match period.needs_dates() {
+            true => {
+                "no message lies between --from and --to; a time without a zone is local, and reports show UTC, as in 10:05Z"
+            }
+            false => "no message lies between --from and --to, which count from the first message",
+        });
     }
     if let Some((since, earlier)) = since.zip(earlier) {
-        let refusal = || format!("cannot subtract {} from {}", name(&since), name(&input));
+        let refusal = || format!("cannot subtract {} from {label}", name(&since));
         snapshot = snapshot.since(&earlier).with_context(refusal)?;
+        label = format!("{label} since {}", name(&since));
     }
     if let Some(sender) = options.side.map(Side::sender) {
         snapshot.total.assume_sender(sender);
     }
 
-    let color = options.color.on_stdout();
-    let setting = Setting { default_formats: &[Format::Summary], color, previous: None };
-    let rendered = report::render(&snapshot, &options, setting)?;
+    options.view.input = Some(label);
+    let rendered = options.render(&snapshot, None)?;
+    rendered.warnings.iter().for_each(|text| note(text));
     print(&rendered.text)?;
     rendered.notes.iter().for_each(|text| note(text));
     Ok(ExitCode::SUCCESS)

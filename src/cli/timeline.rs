@@ -1,69 +1,81 @@
 //! `jitstat timeline`.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use anyhow::{Context, bail};
+use jitstat_core::formats::timeline::{TimelineCut, TimelineEncoder, TimelineFormat};
+use jitstat_core::recorder::{Observer, RecordedMessage, Recorder};
+use jitstat_core::report::view;
+use jitstat_core::snapshot::Loss;
 
-use super::cut::CutOptions;
-use super::inputs::{InputOptions, note};
+use super::cut::CutFlags;
+use super::inputs::{InputFlags, note};
+use super::report_flags::{TIMELINE_FORMATS, one_of};
 use super::values;
-use crate::clock::micros;
-use crate::files::input::{self, InputReader};
-use crate::observation::Window;
-use crate::report::findings;
-use crate::stats::{Event, Recorder, Tap};
-use crate::timeline::spool::{Output, Quota, Sink, Writer};
-use crate::timeline::{self, Cut, Format};
+use crate::cli::input;
+use crate::cli::input::InputReader;
+use crate::output::writer::{Destination, RecordWriter, WriterLimits};
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct Arguments {
-    /// A trace or a capture, gzipped or not; - for stdin
-    input: PathBuf,
+pub struct TimelineArguments {
+    /// A trace, or the files of a capture, compressed or not; - for stdin
+    #[arg(required = true)]
+    input: Vec<PathBuf>,
 
     /// The layout
-    #[arg(long, default_value = "text")]
-    format: Format,
+    #[arg(long, default_value = "text", value_parser = one_of(TIMELINE_FORMATS))]
+    format: TimelineFormat,
 
     #[command(flatten)]
-    cut: CutOptions,
+    cut: CutFlags,
 
     /// Leave shorter compilations out, with their queries
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     min_duration: Option<Duration>,
 
     #[command(flatten)]
-    inputs: InputOptions,
+    inputs: InputFlags,
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { input, format, cut, min_duration, inputs } = arguments;
-    let cut = Cut { window: cut.window()?, min_duration_us: min_duration.map_or(0, micros) };
+pub fn run(arguments: TimelineArguments) -> anyhow::Result<ExitCode> {
+    let TimelineArguments { input, format, cut, min_duration, inputs } = arguments;
+    let cut = TimelineCut {
+        period: cut.period()?,
+        min_duration: min_duration.unwrap_or_default().into(),
+    };
     let reader = inputs.reader()?;
     let (recorder, timed) = (Recorder::new(reader.limits()), Arc::new(Timed::default()));
     recorder.attach(timed.clone());
-    let sink = Sink::new(Output::stdout().context(UNWRITABLE)?, u64::MAX);
-    let writer = timeline::start(&recorder, format, cut, sink, Quota::OFFLINE)?;
+    let encoder = Box::new(TimelineEncoder::new(format, cut));
+    let limits = WriterLimits {
+        quota: u64::MAX,
+        file_size: u64::MAX,
+        stall_timeout: Duration::MAX,
+        live_since: None,
+    };
+    let stdout = Destination::stdout().context(UNWRITABLE)?;
+    let writer = RecordWriter::start(&recorder, encoder, Loss::TimelineRecords, stdout, limits)?;
 
-    let read = read_while_writing(reader, &input, &recorder, &*writer);
+    let read = read_while_writing(reader, &input, &recorder, &writer);
     if !timed.0.load(Ordering::Relaxed) {
         read?;
-        let name = input::name(&input);
+        let name = input::names(&input);
         bail!("a timeline needs messages with a time and a connection, and {name} has none");
     }
     // What was read before an error still makes a complete file.
-    writer.close(None);
-    match writer.wait(None) {
+    writer.close();
+    writer.wait(Duration::MAX);
+    match writer.result() {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(ExitCode::SUCCESS),
         written => written.context(UNWRITABLE).and(read)?,
     }
     let snapshot = recorder.snapshot();
-    findings::losses(&snapshot).chain(snapshot.notes.iter().cloned()).for_each(|text| note(&text));
+    view::losses(&snapshot).chain(snapshot.notes.iter().cloned()).for_each(|text| note(&text));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -72,13 +84,13 @@ const UNWRITABLE: &str = "cannot write to stdout";
 /// Reads on another thread, which is left behind if stdout takes no more.
 fn read_while_writing(
     reader: InputReader,
-    input: &Path,
+    input: &[PathBuf],
     recorder: &Arc<Recorder>,
-    writer: &dyn Writer,
+    writer: &RecordWriter,
 ) -> anyhow::Result<()> {
     let (input, recorder, (done, result)) = (input.to_owned(), recorder.clone(), mpsc::channel());
     // The timeline applies the window, since it shows compilations that began before it.
-    let read = move || done.send(reader.replay(&input, &recorder, Window::default()));
+    let read = move || done.send(reader.replay_all(&input, &recorder));
     thread::Builder::new().spawn(read).context("cannot start a thread")?;
     while !writer.has_stopped() {
         match result.recv_timeout(Duration::from_millis(20)) {
@@ -93,9 +105,9 @@ fn read_while_writing(
 #[derive(Default)]
 struct Timed(AtomicBool);
 
-impl Tap for Timed {
-    fn message(&self, event: &Event<'_>) {
-        if event.connection.is_some() && event.observation.time_us.is_some() {
+impl Observer for Timed {
+    fn message(&self, event: &RecordedMessage<'_>) {
+        if event.connection.is_some() && event.observation.time.is_some() {
             self.0.store(true, Ordering::Relaxed);
         }
     }

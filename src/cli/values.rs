@@ -11,6 +11,13 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     parsed.ok_or_else(|| "expected a duration like 50ms, 10s or 5m".to_owned())
 }
 
+/// A duration that something is repeated at.
+pub fn interval(text: &str) -> Result<Duration, String> {
+    let interval = duration(text)?;
+    let long_enough = interval >= Duration::from_millis(1);
+    long_enough.then_some(interval).ok_or_else(|| "expected at least 1ms".to_owned())
+}
+
 pub fn size(text: &str) -> Result<u64, String> {
     let parsed = text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&size| size > 0);
     parsed.ok_or_else(|| "expected a size like 4096, 512KiB or 64MiB".to_owned())

@@ -1,119 +1,146 @@
-//! The capture reader as a part of the daemon.
+//! Captures and interfaces as a part of the daemon.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::{io, thread};
 
 use anyhow::Context as _;
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 
-use super::{Context, Service};
-use crate::files::input::name;
-use crate::files::unpack::{self, Reader, is_stdin};
-use crate::observation::Window;
-use crate::source::capture::{Capture, CaptureError, Options, PacketOptions, with_progress};
-use crate::tracepoints::tracepoint;
-
-const TICK: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Capture")]
-#[group(skip)]
-pub struct CaptureOptions {
-    /// Read packets from a pcap or pcapng file, gzipped or not, or with - from tcpdump's pipe;
-    /// dump and exit at their end
-    #[arg(long, value_name = "FILE|-")]
-    capture: Option<PathBuf>,
-
-    #[command(flatten)]
-    packets: PacketOptions,
-}
+use super::context::{Context, Task};
+use crate::capture::{
+    self, CaptureError, CaptureFile, CaptureOptions, CaptureRequest, CaptureStream, CatchUp,
+    Interface, PacketSource, TICK,
+};
+use crate::log::tracepoint;
+use crate::unpack;
 
 /// Checked, but not yet at work.
-pub struct Prepared {
-    path: PathBuf,
-    /// `None` for stdin and for a FIFO, whose opening waits for a writer.
-    file: Option<File>,
-    options: Options,
-}
-
-struct Running {
+pub struct PacketInput {
     name: String,
-    capture: Arc<Capture>,
-    ended: mpsc::Receiver<Result<(), CaptureError>>,
+    opened: OpenedInput,
 }
 
-pub fn prepare(options: &CaptureOptions) -> anyhow::Result<Option<Prepared>> {
-    let Some(path) = options.capture.clone() else { return Ok(None) };
-    let file = open_regular(&path).with_context(|| cannot_use(&name(&path)))?;
-    Ok(Some(Prepared { path, file, options: options.packets.options(Window::default()) }))
+enum OpenedInput {
+    Interface(Box<Interface>),
+    File(File, CaptureOptions),
+    /// Stdin, or a FIFO, whose opening waits for a writer.
+    Pipe(PathBuf, CaptureOptions),
 }
 
-impl Prepared {
-    pub fn start(self, context: &Context) -> anyhow::Result<Box<dyn Service>> {
-        let capture = Arc::new(Capture::new(&context.recorder, &context.naming, &self.options));
-        let (end, ended) = mpsc::channel();
-        let running = Running { name: name(&self.path), capture: capture.clone(), ended };
-        tracepoint!(capture_reading(running.name));
+/// Call this before any thread starts: see [`Interface::open`].
+pub fn open(request: Option<CaptureRequest>, inspect: bool) -> anyhow::Result<Option<PacketInput>> {
+    let Some(CaptureRequest { source, options }) = request else { return Ok(None) };
+    Ok(Some(match source {
+        PacketSource::Interface(name) => {
+            let opened = OpenedInput::Interface(Interface::open(&name, &options, inspect)?.into());
+            PacketInput { name, opened }
+        }
+        PacketSource::File(path) => {
+            let name =
+                if unpack::is_stdin(&path) { "stdin".into() } else { path.display().to_string() };
+            let opened = match open_regular(&path).with_context(|| cannot_use(&name))? {
+                Some(file) => OpenedInput::File(file, options),
+                None => OpenedInput::Pipe(path, options),
+            };
+            PacketInput { name, opened }
+        }
+    }))
+}
 
-        let ticking = capture.clone();
-        context.runtime.spawn(context.stop.clone().run_until_cancelled_owned(async move {
-            loop {
-                tokio::time::sleep(TICK).await;
-                ticking.tick();
-            }
-        }));
-        let context = context.clone();
-        let read = move || {
-            let input = self.open().map_err(CaptureError::Unreadable);
-            let _ = end.send(input.and_then(|input| capture.read(input)));
-            context.input_ended();
-        };
-        thread::Builder::new()
-            .name("capture".into())
-            .spawn(read)
-            .context("cannot start a thread")?;
-        Ok(Box::new(running))
+impl PacketInput {
+    pub fn waiting_for(&self) -> String {
+        match self.opened {
+            OpenedInput::Interface(_) => format!("packets on interface {}", self.name),
+            _ => format!("packets from {}", self.name),
+        }
     }
 
-    fn open(self) -> io::Result<Reader> {
-        match self.file {
-            Some(file) => unpack::unpacked(with_progress(file)),
-            None => unpack::open(&self.path),
+    pub fn catch_up(&self) -> CatchUp {
+        match &self.opened {
+            OpenedInput::Interface(interface) => interface.catch_up(),
+            _ => CatchUp::default(),
+        }
+    }
+
+    pub fn start(self, context: &Context) -> anyhow::Result<Task> {
+        let stream = |options| CaptureStream::new(&context.recorder, &context.naming, &options);
+        match self.opened {
+            OpenedInput::Interface(interface) => {
+                let watcher = interface.watch(&context.recorder, &context.naming);
+                let (watcher, stop) =
+                    (watcher.context("cannot start a thread")?, context.stop.clone());
+                Ok(Box::pin(async move {
+                    stop.cancelled().await;
+                    Ok(spawn_blocking(|| watcher.finish()).await?)
+                }))
+            }
+            OpenedInput::File(file, options) => {
+                let open = || unpack::unpacked(capture::with_progress(file));
+                read(self.name, open, stream(options), false, context)
+            }
+            OpenedInput::Pipe(path, options) => {
+                read(self.name, move || unpack::open(&path), stream(options), true, context)
+            }
         }
     }
 }
 
-impl Service for Running {
-    /// Reads on to the end, since Ctrl-C reaches tcpdump too, which then writes its last packets.
-    fn drain(self: Box<Self>, deadline: Instant) -> anyhow::Result<()> {
-        let ended = self.ended.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-        let finished = self.capture.finish();
-        let Ok(read) = ended else {
-            let name = &self.name;
-            tracepoint!(capture_damaged(format_args!(
-                "{name} had not ended by the end of --drain; the rest is not read"
-            )));
-            if let Err(finding) = finished {
-                tracepoint!(capture_damaged(format_args!("in {name}, {finding}")));
+/// Reads on after the daemon is told to stop, since Ctrl-C reaches tcpdump too, which then writes
+/// its last packets.
+fn read(
+    name: String,
+    open: impl FnOnce() -> io::Result<unpack::Reader> + Send + 'static,
+    stream: CaptureStream,
+    is_live: bool,
+    context: &Context,
+) -> anyhow::Result<Task> {
+    tracepoint!(capture_reading(name));
+    let (stream, deadline) = (Arc::new(stream), context.deadline.clone());
+    let (reading, (end, mut ended)) = (stream.clone(), oneshot::channel());
+    let read = move || {
+        let _ = end.send(open().map_err(CaptureError::Unreadable).and_then(|it| reading.read(it)));
+    };
+    thread::Builder::new().name("capture".into()).spawn(read).context("cannot start a thread")?;
+    Ok(Box::pin(async move {
+        let read = loop {
+            tokio::select! {
+                biased;
+                read = &mut ended => break Some(read?),
+                () = deadline.cancelled() => break None,
+                () = tokio::time::sleep(TICK), if is_live => {
+                    let stream = stream.clone();
+                    spawn_blocking(move || stream.tick()).await?;
+                }
             }
-            return Ok(());
         };
-        read.and(finished).with_context(|| cannot_use(&self.name))
-    }
+        let finished = spawn_blocking(move || stream.finish()).await?;
+        if let Some(read) = read {
+            return read.and(finished).with_context(|| cannot_use(&name));
+        }
+        tracepoint!(capture_damaged(format_args!(
+            "{name} had not ended by the end of --drain; the rest is not read"
+        )));
+        if let Err(finding) = finished {
+            tracepoint!(capture_damaged(format_args!("in {name}, {finding}")));
+        }
+        Ok(())
+    }))
 }
 
-fn open_regular(path: &Path) -> io::Result<Option<File>> {
-    if is_stdin(path) {
+/// Refuses one that is no capture, before the daemon touches any file of its own.
+fn open_regular(path: &Path) -> anyhow::Result<Option<File>> {
+    if unpack::is_stdin(path) {
         return Ok(None);
     }
-    let metadata = fs::metadata(path)?;
-    if metadata.is_dir() {
-        return Err(io::ErrorKind::IsADirectory.into());
+    let metadata = path.metadata()?;
+    if !metadata.is_file() && !metadata.is_dir() {
+        return Ok(None);
     }
-    metadata.is_file().then(|| File::open(path)).transpose()
+    CaptureFile::new(path, unpack::open(path)?)?;
+    Ok(Some(File::open(path)?))
 }
 
 fn cannot_use(name: &str) -> String {

@@ -6,12 +6,13 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 
-use crate::tracepoints::tracepoint;
+use crate::log::tracepoint;
 
 const EXIT_CANNOT_RUN: u8 = 126;
 const EXIT_NOT_FOUND: u8 = 127;
 const EXIT_AFTER_SIGNAL: i32 = 128;
 
+/// Dropping it ends the command, which would else run on with nobody to pass it signals.
 pub struct Child(Pid);
 
 #[derive(Debug, thiserror::Error)]
@@ -44,12 +45,20 @@ impl Child {
     }
 }
 
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.forward(Signal::TERM.as_raw());
+    }
+}
+
 /// Reaps every child that has ended, since as PID 1 the daemon inherits orphans. Returns the status
 /// of `command`, as a shell gives it, if it is among them.
-pub fn reap(command: Option<&Child>) -> Option<u8> {
+pub fn reap(command: &mut Option<Child>) -> Option<u8> {
     let mut status_of_command = None;
     while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-        if command.is_some_and(|command| command.0 == pid) {
+        if let Some(ended) = command.take_if(|command| command.0 == pid) {
+            // Its pid may now be another process's.
+            std::mem::forget(ended);
             let after_signal = status.terminating_signal().map(|signal| EXIT_AFTER_SIGNAL + signal);
             status_of_command = status.exit_status().or(after_signal).map(|status| status as u8);
         }

@@ -2,126 +2,122 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
+use jitstat_core::recorder::Scope;
+use jitstat_core::report::{Format, RenderOptions};
+use jitstat_core::snapshot::{Loss, Losses, Snapshot};
 use parking_lot::Mutex;
 
-use super::outlet::Outlet;
-use super::stopwatch::Stopwatch;
-use super::{Context, Service};
-use crate::report::{self, Format, ReportOptions, Setting};
-use crate::stats::{Loss, Snapshot};
-use crate::tracepoints::{points, tracepoint};
+use super::context::Context;
+use crate::log::tracepoint;
+use crate::output::queue::OutputQueue;
 
-const DEFAULT_FORMATS: [Format; 2] = [Format::Openj9, Format::Summary];
 /// Past this, dumps are dropped until the reader catches up. The final one is always queued.
 const MAX_QUEUED_BYTES: usize = 16 << 20;
 /// How long a reader may stall once the user has asked the daemon to stop.
-const PATIENCE: Duration = Duration::from_secs(2);
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Dumps {
     context: Context,
-    options: ReportOptions,
-    outlet: Outlet,
-    previous: Option<Arc<Snapshot>>,
+    options: RenderOptions,
+    stdout: OutputQueue,
+    previous: Option<Snapshot>,
     /// The notes of the previous dump, which are not logged again.
     told: BTreeSet<String>,
-    /// How the latest write went.
-    written: Arc<Mutex<io::Result<()>>>,
-}
-
-#[derive(Default)]
-struct Times {
-    snapshot: Duration,
-    render: Duration,
-    write: Duration,
+    /// Of the latest write.
+    failure: Arc<Mutex<Option<io::Error>>>,
 }
 
 impl Dumps {
-    pub fn new(options: ReportOptions, context: &Context) -> io::Result<Self> {
+    pub fn new(options: RenderOptions, context: &Context) -> io::Result<Self> {
         Ok(Self {
             context: context.clone(),
             options,
-            outlet: Outlet::new(io::stdout(), "stdout", MAX_QUEUED_BYTES)?,
+            stdout: OutputQueue::new(io::stdout(), "stdout", MAX_QUEUED_BYTES)?,
             previous: None,
             told: BTreeSet::new(),
-            written: Arc::new(Mutex::new(Ok(()))),
+            failure: Arc::default(),
         })
     }
 
+    /// The usual dumps show no client's rows by type, which are most of a snapshot.
+    pub fn scope(&self) -> Scope {
+        let RenderOptions { formats, view, .. } = &self.options;
+        let whole = formats.iter().any(|format| matches!(format, Format::Json | Format::Html));
+        let drills_down = view.client.is_some() || view.type_name.is_some();
+        if whole || drills_down || self.context.recorder.inspects() {
+            Scope::All
+        } else {
+            Scope::ClientTotals
+        }
+    }
+
     /// A dump that fails is logged and counted, and the daemon carries on.
-    pub fn dump(&mut self, services: &[Box<dyn Service>]) {
-        let room = self.outlet.has_room();
-        if let Err(error) = self.try_dump(services, room) {
-            self.context.recorder.losses().add(Loss::Dumps, 1);
-            tracepoint!(dump_failed(format_args!("{error:#}")));
-        }
-    }
-
-    pub fn final_dump(&mut self, services: &[Box<dyn Service>]) -> anyhow::Result<()> {
-        self.try_dump(services, true)
-    }
-
-    /// Waits for a slow reader, and for a stalled one until the user is `impatient`.
-    pub fn finish(self, impatient: impl Fn() -> bool) -> anyhow::Result<()> {
-        if !self.outlet.flush(|stalled| stalled > PATIENCE && impatient()) {
-            tracepoint!(dump_failed("the reader of stdout has stopped reading"));
-            return Ok(());
-        }
-        match &*self.written.lock() {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(anyhow!("cannot write to stdout: {error}"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn try_dump(&mut self, services: &[Box<dyn Service>], room: bool) -> anyhow::Result<()> {
-        let mut times = points::dump_timed::POINT.is_enabled().then(Times::default);
-        let snapshot = {
-            let _timing = Stopwatch::start(times.as_mut().map(|times| &mut times.snapshot));
-            Arc::new(self.context.statistics.snapshot())
+    pub fn dump(&mut self) {
+        let asked = Instant::now();
+        let printed = if self.stdout.has_room() {
+            self.print(&self.context.statistics.read(self.scope()), asked)
+        } else {
+            Err(anyhow!("the reader of stdout is not keeping up"))
         };
-        services.iter().for_each(|service| service.dumped(&snapshot));
-        anyhow::ensure!(room, "the reader of stdout is not keeping up");
-        let text = {
-            let _timing = Stopwatch::start(times.as_mut().map(|times| &mut times.render));
-            self.render(&snapshot)?
-        };
+        printed.unwrap_or_else(|error| lost(self.context.recorder.losses(), &error));
+    }
 
-        let (losses, written) = (self.context.recorder.losses().clone(), self.written.clone());
-        self.outlet.send(text.len(), move |pipe| {
-            let result = {
-                let _timing = Stopwatch::start(times.as_mut().map(|times| &mut times.write));
-                pipe.write(text.as_bytes())
-            };
+    /// Queues a dump of a snapshot that was `asked` for at that instant.
+    pub fn print(&mut self, snapshot: &Snapshot, asked: Instant) -> anyhow::Result<()> {
+        let taken = Instant::now();
+        // The snapshot file must still get its last write.
+        let text = catch_unwind(AssertUnwindSafe(|| self.render(snapshot)))
+            .map_err(|_| anyhow!("the dump could not be rendered"))??;
+        let rendered = Instant::now();
+        let (losses, failure) = (self.context.recorder.losses().clone(), self.failure.clone());
+        self.stdout.send(text, move |result| {
             if let Err(error) = &result {
-                losses.add(Loss::Dumps, 1);
-                tracepoint!(dump_failed(format_args!("cannot write to stdout: {error}")));
+                lost(&losses, &anyhow!("cannot write to stdout: {error}"));
             }
-            *written.lock() = result;
-            if let Some(Times { snapshot, render, write }) = times {
-                let ms = |time: Duration| format!("{:.2}", time.as_secs_f64() * 1e3);
-                tracepoint!(dump_timed(ms(snapshot), ms(render), ms(write)));
-            }
+            *failure.lock() = result.err();
+            let ms = |time: Duration| format!("{:.2}", time.as_secs_f64() * 1e3);
+            tracepoint!(dump_timed(
+                ms(taken - asked),
+                ms(rendered - taken),
+                ms(rendered.elapsed())
+            ));
         });
         Ok(())
     }
 
-    fn render(&mut self, snapshot: &Arc<Snapshot>) -> anyhow::Result<String> {
-        let color = self.options.color.on_stdout();
-        let setting = Setting {
-            default_formats: &DEFAULT_FORMATS,
-            color,
-            previous: self.previous.as_deref(),
-        };
-        let rendered = report::render(snapshot, &self.options, setting)?;
-        let notes = BTreeSet::from_iter(rendered.notes);
+    /// Waits for a slow reader, and for a stalled one until the user has `asked_to_stop`.
+    pub fn finish(self, asked_to_stop: impl Fn() -> bool) -> anyhow::Result<()> {
+        if !self.stdout.flush(|stalled| stalled > STALL_TIMEOUT && asked_to_stop()) {
+            tracepoint!(dump_failed("the reader of stdout has stopped reading"));
+        } else if let Some(error) = self.failure.lock().take()
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            bail!("cannot write to stdout: {error}");
+        }
+        Ok(())
+    }
+
+    fn render(&mut self, snapshot: &Snapshot) -> anyhow::Result<String> {
+        let rendered = self.options.render(snapshot, self.previous.as_ref())?;
+        let notes = BTreeSet::from_iter(rendered.warnings.into_iter().chain(rendered.notes));
         notes.difference(&self.told).for_each(|note| tracepoint!(note(note)));
         self.told = notes;
-        self.previous = Some(snapshot.clone());
+        if self.options.formats.contains(&Format::Summary) {
+            let previous = self.previous.insert(snapshot.clone());
+            if self.options.view.client.is_none() {
+                (previous.clients, previous.folded) = (Vec::new(), None);
+            }
+        }
         Ok(rendered.text)
     }
+}
+
+fn lost(losses: &Losses, error: &anyhow::Error) {
+    losses.add(Loss::Dumps, 1);
+    tracepoint!(dump_failed(format_args!("{error:#}")));
 }

@@ -5,17 +5,22 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, io};
 
+use jitstat_core::report::metrics::Process;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::report::metrics::Process;
-use crate::tracepoints::tracepoint;
+use crate::log::tracepoint;
 
 /// A relayed connection has two sockets.
 const FILES_PER_CONNECTION: u64 = 2;
 /// For listeners, scrapers, pollers and the files being written.
 const SPARE_FILES: u64 = 256;
-const TIME_TO_NOTIFY: Duration = Duration::from_secs(5);
+/// For writing a snapshot, looking up a name, reading /proc, and each port's refusals.
+const KEPT_FOR_FILES: u64 = 10;
+/// Where they cannot be counted.
+const USUALLY_OPEN: u64 = 32;
+const MORE_THAN_ENOUGH: u64 = 1 << 24;
+const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Raises the soft limit to what the connections could need, as far as the hard limit allows.
 pub fn raise_open_file_limit(max_connections: usize) {
@@ -30,6 +35,25 @@ pub fn raise_open_file_limit(max_connections: usize) {
     let limit = if raised.is_ok() { wanted } else { soft };
     if limit < needed {
         tracepoint!(open_file_limit(limit, needed));
+    }
+}
+
+/// How many more descriptors the ports may take, so that files can still be written.
+pub fn spare_descriptors() -> usize {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(MORE_THAN_ENOUGH);
+    let open = usage().and_then(|usage| usage.open_files).unwrap_or(USUALLY_OPEN);
+    limit.saturating_sub(open + KEPT_FOR_FILES) as usize
+}
+
+/// Left alone, glibc raises this threshold to 32 MiB and gives each thread an arena, so that each
+/// keeps the requests and snapshots that it has freed.
+pub fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: each call takes no pointer, and sets a number under the allocator's own lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
 
@@ -56,7 +80,7 @@ fn send(state: &str, socket_name: OsString) -> io::Result<usize> {
         *first = 0;
     }
     let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
-    socket.set_write_timeout(Some(TIME_TO_NOTIFY))?;
+    socket.set_write_timeout(Some(NOTIFY_TIMEOUT))?;
     socket.send_to(state.as_bytes(), &SockAddr::unix(OsString::from_vec(name))?)
 }
 

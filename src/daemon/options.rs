@@ -1,68 +1,43 @@
-//! The command line of `jitstatd`.
+//! What the daemon is to do.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 
-use clap::{CommandFactory, Parser};
+use jitstat_core::catalog::Naming;
+use jitstat_core::recorder::Limits;
+use jitstat_core::report::RenderOptions;
 
-use super::capture::CaptureOptions;
-use super::environment;
 use super::grpc::GrpcOptions;
 use super::http::HttpOptions;
-use super::keeper::KeeperOptions;
-use super::logging::LogFormat;
 use super::relay::RelayOptions;
+use super::snapshot_file::SnapshotFileOptions;
 use super::writers::WriterOptions;
-use crate::cli::limits::LimitOptions;
-use crate::cli::names::NameOptions;
-use crate::cli::{self, values};
-use crate::report::ReportOptions;
-use crate::tracepoints::Selection;
+use crate::capture::CaptureRequest;
+use crate::log::Selection;
+use crate::log::subscriber::LogFormat;
 
-/// Records statistics of JITServer messages, from gRPC, a relay or a packet capture.
-///
-/// SIGQUIT (kill -3) prints a dump and carries on. SIGTERM and SIGINT drain, print a dump and exit.
-/// Dumps go to stdout, and everything else to stderr.
-#[derive(Debug, Parser)]
-#[command(name = "jitstatd", version = cli::version(), max_term_width = 120)]
-pub struct Options {
-    /// Run this command, and dump and exit with its status when it ends
-    #[arg(last = true, value_name = "COMMAND")]
+pub struct DaemonOptions {
+    /// To run beside the daemon, unless it is empty.
     pub command: Vec<OsString>,
-
-    #[command(flatten)]
-    pub grpc: GrpcOptions,
-    #[command(flatten)]
-    pub relay: RelayOptions,
-    #[command(flatten)]
-    pub capture: CaptureOptions,
-    #[command(flatten)]
-    pub http: HttpOptions,
-    #[command(flatten)]
-    pub keeper: KeeperOptions,
-    #[command(flatten)]
+    pub inspect: bool,
+    pub naming: Arc<Naming>,
+    pub grpc: Option<GrpcOptions>,
+    pub relay: Option<RelayOptions>,
+    pub capture: Option<CaptureRequest>,
+    pub http: Option<HttpOptions>,
+    pub snapshot_file: Option<SnapshotFileOptions>,
     pub writers: WriterOptions,
-    #[command(flatten)]
-    pub report: ReportOptions,
-    #[command(flatten)]
-    pub names: NameOptions,
-    #[command(flatten)]
-    pub limits: LimitOptions,
-
-    /// How long work in flight gets to finish at shutdown
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration, help_heading = "Limits")]
+    pub report: RenderOptions,
+    pub limits: Limits,
     pub drain: Duration,
-
-    /// The form of log lines
-    #[arg(long, value_name = "FORMAT", value_enum, default_value_t, help_heading = "Logging")]
-    pub log_format: LogFormat,
-
-    /// Switch tracepoints on or off, like 'resize,level2,!10-20'; `jitstat tracepoints` lists them
-    #[arg(long, value_name = "SPEC", help_heading = "Logging")]
-    pub tracepoints: Option<Selection>,
 }
 
-/// The command line with its environment variables, for help, man pages and completions.
-pub fn command() -> clap::Command {
-    environment::with_variables(Options::command())
+/// Apart from the others, since a mistake in those is logged.
+#[derive(Default)]
+pub struct LogOptions {
+    pub format: LogFormat,
+    pub tracepoints: Option<Selection>,
+    /// Names in the environment that look like settings, and are none.
+    pub unknown_variables: Vec<String>,
 }

@@ -1,88 +1,66 @@
 //! The relay as a part of the daemon.
 
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, bail};
+use jitstat_core::observation::Source;
 
-use super::{Context, Service, listener};
-use crate::cli::values;
-use crate::source::relay::{Relay, Settings, Upstream, UpstreamTls};
+use super::context::{Context, Task};
+use super::listener;
+use crate::relay::{Relay, RelaySettings, RelayTimeouts, Upstream, UpstreamTls};
+use crate::tap::Tap;
 use crate::tls;
 
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Relay")]
 pub struct RelayOptions {
-    /// Stand between JVMs, which connect to this address, and their JITServer
-    #[arg(long, value_name = "ADDR", value_parser = values::address, requires = "upstream")]
-    relay: Option<String>,
-
-    /// The JITServer; a name is looked up afresh for each connection
-    #[arg(long, value_name = "ADDR", value_parser = values::address, requires = "relay")]
-    upstream: Option<String>,
-
-    /// Take TLS from JVMs, showing this certificate (as in -XX:JITServerSSLCert)
-    #[arg(long, value_name = "PEM", requires_all = ["relay", "relay_tls_key"])]
-    relay_tls_cert: Option<PathBuf>,
-
-    /// The key of --relay-tls-cert (as in -XX:JITServerSSLKey)
-    #[arg(long, value_name = "PEM", requires = "relay_tls_cert")]
-    relay_tls_key: Option<PathBuf>,
-
-    /// Speak TLS to the JITServer, trusting these certificates (as in -XX:JITServerSSLRootCerts)
-    #[arg(long, value_name = "PEM", requires = "relay")]
-    upstream_root_certs: Option<PathBuf>,
-
-    /// Require the JITServer's certificate to be for this host [default: any, as in OpenJ9]
-    #[arg(long, value_name = "NAME", requires = "upstream_root_certs")]
-    upstream_host_name: Option<String>,
-
-    /// Poll this long after each message before sleeping: less delay for more CPU [default: 0]
-    #[arg(long, value_name = "MICROS", value_parser = clap::value_parser!(u64).range(..=1_000_000), requires = "relay")]
-    spin: Option<u64>,
+    pub address: String,
+    pub upstream: String,
+    /// The certificate chain to show JVMs, and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    pub upstream_root_certs: Option<PathBuf>,
+    pub upstream_host_name: Option<String>,
+    pub spin: Duration,
 }
 
 /// Checked and bound, but not yet at work.
-pub struct Prepared {
+pub struct RelayPort {
     listener: TcpListener,
-    settings: Settings,
+    address: SocketAddr,
+    settings: RelaySettings,
 }
 
-pub fn prepare(options: &RelayOptions) -> anyhow::Result<Option<Prepared>> {
-    let (Some(address), Some(upstream)) = (&options.relay, &options.upstream) else {
-        return Ok(None);
-    };
+pub fn prepare(options: &RelayOptions) -> anyhow::Result<RelayPort> {
+    let RelayOptions { address, upstream, .. } = options;
     if upstream.ends_with(":0") {
         bail!("--upstream needs the port that the JITServer listens on, usually 38400");
     }
-    let settings = Settings {
+    let settings = RelaySettings {
         upstream: Upstream { address: upstream.clone(), tls: options.upstream_tls()? },
         tls: options.client_tls()?,
-        spin: Duration::from_micros(options.spin.unwrap_or(0)),
-        patience: Settings::PATIENCE,
+        spin: options.spin,
+        timeouts: RelayTimeouts::default(),
     };
     let listener = listener::bind(address, "--relay")?;
-    if settings.upstream.is_relay_at(listener.local_addr()?) {
+    let address = listener.local_addr()?;
+    if settings.upstream.is_relay_at(address) {
         bail!(
             "--upstream {} is the relay's own address; give the JITServer's, and --relay another port",
             settings.upstream
         );
     }
-    Ok(Some(Prepared { listener, settings }))
+    Ok(RelayPort { listener, address, settings })
 }
 
 impl RelayOptions {
-    fn client_tls(&self) -> anyhow::Result<Option<Arc<rustls::ServerConfig>>> {
-        let (Some(cert), Some(key)) = (&self.relay_tls_cert, &self.relay_tls_key) else {
+    fn client_tls(&self) -> anyhow::Result<Option<rustls::ServerConfig>> {
+        let Some((cert, key)) = &self.tls else {
             return Ok(None);
         };
-        let mut config =
-            tls::server_config(cert, key, None).context("--relay-tls-cert and --relay-tls-key")?;
-        // OpenJ9 never resumes a session, and a ticket left unread would turn its close into a reset.
-        config.send_tls13_tickets = 0;
-        Ok(Some(Arc::new(config)))
+        tls::server_config(cert, key, None)
+            .map(Some)
+            .context("--relay-tls-cert and --relay-tls-key")
     }
 
     fn upstream_tls(&self) -> anyhow::Result<Option<UpstreamTls>> {
@@ -96,22 +74,21 @@ impl RelayOptions {
     }
 }
 
-impl Prepared {
-    pub fn start(self, context: &Context) -> anyhow::Result<Box<dyn Service>> {
-        let relay = Relay::start(self.listener, self.settings, &context.recorder, &context.naming)
-            .context("cannot start the relay")?;
-        // Its turn to drain may come late, and its compilations should finish meanwhile.
-        let (stop, stopper) = (context.stop.clone(), relay.stopper());
-        context.runtime.spawn(async move {
-            stop.cancelled().await;
-            stopper.stop();
-        });
-        Ok(Box::new(relay))
+impl RelayPort {
+    pub fn waiting_for(&self) -> String {
+        format!("JVMs on {}, to relay to {}", self.address, self.settings.upstream)
     }
-}
 
-impl Service for Relay {
-    fn drain(self: Box<Self>, deadline: Instant) -> anyhow::Result<()> {
-        Relay::drain(*self, deadline).context("the relay failed")
+    pub fn start(self, context: &Context) -> anyhow::Result<Task> {
+        let (recorder, stop) = (context.recorder.clone(), context.stop.clone());
+        let tap = Tap::new(&recorder, &context.naming, Source::Relay);
+        let descriptors = context.descriptors.clone();
+        let relay = Relay::start(self.listener, self.settings, recorder, tap, descriptors, stop)
+            .context("cannot start the relay")?;
+        let deadline = context.deadline.clone();
+        Ok(Box::pin(async move {
+            relay.finish(deadline.cancelled()).await;
+            Ok(())
+        }))
     }
 }

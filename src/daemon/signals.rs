@@ -1,74 +1,83 @@
 //! The signals that steer the daemon.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{io, thread};
 
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
-use signal_hook::iterator::{Handle, SignalsInfo};
-use signal_hook::low_level::siginfo::Cause;
+use signal_hook::low_level::siginfo::{Cause, Origin};
+use signal_hook::low_level::signal_name;
+use tokio::sync::mpsc;
+
+const STOPPING: [i32; 3] = [SIGTERM, SIGINT, SIGHUP];
 
 pub struct Signals {
-    incoming: SignalsInfo<WithOrigin>,
+    requests: mpsc::Receiver<SignalRequests>,
     asked_to_stop: Arc<AtomicBool>,
 }
 
 /// What the signals that arrived together ask for.
 #[derive(Default)]
-pub struct Requests {
+pub struct SignalRequests {
     pub dump: bool,
-    pub stop: Option<i32>,
+    /// The signal's name.
+    pub stop: Option<&'static str>,
+    /// Ctrl-C after an earlier stopping signal. Service managers and `timeout` send the others twice.
+    pub hurry: bool,
     /// For the command, if there is one.
     pub forward: Vec<i32>,
 }
 
 impl Signals {
     /// Handles SIGQUIT and SIGINT even if they were inherited as ignored, as a shell's `&` leaves
-    /// them. An ignored SIGHUP is `nohup`'s doing, and stays so.
-    pub fn install() -> io::Result<Self> {
-        let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
-        let asked_to_stop = Arc::new(AtomicBool::new(false));
-        let stopping = [SIGTERM, SIGINT].into_iter().chain(hangup);
+    /// them. An ignored SIGHUP is `nohup`'s doing, and stays so. Signals wait until the returned
+    /// function starts their thread.
+    pub fn install() -> io::Result<impl FnOnce() -> io::Result<Self>> {
+        let stopping =
+            STOPPING.into_iter().filter(|&signal| signal != SIGHUP || !is_ignored(signal));
         // With SIGXFSZ handled, a write past the file-size limit fails like one to a full disk.
-        let incoming = SignalsInfo::new(
-            stopping.clone().chain([SIGQUIT, SIGCHLD, SIGUSR1, SIGUSR2, SIGXFSZ]),
-        )?;
+        let others = [SIGQUIT, SIGCHLD, SIGUSR1, SIGUSR2, SIGXFSZ];
+        let mut incoming = SignalsInfo::<WithOrigin>::new(stopping.clone().chain(others))?;
+        let asked_to_stop = Arc::new(AtomicBool::new(false));
         for signal in stopping {
             signal_hook::flag::register(signal, asked_to_stop.clone())?;
         }
-        Ok(Self { incoming, asked_to_stop })
-    }
-
-    /// Closing it ends [`Self::wait`].
-    pub fn handle(&self) -> Handle {
-        self.incoming.handle()
+        Ok(move || {
+            let (sender, requests) = mpsc::channel(1);
+            thread::Builder::new().name("signals".into()).spawn(move || {
+                let mut stopping = false;
+                while sender.blocking_send(gather(incoming.wait(), &mut stopping)).is_ok() {}
+            })?;
+            Ok(Self { requests, asked_to_stop })
+        })
     }
 
     pub fn asked_to_stop(&self) -> bool {
         self.asked_to_stop.load(Ordering::Relaxed)
     }
 
-    /// Sleeps until a signal arrives. `None` once the handle has been closed.
-    pub fn wait(&mut self) -> Option<Requests> {
-        let mut requests = Requests::default();
-        for origin in self.incoming.wait() {
-            match origin.signal {
-                SIGQUIT => requests.dump = true,
-                SIGCHLD | SIGXFSZ => {}
-                signal => {
-                    if [SIGTERM, SIGINT, SIGHUP].contains(&signal) {
-                        requests.stop = Some(signal);
-                    }
-                    // The terminal sends Ctrl-C to the command too, and twice would mean "abort".
-                    if !(signal == SIGINT && origin.cause == Cause::Kernel) {
-                        requests.forward.push(signal);
-                    }
-                }
-            }
-        }
-        (!self.incoming.is_closed()).then_some(requests)
+    pub async fn next(&mut self) -> Option<SignalRequests> {
+        self.requests.recv().await
     }
+}
+
+fn gather(signals: impl Iterator<Item = Origin>, stopping: &mut bool) -> SignalRequests {
+    let mut requests = SignalRequests::default();
+    for Origin { signal, cause, .. } in signals {
+        requests.dump |= signal == SIGQUIT;
+        if STOPPING.contains(&signal) {
+            requests.stop = signal_name(signal);
+            requests.hurry |= std::mem::replace(stopping, true) && signal == SIGINT;
+        }
+        // The terminal sends Ctrl-C to the command too, and twice would mean "abort".
+        let from_terminal = signal == SIGINT && cause == Cause::Kernel;
+        if !from_terminal && ![SIGQUIT, SIGCHLD, SIGXFSZ].contains(&signal) {
+            requests.forward.push(signal);
+        }
+    }
+    requests
 }
 
 #[cfg(target_os = "linux")]

@@ -1,158 +1,179 @@
-//! The trace and timeline files.
+//! The trace and timeline files as a part of the daemon.
 
+use std::fs::{self, Metadata};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
+use jitstat_core::formats::encoder::Encoder;
+use jitstat_core::formats::timeline::{TimelineCut, TimelineEncoder, TimelineFormat};
+use jitstat_core::formats::trace_writer::TraceEncoder;
+use jitstat_core::snapshot::Loss;
+use rustix::fs::{Access, access};
 
-use super::{Context, Service};
-use crate::cli::values;
+use super::context::{Context, Task};
 use crate::clock;
-use crate::files::trace_writer;
-use crate::observation::Window;
-use crate::timeline::spool::{self, Output, Quota, Sink, Writer};
-use crate::timeline::{self, Cut, Format};
+use crate::log::tracepoint;
+use crate::output::atomic::link_target;
+use crate::output::writer::{Destination, RecordWriter, WriterLimits};
 
-const SMALLEST_FILE: u64 = 4096;
-/// A disk stalls for a moment and then catches up. A pipe's reader tends to stay away.
-const FILE_QUOTA: u64 = 32 << 20;
-const PIPE_QUOTA: u64 = 1 << 20;
-/// How long the reading of a capture file waits for an output that takes nothing.
-const FILE_PATIENCE: Duration = Duration::from_secs(30);
-const PIPE_PATIENCE: Duration = Duration::from_secs(2);
+/// The quota, and how long the reading of a capture file waits for an output that takes nothing. A
+/// disk stalls for a moment and then catches up. A pipe's reader tends to stay away.
+const FILE_LIMITS: (u64, Duration) = (32 << 20, Duration::from_secs(30));
+const PIPE_LIMITS: (u64, Duration) = (1 << 20, Duration::from_secs(2));
 /// The sources may have used up the drain time, and a file should still get its ending.
-const LEAST_TIME: Duration = Duration::from_millis(500);
-/// For the writer to notice its deadline and end the file.
 const LAST_WRITE: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Trace and timeline")]
 pub struct WriterOptions {
-    /// Write a trace, one row for each message and none of its contents; gzipped if named .gz
-    #[arg(long, value_name = "FILE")]
-    record: Option<PathBuf>,
+    pub record: Option<PathBuf>,
+    pub timeline: Option<(PathBuf, TimelineFormat, TimelineCut)>,
+    pub max_file_size: u64,
+    pub quota: Option<u64>,
+}
 
-    /// Write each compilation and query as an interval; gzipped if named .gz
-    #[arg(long, value_name = "FILE")]
-    timeline: Option<PathBuf>,
-
-    /// The timeline's layout [default: perfetto if FILE is named .json or .json.gz, else text]
-    #[arg(long, value_name = "FORMAT", requires = "timeline")]
-    timeline_format: Option<Format>,
-
-    /// Start the timeline this long after the first message
-    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "timeline")]
-    timeline_from: Option<Duration>,
-
-    /// End the timeline this long after the first message
-    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "timeline")]
-    timeline_to: Option<Duration>,
-
-    /// Leave shorter compilations out of the timeline, with their queries
-    #[arg(long, value_name = "DURATION", value_parser = values::duration, requires = "timeline")]
-    timeline_min_duration: Option<Duration>,
-
-    /// Stop writing a trace or timeline at this size
-    #[arg(long, value_name = "SIZE", value_parser = file_size, default_value = "1GiB")]
+/// Checked, and not yet touched.
+pub struct WriterFiles {
+    files: Vec<(PathBuf, Box<dyn Encoder>, Loss)>,
     max_file_size: u64,
-
-    /// Memory for the records that wait for each file; past it they are dropped and counted
-    /// [default: 32MiB, or 1MiB for a pipe]
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
-    write_quota: Option<u64>,
+    quota: Option<u64>,
 }
 
-struct Writing {
-    path: PathBuf,
-    regular: bool,
-    writer: Arc<dyn Writer>,
-}
-
-struct Writers(Vec<Writing>);
-
-pub fn start(
-    options: &WriterOptions,
-    context: &Context,
-) -> anyhow::Result<Option<Box<dyn Service>>> {
-    let cut = options.cut()?;
-    let mut files = Vec::new();
+pub fn prepare(options: &WriterOptions, snapshot: Option<&Path>) -> anyhow::Result<WriterFiles> {
+    let named = [
+        ("--record", options.record.as_deref()),
+        ("--timeline", options.timeline.as_ref().map(|(path, ..)| path.as_path())),
+        ("--snapshot", snapshot),
+    ];
+    for [(one_flag, one), (other_flag, other)] in
+        [[0, 1], [0, 2], [1, 2]].map(|pair| pair.map(|at| named[at]))
+    {
+        if let Some((one, _)) = one.zip(other).filter(|(one, other)| is_same_file(one, other)) {
+            bail!("{one_flag} and {other_flag} both name {}; give each its own", one.display());
+        }
+    }
+    let mut files = Vec::<(_, Box<dyn Encoder>, _)>::new();
     if let Some(path) = &options.record {
-        let start = |sink, quota| trace_writer::start(&context.recorder, sink, quota);
-        files.push(options.open("--record", path, start)?);
+        check_writable("--record", path)?;
+        files.push((path.clone(), Box::<TraceEncoder>::default(), Loss::TraceRecords));
     }
-    if let Some(path) = &options.timeline {
-        if options.record.as_ref().is_some_and(|record| spool::is_same_file(record, path)) {
-            bail!("--record and --timeline both name {}; give each its own", path.display());
-        }
-        let format = options.timeline_format.unwrap_or_else(|| Format::for_file(path));
-        let start = |sink, quota| timeline::start(&context.recorder, format, cut, sink, quota);
-        files.push(options.open("--timeline", path, start)?);
+    if let &Some((ref path, format, cut)) = &options.timeline {
+        check_writable("--timeline", path)?;
+        files.push((
+            path.clone(),
+            Box::new(TimelineEncoder::new(format, cut)),
+            Loss::TimelineRecords,
+        ));
     }
-    Ok(if files.is_empty() { None } else { Some(Box::new(Writers(files))) })
+    Ok(WriterFiles { files, max_file_size: options.max_file_size, quota: options.quota })
 }
 
-impl WriterOptions {
-    fn cut(&self) -> anyhow::Result<Cut> {
-        let [from_us, to_us, min_duration_us] =
-            [self.timeline_from, self.timeline_to, self.timeline_min_duration]
-                .map(|duration| duration.map(clock::micros));
-        let window = Window { from_us, to_us };
-        if window.ends_before(from_us.unwrap_or(0)) {
-            bail!("--timeline-to must be later than --timeline-from");
+impl WriterFiles {
+    /// A run that `resumes` another keeps that one's files.
+    pub fn start(self, context: &Context, resumes: bool) -> anyhow::Result<Task> {
+        let mut writers = Vec::new();
+        for (path, encoder, loss) in self.files {
+            let start = || {
+                if resumes {
+                    set_aside(&link_target(&path))?;
+                }
+                let destination = Destination::create(&path)?;
+                let (quota, stall_timeout) =
+                    if destination.is_regular() { FILE_LIMITS } else { PIPE_LIMITS };
+                let (quota, live_since) = (self.quota.unwrap_or(quota), Some(clock::now()));
+                let limits = WriterLimits {
+                    quota,
+                    file_size: self.max_file_size,
+                    stall_timeout,
+                    live_since,
+                };
+                RecordWriter::start(&context.recorder, encoder, loss, destination, limits)
+            };
+            let writer = start().with_context(|| format!("cannot write {}", path.display()))?;
+            writers.push(finish(path, writer, context.clone()));
         }
-        Ok(Cut { window, min_duration_us: min_duration_us.unwrap_or(0) })
-    }
-
-    fn open(
-        &self,
-        flag: &str,
-        path: &Path,
-        start: impl FnOnce(Sink, Quota) -> io::Result<Arc<dyn Writer>>,
-    ) -> anyhow::Result<Writing> {
-        if path == Path::new("-") {
-            bail!("stdout is for the reports, so {flag} needs a file or a named pipe");
-        }
-        let failed = || format!("cannot write {} for {flag}", path.display());
-        let output = Output::create(path).with_context(failed)?;
-        let regular = output.is_regular();
-        let (bytes, patience) =
-            if regular { (FILE_QUOTA, FILE_PATIENCE) } else { (PIPE_QUOTA, PIPE_PATIENCE) };
-        let bytes = self.write_quota.unwrap_or(bytes);
-        let quota = Quota { bytes, patience, live_since_us: Some(clock::now_us()) };
-        let writer = start(Sink::new(output, self.max_file_size), quota).with_context(failed)?;
-        Ok(Writing { path: path.into(), regular, writer })
+        Ok(Box::pin(async { futures_util::future::join_all(writers).await.into_iter().collect() }))
     }
 }
 
-impl Service for Writers {
-    /// A file that failed beside live traffic has been logged and counted. Where the input is a
-    /// recording, the file was the purpose of the run, so that fails.
-    fn drain(self: Box<Self>, deadline: Instant) -> anyhow::Result<()> {
-        let close = |file: &Writing| {
-            // None of a recording may be lost to a short --drain.
-            let converting = file.regular && file.writer.follows_recording();
-            let least = if converting { FILE_PATIENCE } else { LEAST_TIME };
-            let limit = deadline.max(Instant::now() + least);
-            file.writer.close(Some(limit - LAST_WRITE));
-            limit
-        };
-        let limits: Vec<_> = self.0.iter().map(close).collect();
-        let mut outcome = Ok(());
-        for (file, limit) in self.0.iter().zip(limits) {
-            if let Err(error) = file.writer.wait(Some(limit))
-                && file.writer.follows_recording()
-                && !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::TimedOut)
+/// A file that failed beside live traffic has been logged and counted. Where the input is a
+/// recording, the file was the purpose of the run, so that fails.
+async fn finish(path: PathBuf, writer: Arc<RecordWriter>, context: Context) -> anyhow::Result<()> {
+    context.drained.cancelled().await;
+    let wait = move || {
+        writer.close();
+        // None of a recording may be lost to a short --drain.
+        let is_converting = writer.follows_recording() && path.is_file();
+        while !writer.wait(Duration::from_millis(20)) && !context.deadline.is_cancelled() {}
+        writer.wait(if is_converting { FILE_LIMITS.1 } else { LAST_WRITE });
+        writer.abandon();
+        writer.wait(LAST_WRITE);
+        match writer.result() {
+            Err(error)
+                if writer.follows_recording()
+                    && !matches!(
+                        error.kind(),
+                        io::ErrorKind::BrokenPipe | io::ErrorKind::TimedOut
+                    ) =>
             {
-                outcome = Err(error).context(format!("{} is incomplete", file.path.display()));
+                Err(error).context(format!("{} is incomplete", path.display()))
             }
+            _ => Ok(()),
         }
-        outcome
-    }
+    };
+    tokio::task::spawn_blocking(wait).await?
 }
 
-fn file_size(text: &str) -> Result<u64, String> {
-    let size = values::size(text)?;
-    (size >= SMALLEST_FILE).then_some(size).ok_or_else(|| "expected at least 4KiB".to_owned())
+/// Under the first free number, so that no series of restarts loses the trace of an incident.
+fn set_aside(path: &Path) -> io::Result<()> {
+    if fs::metadata(path).is_ok_and(|existing| existing.is_file() && existing.len() > 0) {
+        let mut names = (1..u32::MAX).map(|number| path.with_added_extension(number.to_string()));
+        let old = names.find(|name| !name.exists()).ok_or(io::ErrorKind::AlreadyExists)?;
+        fs::rename(path, &old)?;
+        tracepoint!(file_set_aside(path.display(), old.display()));
+    }
+    Ok(())
+}
+
+fn check_writable(flag: &str, path: &Path) -> anyhow::Result<()> {
+    ensure!(
+        path != Path::new("-"),
+        "stdout is for the reports, so {flag} needs a file or a named pipe"
+    );
+    let check = || match fs::metadata(path) {
+        Ok(existing) if existing.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Ok(existing) if holds_data_in_use(&existing) => {
+            Err(io::Error::other("it is this run's input or output; choose another name"))
+        }
+        Ok(_) => Ok(access(path, Access::WRITE_OK)?),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Ok(access(folder_of(&link_target(path)), Access::WRITE_OK)?)
+        }
+        Err(error) => Err(error),
+    };
+    check().with_context(|| format!("cannot write {} for {flag}", path.display()))
+}
+
+/// Looking at open descriptors, not at flags, also protects a file that came through stdin.
+fn holds_data_in_use(file: &Metadata) -> bool {
+    let descriptors = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let mut open = descriptors.filter_map(|descriptor| fs::metadata(descriptor.path()).ok());
+    file.is_file()
+        && file.len() > 0
+        && open.any(|open| (open.dev(), open.ino()) == (file.dev(), file.ino()))
+}
+
+/// Whether or not it exists yet. /dev/null may be named twice.
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let place = |path: &Path| {
+        let path = link_target(path);
+        Some(folder_of(&path).canonicalize().ok()?.join(path.file_name()?))
+    };
+    place(one).is_some_and(|one| one != Path::new("/dev/null") && Some(one) == place(other))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
 }

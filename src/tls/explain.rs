@@ -3,10 +3,9 @@
 use std::io;
 use std::time::{Duration, UNIX_EPOCH};
 
+use jitstat_core::fmt::printable;
 use rustls::pki_types::UnixTime;
 use rustls::{AlertDescription, CertificateError, Error, InvalidMessage};
-
-use crate::printable::printable;
 
 /// A clause about the peer, which it calls "it".
 pub fn explain(error: &Error) -> String {
@@ -77,7 +76,7 @@ fn certificate_problem(problem: &CertificateError) -> String {
         // rustls passes these on without a type of its own.
         CertificateError::Other(other) => match other.to_string().as_str() {
             "CaUsedAsEndEntity" => {
-                "is not trusted: it is self-signed or a CA's, and is not itself in the roots file".to_owned()
+                "is not trusted: it is self-signed, and is not itself in the roots file".to_owned()
             }
             "UnsupportedCertVersion" => "is of X.509 version 1, which is trusted only if it is itself in the roots \
                  file, under TLS 1.3 and with no host name to check; add it there, or reissue it as version 3"

@@ -58,8 +58,10 @@ pub fn load(cert: &Path, key: &Path) -> anyhow::Result<CertifiedKey> {
             date(leaf.not_after)
         );
     }
-    let signer =
-        super::provider().key_provider.load_private_key(key.private_key()?).map_err(|_| {
+    let signer = rustls::crypto::aws_lc_rs::default_provider()
+        .key_provider
+        .load_private_key(key.private_key()?)
+        .map_err(|_| {
             anyhow!(
                 "the key in {} is damaged or of an unsupported kind; use RSA of 2048 bits or more, \
              ECDSA (P-256, P-384, P-521) or Ed25519",

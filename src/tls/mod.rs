@@ -1,5 +1,6 @@
 //! TLS settings from the PEM files that users give OpenJ9.
 
+mod ca_flag;
 mod explain;
 mod identity;
 mod pem;
@@ -8,11 +9,10 @@ mod verifier;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use explain::{explain, explain_io, explain_within};
 use rustls::crypto::CryptoProvider;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ServerConfig};
-
-pub use explain::{explain, explain_io, explain_within};
 pub use verifier::{ServerVerifier, server_name};
 
 /// With `client_ca`, every client must show a certificate that this file vouches for.

@@ -5,10 +5,9 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
+use jitstat_core::fmt::printable;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
-
-use crate::printable::printable;
 
 /// A system's whole bundle of roots is about 200 KiB.
 const LARGEST_FILE: u64 = 16 << 20;
@@ -81,7 +80,7 @@ impl PemFile {
             .find_map(|line| line.strip_prefix("-----BEGIN ")?.strip_suffix("-----"));
         match label {
             Some(label) => {
-                format!(", only {}; is it the right file?", crate::printable::quoted(label))
+                format!(", only {}; is it the right file?", jitstat_core::fmt::quoted(label))
             }
             None if self.text.trim().is_empty() => ": it is empty".to_owned(),
             None => {

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{anyhow, bail};
+use jitstat_core::fmt::quoted;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
@@ -19,9 +20,9 @@ use rustls::{
     SignatureScheme,
 };
 
+use super::ca_flag;
 use super::identity::Leaf;
 use super::pem::PemFile;
-use crate::printable::quoted;
 
 /// A host name or an IP address, as a certificate would give it.
 pub fn server_name(host: &str) -> anyhow::Result<ServerName<'static>> {
@@ -60,7 +61,7 @@ impl<V> Roots<V> {
         Ok(Self {
             certificates,
             chains,
-            algorithms: super::provider().signature_verification_algorithms,
+            algorithms: crypto::aws_lc_rs::default_provider().signature_verification_algorithms,
         })
     }
 
@@ -134,7 +135,7 @@ impl ServerVerifier {
     /// Without `host_name` no name is checked, as in OpenJ9's client.
     pub fn load(roots: &Path, host_name: Option<&str>) -> anyhow::Result<Self> {
         let roots = Roots::load(roots, |store, revoked| {
-            let builder = WebPkiServerVerifier::builder_with_provider(store, super::provider());
+            let builder = WebPkiServerVerifier::builder_with_provider(store, ca_flag::provider());
             builder.with_crls(revoked).allow_unknown_revocation_status().build()
         })?;
         Ok(Self { roots, host_name: host_name.map(server_name).transpose()? })
@@ -150,8 +151,9 @@ impl ServerCertVerifier for ServerVerifier {
         ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let cleared = ca_flag::cleared(certificate);
         let chain = match self.roots.chains.verify_server_cert(
-            certificate,
+            cleared.as_ref().unwrap_or(certificate),
             intermediates,
             dialled,
             ocsp_response,
@@ -181,7 +183,7 @@ pub(super) struct ClientVerifier {
 impl ClientVerifier {
     pub fn load(roots: &Path) -> anyhow::Result<Self> {
         let roots = Roots::load(roots, |store, revoked| {
-            let builder = WebPkiClientVerifier::builder_with_provider(store, super::provider());
+            let builder = WebPkiClientVerifier::builder_with_provider(store, ca_flag::provider());
             builder.with_crls(revoked).allow_unknown_revocation_status().build()
         })?;
         Ok(Self { roots })
@@ -199,7 +201,9 @@ impl ClientCertVerifier for ClientVerifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let chain = self.roots.chains.verify_client_cert(certificate, intermediates, now);
+        let cleared = ca_flag::cleared(certificate);
+        let shown = cleared.as_ref().unwrap_or(certificate);
+        let chain = self.roots.chains.verify_client_cert(shown, intermediates, now);
         self.roots.judge(certificate, now, chain.map(drop))?;
         Ok(ClientCertVerified::assertion())
     }

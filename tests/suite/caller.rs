@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use futures_util::stream;
-use jitstatd::internal::source::grpc::client::{self, Client, TlsOptions};
-use jitstatd::internal::source::grpc::proto::message::{Size, Type};
-use jitstatd::internal::source::grpc::proto::{Message, RecordRequest, RecordResponse, Sender};
-use jitstatd::internal::stats::{Row, Snapshot};
+use jitstat_core::snapshot::{Row, Snapshot};
+use jitstatd::grpc::client;
+use jitstatd::grpc::client::{GrpcClient, TlsOptions};
+use jitstatd::grpc::proto::message::{Size, Type};
+use jitstatd::grpc::proto::{Message, RecordRequest, RecordResponse, Sender};
 use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
@@ -17,7 +18,7 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     runtime.block_on(async { tokio::time::timeout(DEADLINE, work).await.expect("the calls hang") })
 }
 
-pub async fn connect(address: &str) -> Client {
+pub async fn connect(address: &str) -> GrpcClient {
     client::connect(address, &TlsOptions::default(), Duration::ZERO).await.unwrap()
 }
 
@@ -47,7 +48,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub async fn open(client: &Client) -> Result<Self, Status> {
+    pub async fn open(client: &GrpcClient) -> Result<Self, Status> {
         let (requests, mut outgoing) = mpsc::unbounded_channel();
         let outgoing = stream::poll_fn(move |context| outgoing.poll_recv(context));
         Ok(Self { requests, acknowledgements: client.clone().record(outgoing).await?.into_inner() })

@@ -1,29 +1,38 @@
 //! Captures: the recordings as they are, and rewritten to show what other networks and tools do.
 
+mod copies;
 mod files;
 mod finding;
 mod formats;
+mod habits;
+#[cfg(target_os = "linux")]
+mod interface;
+#[cfg(target_os = "linux")]
+pub mod network;
 mod packets;
 mod programs;
 mod reassembly;
+mod tunnels;
 
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use jitstatd::internal::catalog::Naming;
-use jitstatd::internal::files::unpack;
-use jitstatd::internal::source::capture::{self, CaptureError, Options};
-use jitstatd::internal::stats::{Event, Limits, Recorder, Snapshot, Tap};
+use jitstat_core::catalog::Naming;
+use jitstat_core::recorder::{Limits, Observer, RecordedMessage, Recorder};
+use jitstat_core::snapshot::Snapshot;
+use jitstatd::capture::{CaptureError, CaptureOptions};
+use jitstatd::{capture, unpack};
+use packets::Tcp;
 use parking_lot::Mutex;
 
 use crate::support::data;
-use packets::Tcp;
 
 /// A message as a trace has it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Row {
-    time_us: u64,
+struct SeenRow {
+    /// From the first message on.
+    time_us: Option<u64>,
     client: u64,
     connection: u64,
     /// Sender, type and bytes.
@@ -31,13 +40,13 @@ struct Row {
 }
 
 #[derive(Default)]
-struct Rows(Mutex<Vec<Row>>);
+struct SeenRows(Mutex<Vec<SeenRow>>);
 
-impl Tap for Rows {
-    fn message(&self, event: &Event<'_>) {
+impl Observer for SeenRows {
+    fn message(&self, event: &RecordedMessage<'_>) {
         let message = event.observation;
-        self.0.lock().push(Row {
-            time_us: message.time_us.unwrap(),
+        self.0.lock().push(SeenRow {
+            time_us: message.time.map(|time| time.0),
             client: event.client.unwrap_or(0),
             connection: event.connection.unwrap(),
             message: (message.sender.to_string(), event.type_name.to_owned(), message.bytes),
@@ -48,22 +57,35 @@ impl Tap for Rows {
 #[derive(Debug)]
 struct Reading {
     snapshot: Snapshot,
-    rows: Vec<Row>,
+    rows: Vec<SeenRow>,
 }
 
 impl Reading {
-    fn with(capture: &[u8], options: &Options, limits: Limits) -> Result<Self, CaptureError> {
-        let (recorder, tap) = (Recorder::new(limits), Arc::new(Rows::default()));
+    fn with(
+        capture: &[u8],
+        options: &CaptureOptions,
+        limits: Limits,
+    ) -> Result<Self, CaptureError> {
+        Self::by(limits, |recorder| capture::read(capture, recorder, &Naming::default(), options))
+    }
+
+    fn by(
+        limits: Limits,
+        read: impl FnOnce(&Arc<Recorder>) -> Result<(), CaptureError>,
+    ) -> Result<Self, CaptureError> {
+        let (recorder, tap) = (Recorder::new(limits), Arc::new(SeenRows::default()));
         recorder.attach(tap.clone());
-        capture::read(capture, &recorder, &Naming::default(), options)?;
+        read(&recorder)?;
         let mut rows = std::mem::take(&mut *tap.0.lock());
-        let start_us = rows.first().map_or(0, |row| row.time_us);
-        rows.iter_mut().for_each(|row| row.time_us = row.time_us.saturating_sub(start_us));
+        let start_us = rows.iter().find_map(|row| row.time_us).unwrap_or(0);
+        rows.iter_mut()
+            .flat_map(|row| &mut row.time_us)
+            .for_each(|it| *it = it.saturating_sub(start_us));
         Ok(Self { snapshot: recorder.snapshot(), rows })
     }
 
     fn try_of(capture: &[u8]) -> Result<Self, CaptureError> {
-        Self::with(capture, &Options::default(), Limits::default())
+        Self::with(capture, &CaptureOptions::default(), Limits::default())
     }
 
     fn of(packets: &[Tcp]) -> Self {
@@ -75,11 +97,16 @@ impl Reading {
     }
 
     fn notes(&self) -> String {
-        self.snapshot.notes.iter().map(|note| format!("{note}\n")).collect()
+        self.snapshot
+            .notes
+            .iter()
+            .chain(&self.snapshot.missing)
+            .map(|note| format!("{note}\n"))
+            .collect()
     }
 
     #[track_caller]
-    fn assert_rows(&self, expected: &[Row]) {
+    fn assert_rows(&self, expected: &[SeenRow]) {
         assert_eq!(self.rows.iter().zip(expected).find(|(ours, theirs)| ours != theirs), None);
         assert_eq!(self.rows.len(), expected.len());
     }
@@ -98,12 +125,12 @@ fn unpacked(path: impl AsRef<Path>) -> Vec<u8> {
     bytes
 }
 
-fn trace(path: impl AsRef<Path>) -> Vec<Row> {
+fn trace(path: impl AsRef<Path>) -> Vec<SeenRow> {
     let row = |line: &str| {
         let cells: Vec<&str> = line.split('\t').collect();
         let [time_us, client, connection] = [0, 1, 2].map(|at| cells[at].parse().unwrap());
         let message = (cells[3].to_owned(), cells[4].to_owned(), cells[5].parse().unwrap());
-        Row { time_us, client, connection, message }
+        SeenRow { time_us: Some(time_us), client, connection, message }
     };
     let text = String::from_utf8(unpacked(path)).unwrap();
     text.lines().filter(|line| !line.starts_with('#')).skip(1).map(row).collect()
@@ -113,12 +140,34 @@ fn tiny() -> Vec<Tcp> {
     files::parse(&unpacked(data("tiny/capture.pcap.gz")))
 }
 
-fn tiny_trace() -> Vec<Row> {
+/// The same bytes, but for the client's UID.
+fn from_another_jvm(packets: &[Tcp], number: u8) -> Vec<Tcp> {
+    let mut packets = packets.to_vec();
+    for packet in packets.iter_mut().filter(|packet| packet.has_uid()) {
+        packet.payload[24] ^= number;
+    }
+    packets
+}
+
+fn changed(packets: &[Tcp], change: impl FnMut(&mut Tcp)) -> Vec<Tcp> {
+    let mut packets = packets.to_vec();
+    packets.iter_mut().for_each(change);
+    packets
+}
+
+/// In order of time, as `mergecap` gives them.
+fn merged(captures: &[&[Tcp]]) -> Vec<Tcp> {
+    let mut packets = captures.concat();
+    packets.sort_by_key(|packet| packet.time_us);
+    packets
+}
+
+fn tiny_trace() -> Vec<SeenRow> {
     trace(data("tiny/trace.tsv.gz"))
 }
 
 /// The messages in any order, whatever their time and connection.
-fn messages(rows: &[Row]) -> Vec<(String, String, u32)> {
+fn messages(rows: &[SeenRow]) -> Vec<(String, String, u32)> {
     let mut messages: Vec<_> = rows.iter().map(|row| row.message.clone()).collect();
     messages.sort();
     messages

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use jitstatd::internal::source::grpc::proto::{Message, Sender};
-use jitstatd::internal::stats::{Loss, SIZES_MEASURED, Snapshot};
+use jitstat_core::recorder::SIZES_MEASURED;
+use jitstat_core::snapshot::{Loss, Snapshot};
+use jitstatd::grpc::proto::{Message, Sender};
 
 use crate::caller::{Stream, batch, block_on, message, record, row};
 use crate::support::{Daemon, jitstatd, run};

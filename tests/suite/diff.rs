@@ -3,11 +3,13 @@
 use std::fs;
 use std::io::Read;
 
-use jitstatd::internal::stats::SIZES_MEASURED;
+use jitstat_core::recorder::SIZES_MEASURED;
+use jitstatd::grpc::proto::{Message, Sender};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Finished, data, jitstat, run, shared};
+use crate::caller::{batch, message, record};
+use crate::support::{Daemon, Finished, data, jitstat, run, shared};
 
 fn diff(arguments: &[&str]) -> Finished {
     run(jitstat().arg("diff").args(arguments))
@@ -101,6 +103,73 @@ fn side_says_whose_table_a_paste_is() {
 }
 
 #[test]
+fn a_gate_exits_with_2_on_an_empty_or_partial_side() {
+    let directory = TempDir::new().unwrap();
+    let whole = write(&directory, "whole", &log(70, 90));
+    let half = write(&directory, "half", log(70, 90).split_once("Total").unwrap().0);
+    let empty = data("no-traffic.server.log");
+    let gate = |before, after| diff(&["--side", "server", "--fail-over", "25", before, after]);
+    gate(&whole, &half).refused("half is only a part");
+    gate(&half, &whole).refused("half is only a part");
+    gate(&whole, &empty).refused("no-traffic.server.log is empty");
+    gate(&empty, &empty).refused("is empty");
+    let csv = diff(&["--format", "csv", &whole, &half]).exited(0);
+    assert!(csv.stdout.starts_with("kind,"));
+    assert!(csv.stderr.lines().any(|line| line.contains("half is only a part")), "{}", csv.stderr);
+}
+
+#[test]
+fn of_two_readings_of_one_run_the_later_stands_for_what_came_since() {
+    let (daemon, directory) = (Daemon::start(&[]), TempDir::new().unwrap());
+    let reading = |name, compilations, answers| {
+        let compilation =
+            [vec![message("compilationRequest", 64)], vec![message("answer", 64); answers]];
+        record(&daemon, batch(vec![compilation.concat(); compilations].concat())).unwrap();
+        let address = format!("grpc://{}", daemon.grpc());
+        let snapshot = run(jitstat().args(["report", "--format", "json", &address])).success();
+        write(&directory, name, &snapshot)
+    };
+    // From 10 messages a compilation to 30, which moves the run's mean by only 18%.
+    let (early, late) = (reading("early", 100, 9), reading("late", 10, 29));
+    let messages = |inputs: &[&str], side: &str| {
+        json(inputs)["totals"][0]["messages"][side]["median"].as_f64().unwrap()
+    };
+    assert_eq!(["before", "after"].map(|side| messages(&[&early, &late], side)), [10.0, 30.0]);
+    assert_eq!(messages(&[&late, &early], "before"), 30.0);
+    let text = diff(&["--fail-over", "25", &early, &late]).exited(1).stdout;
+    assert!(text.split_once("Totals").unwrap().0.contains("readings of"), "{text}");
+    diff(&["--fail-over", "0", &late, &late]).exited(0);
+
+    // The first release merged a fleet without telling the stretch of each run.
+    let [early_fleet, late_fleet] =
+        [("early-fleet", &early), ("late-fleet", &late)].map(|(name, path)| {
+            let fleet =
+                std::fs::read_to_string(path).unwrap().replace(r#""runs":["#, r#""runs":["idle","#);
+            assert!(fleet.contains("idle") && !fleet.contains("stretches"));
+            write(&directory, name, &fleet)
+        });
+    assert_eq!(messages(&[&early_fleet, &late_fleet], "after"), 30.0);
+
+    let (idle, last) = (reading("idle", 0, 0), reading("last", 10, 49));
+    diff(&["--fail-over", "25", &late, &idle]).refused("is empty");
+    assert_eq!(messages(&["--before", &early, &late, "--after", &last], "after"), 50.0);
+    let since = |name, earlier: &str, later: &str| {
+        let arguments = ["report", "--format", "json", "--since", earlier, later];
+        write(&directory, name, &run(jitstat().args(arguments)).success())
+    };
+    diff(&[&late, &since("overlapping", &early, &last)]).refused("some of the same messages");
+}
+
+#[test]
+fn the_tables_of_one_log_are_readings_of_one_run() {
+    let directory = TempDir::new().unwrap();
+    let later = log(70, 380).replace("     10\t", "     20\t").replace("390", "400");
+    let both = write(&directory, "log", &(log(70, 90) + &later));
+    let totals = &json(&[&format!("{both}#1"), &format!("{both}#2")])["totals"];
+    assert_eq!(totals[0]["messages"]["after"]["median"], 30.0);
+}
+
+#[test]
 fn bad_usage_and_bad_input_exit_with_2() {
     let (server, client) = (data("tiny/server.log"), data("tiny/client.log"));
     diff(&[&server, &client]).refused("no direction in common");
@@ -138,4 +207,51 @@ fn identical_runs_pass_the_gate_and_a_real_regression_fails_it() {
         let ([a, b, c], [x, y]) = (&bases, &regressions);
         fails(&["--before", a, b, c, "--after", x, y]);
     }
+}
+
+#[test]
+fn the_method_that_a_change_made_more_expensive_is_named() {
+    let directory = TempDir::new().unwrap();
+    let observed = |name: &str, queries: usize| {
+        let compilation = |method: &str, queries| {
+            let from_server = |name| Message { sender: Sender::Server.into(), ..message(name, 64) };
+            let request = Message { method: method.into(), ..message("compilationRequest", 64) };
+            let asked = vec![[from_server("ask"), message("ask", 64)]; queries].concat();
+            [vec![request], asked, vec![from_server("compilationCode")]].concat()
+        };
+        let messages = [compilation("A.same()V", 2), compilation("B.dear(LB;)V", queries)].concat();
+        let timed = messages.into_iter().zip(1..).map(|(message, time_us)| Message {
+            client: 1,
+            connection: 1,
+            time_us: Some(time_us),
+            ..message
+        });
+        let daemon = Daemon::start(&["--inspect", "--format", "json"]);
+        record(&daemon, batch(timed)).unwrap();
+        write(&directory, name, &daemon.stop().success())
+    };
+    let (before, after) = (observed("before", 4), observed("after", 9));
+    let text = diff(&[&before, &after]).success();
+    let row = text.split_once("Methods that cost more").unwrap().1.lines().nth(2).unwrap();
+    assert_eq!(
+        Vec::from_iter(row.split_whitespace().take(4)),
+        ["B.dear(LB;)V", "10", "20", "+100%"]
+    );
+    assert!(!text.contains("A.same"));
+    for format in ["markdown", "csv", "json", "html"] {
+        assert!(
+            diff(&["--format", format, &before, &after]).success().contains("dear"),
+            "{format}"
+        );
+    }
+
+    let summary = run(jitstat().args(["report", &after])).success();
+    let slowest = summary.split_once("Slowest compilations").unwrap().1.lines().nth(2).unwrap();
+    assert!(slowest.starts_with("  B.dear(LB;)V"), "{summary}");
+}
+
+#[test]
+fn methods_that_cannot_be_compared_are_missed_aloud() {
+    let log = data("tiny/server.log");
+    assert!(diff(&["--by", "method", &log, &log]).exited(0).stderr.contains("names none"));
 }

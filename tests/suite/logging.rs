@@ -1,6 +1,6 @@
-//! Log lines and tracepoints.
+//! Log lines, tracepoints and help.
 
-use jitstatd::internal::source::grpc::proto::Message;
+use jitstatd::grpc::proto::Message;
 
 use crate::caller::{batch, message, record};
 use crate::support::{Daemon, data, jitstat, jitstatd, run};
@@ -43,6 +43,16 @@ fn the_resize_group_reports_tables_and_each_largest_message() {
 }
 
 #[test]
+fn a_crash_of_the_server_is_logged() {
+    let log_of = |recording| {
+        let capture = data(&format!("{recording}/capture.pcap.gz"));
+        run(jitstatd().args(["--capture", &capture])).exited(0).stderr
+    };
+    let crashes = |log: String| log.matches("a compilation thread of the server crashed").count();
+    assert_eq!(["server-crash", "tiny"].map(log_of).map(crashes), [1, 0]);
+}
+
+#[test]
 fn the_daemon_times_its_own_dump_on_request() {
     assert!(log_of(&["--tracepoints", "dump"]).contains("dump (ms): snapshot "));
     assert!(!log_of(&["--tracepoints", "level2,!dump"]).contains("dump (ms)"));
@@ -61,4 +71,35 @@ fn json_logs_carry_the_tracepoint_and_its_arguments() {
             && listening["service"] == "gRPC"
             && listening["level"] == "INFO"
     );
+}
+
+#[test]
+fn characters_that_steer_a_terminal_are_escaped_in_either_form() {
+    let name = "JITSTATD_A\u{200f}\u{61c}\u{202e}\u{9b}\u{7f}é";
+    let line_in = |format| {
+        let mut command = jitstatd();
+        command.env(name, "1").args(["--listen", "0", "--log-format", format, "--", "true"]);
+        let log = run(&mut command).exited(0).stderr;
+        let line = log.lines().find(|line| line.contains("JITSTATD_A")).unwrap().to_owned();
+        assert!(line.chars().all(|c| matches!(c, ' '..='~' | 'é')), "{line:?}");
+        line
+    };
+    assert!(line_in("text").contains(r"\u{202e}\u{9b}"));
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&line_in("json")).unwrap()["variable"],
+        name
+    );
+}
+
+#[test]
+fn help_lists_only_what_a_command_can_use_and_the_short_help_only_the_common() {
+    let help = |words: &[&str]| run(jitstat().args(words)).success();
+    let timeline = help(&["timeline", "--help"]);
+    assert!(timeline.contains("--min-duration") && timeline.contains("--max-types"));
+    assert!(!timeline.contains("--tls") && !timeline.contains("--max-snapshot-size"), "{timeline}");
+    assert!(help(&["diff", "--help"]).contains("--method-names"));
+    // What an earlier release accepted is still accepted.
+    help(&["timeline", "--tls-ca", "unused.pem", &data("tiny/trace.tsv.gz")]);
+    assert!(help(&["report", "--help"]).contains("--max-types"));
+    assert!(!help(&["report", "-h"]).contains("--max-types"));
 }

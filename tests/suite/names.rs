@@ -1,8 +1,8 @@
 //! Message names: the catalog, and `--types`.
 
-use jitstatd::internal::catalog::{Edition, Naming, Release};
-use jitstatd::internal::source::grpc::proto::Message;
-use jitstatd::internal::source::grpc::proto::message::Type;
+use jitstat_core::catalog::{Edition, Naming, Release};
+use jitstatd::grpc::proto::Message;
+use jitstatd::grpc::proto::message::Type;
 
 use crate::caller::{batch, message, record};
 use crate::support::{Daemon, jitstatd, run, shared};

@@ -2,9 +2,9 @@
 
 pub mod certificates;
 mod daemon;
+mod deployment;
 mod encrypted;
 mod forwarding;
-mod manual;
 mod rig;
 mod simulated;
 mod trust;

@@ -1,7 +1,10 @@
 //! The summary and CSV, and what they do with untrusted names.
 
-use jitstatd::internal::source::grpc::proto::Message;
-use jitstatd::internal::stats::SIZES_MEASURED;
+mod alerts;
+mod drill_down;
+
+use jitstat_core::recorder::SIZES_MEASURED;
+use jitstatd::grpc::proto::Message;
 use unicode_width::UnicodeWidthStr;
 
 use crate::caller::{batch, message, record};
@@ -69,6 +72,7 @@ fn hostile_names_stay_text_and_the_summary_fits_120_columns() {
         "=cmd|' /C calc'!A0",
         "\x1b[2J\r\nTotal: 0",
         "a,\"b\"",
+        "x;=cmd()\u{200f}",
         &"長".repeat(85),
         &"x".repeat(256),
     ];
@@ -94,7 +98,9 @@ fn hostile_names_stay_text_and_the_summary_fits_120_columns() {
     for expected in ["'=cmd|' /C calc'!A0", r"\u{1b}[2J\r\nTotal: 0", "a,\"b\""] {
         assert!(types.iter().any(|name| name == expected), "{types:?}");
     }
+    assert!(csv.contains(r#","x;=cmd()\u{200f}","#), "{csv}");
     let summary = dump.split_once("Summary").unwrap().1;
+    assert!(summary.replace("\n    ", "").contains(names[names.len() - 1]), "{summary}");
     assert!(summary.lines().all(|line| line.width() <= 120), "{summary}");
 }
 

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 use std::thread;
 
-use jitstatd::internal::stats::Loss;
+use jitstat_core::snapshot::Loss;
 use rustix::process::{Pid, kill_process};
 
 use crate::caller::{Stream, batch, block_on, message, record};
@@ -121,7 +121,7 @@ fn a_stream_that_never_pauses_is_cut_at_the_deadline_and_keeps_what_was_acknowle
         })
     });
     daemon.snapshot_when(|snapshot| snapshot.total.messages() > 0);
-    let dump: jitstatd::internal::stats::Snapshot =
+    let dump: jitstat_core::snapshot::Snapshot =
         serde_json::from_str(&daemon.stop().success()).unwrap();
     let acknowledged = sending.join().unwrap();
     assert!((acknowledged..=acknowledged + 1).contains(&dump.total.messages()));
@@ -209,4 +209,18 @@ fn signals_other_than_sigquit_go_to_the_command() {
     daemon.process.logged("got USR1");
     let finished = daemon.stop().exited(42);
     assert!(tables(&finished.stdout).len() == 2 && !finished.stderr.contains("got QUIT"));
+}
+
+#[test]
+fn during_the_drain_sigquit_dumps_and_a_second_ctrl_c_ends_it() {
+    // A capture is read until its pipe is closed, which this one never is.
+    let mut command = jitstatd();
+    command.args(["--listen", "0", "--capture", "-", "--drain", "1h", "--format", "openj9"]);
+    let daemon = Daemon::spawn(command.stdin(Stdio::piped()));
+    ping(&daemon);
+    daemon.process.signal(Signal::INT);
+    daemon.process.logged("stopping: SIGINT");
+    daemon.dump_until(ONE_MESSAGE);
+    daemon.process.signal(Signal::INT);
+    assert_eq!(daemon.process.wait().success().matches(ONE_MESSAGE).count(), 2);
 }

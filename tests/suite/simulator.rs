@@ -1,10 +1,11 @@
 //! `client-sim` over gRPC.
 
-use std::net::TcpListener;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use jitstatd::internal::catalog::Outcome;
-use jitstatd::internal::stats::Snapshot;
+use jitstat_core::catalog::Outcome;
+use jitstat_core::snapshot::Snapshot;
+use socket2::{Domain, Socket, Type};
 
 use crate::caller::{batch, message, record};
 use crate::support::{Daemon, Finished, Process, client_sim, data, run};
@@ -81,7 +82,11 @@ fn verification_fails_on_any_difference() {
 
 #[test]
 fn it_waits_for_a_daemon_that_is_starting_and_says_when_there_is_none() {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    // Bound but not listening: the port refuses connections, and only the daemon can share it.
+    let reserved = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    reserved.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    reserved.set_reuse_address(true).unwrap();
+    let address = reserved.local_addr().unwrap().as_socket().unwrap().to_string();
     run(client_sim().args(["--server", &address, "--wait", "100ms"]))
         .refused("no daemon is listening on");
 

@@ -4,12 +4,13 @@ use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use jitstatd::internal::source::grpc::client;
-use jitstatd::internal::stats::{SIZES_MEASURED, Snapshot};
+use jitstat_core::recorder::SIZES_MEASURED;
+use jitstat_core::snapshot::Snapshot;
+use jitstatd::grpc::client;
 use parking_lot::Mutex;
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
@@ -33,7 +34,18 @@ pub fn client_sim() -> Command {
 
 pub fn program_path(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_BIN_EXE_jitstatd")).with_file_name(name);
-    assert!(path.exists(), "{name} is not built; run `cargo test` on the whole workspace");
+    // `cargo test -p jitstatd` builds only that package's programs.
+    static BUILT: Once = Once::new();
+    if !path.exists() {
+        BUILT.call_once(|| {
+            let mut build = Command::new(env!("CARGO"));
+            build.args(["build", "--quiet", "--locked", "-p", name, "--target-dir"]);
+            build
+                .arg(path.ancestors().nth(2).unwrap())
+                .args((!cfg!(debug_assertions)).then_some("--release"));
+            assert!(build.status().unwrap().success(), "cannot build {name}");
+        });
+    }
     path
 }
 
@@ -62,6 +74,14 @@ pub fn shared_recordings() -> Vec<PathBuf> {
         entries.map(|entry| entry.unwrap().path()).filter(|p| p.is_dir()).collect();
     folders.sort();
     assert!(folders.len() >= 10, "recordings are missing: {folders:?}");
+    folders
+}
+
+/// Those that have a trace and OpenJ9's logs beside their capture.
+pub fn traced_recordings() -> Vec<PathBuf> {
+    let mut folders = shared_recordings();
+    folders.retain(|folder| folder.join("trace.tsv.gz").exists());
+    assert!(folders.len() >= 10, "traces are missing: {folders:?}");
     folders
 }
 

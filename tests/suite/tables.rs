@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use jitstatd::internal::stats::SIZES_MEASURED;
+use jitstat_core::recorder::SIZES_MEASURED;
 
-use crate::support::{Daemon, data, expected_table, shared, shared_recordings, tables};
+use crate::support::{Daemon, data, expected_table, shared, tables, traced_recordings};
 
 /// What SIGQUIT prints after a replay, which shutdown must print again.
 fn dump(recording: &Path, flags: &[&str]) -> String {
@@ -58,7 +58,7 @@ const INEXACT_LOGS: [&str; 4] = [
 #[ignore = "needs the full recordings"]
 fn every_recording_gives_its_logs_tables() {
     let mut compared = 0;
-    for recording in shared_recordings() {
+    for recording in traced_recordings() {
         for (log, flags) in logs(&recording) {
             if !INEXACT_LOGS.iter().any(|inexact| log.ends_with(inexact)) {
                 assert_eq!(dump(&recording, &flags), expected_table(&log), "{}", log.display());

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use jitstatd::internal::catalog::{FailureReason, Outcome};
-use jitstatd::internal::observation::Level;
-use jitstatd::internal::stats::{Phase, Snapshot};
+use jitstat_core::catalog::{FailureReason, Outcome};
+use jitstat_core::observation::Level;
+use jitstat_core::snapshot::{Phase, Snapshot};
 
-use crate::support::{Daemon, data, jitstat, run, shared, shared_recordings};
+use crate::support::{Daemon, data, jitstat, run, shared, traced_recordings};
 use crate::traces::{read, text_of};
 
 const CONVERSATION: &str = "# protocol=1.89 java=8
@@ -138,7 +138,7 @@ fn phases_add_up_to_the_spans_over_grpc_too() {
 #[test]
 #[ignore = "needs the full recordings"]
 fn phases_add_up_to_the_spans_in_every_recording() {
-    for recording in shared_recordings() {
+    for recording in traced_recordings() {
         let trace = recording.join("trace.tsv.gz");
         for input in [&trace, &recording.join("capture.pcap.gz")] {
             let json = run(jitstat().args(["report", "--format", "json"]).arg(input)).success();

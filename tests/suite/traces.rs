@@ -1,10 +1,11 @@
 //! Traces, however they were saved.
 
-use jitstatd::internal::catalog::Naming;
-use jitstatd::internal::files::trace::TraceReader;
-use jitstatd::internal::files::unpack;
-use jitstatd::internal::observation::Window;
-use jitstatd::internal::stats::{Limits, Recorder, Snapshot};
+use jitstat_core::catalog::Naming;
+use jitstat_core::formats::trace::TraceReader;
+use jitstat_core::recorder::{Limits, Recorder};
+use jitstat_core::snapshot::Snapshot;
+use jitstat_core::time::Window;
+use jitstatd::unpack;
 
 use crate::support::{Daemon, client_sim, data, run};
 
@@ -30,6 +31,10 @@ fn editors_and_spreadsheets_do_not_change_a_trace() {
         format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let variants = [
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        format!(
+            "```\n{}```\n",
+            clean.replace("\t11992\n", "\t1.1992E+04\n").replace("\t40\n", "\t4e+01\n")
+        ),
         format!("\n{}", clean.replace('\n', "\n\n")),
         format!("{header},,,,,\n{},,,,,\n", rows.replace('\t', ",")),
         format!(
@@ -68,6 +73,7 @@ fn a_malformed_trace_is_refused_with_its_line() {
         ("client\tping\t-1", "`bytes` is \"-1\""),
         ("client\tping\t4294967296", "from 0 to 4294967295"),
         ("client\tping\t11.992", "in plain digits"),
+        ("client\tping\t1.20E+04", "in plain digits"),
         ("#VALUE!\tping\t16", "`sender` is \"#VALUE!\""),
         ("client\tping", "`bytes` is missing"),
         ("client\tping\t16\t1", "it has 4 cells, but the heading has 3"),
@@ -89,4 +95,50 @@ fn client_sim_names_the_file_and_line_and_sends_nothing() {
     run(client_sim().args(["--server", &daemon.grpc(), "--replay"]).arg(&path))
         .refused("bad.tsv: line 3: `bytes`");
     assert_eq!(daemon.snapshot().total.messages(), 0);
+}
+
+const RECORDED: &str = "# protocol=1.89 java=8
+time_us\tclient\tconnection\tsender\ttype\tbytes\tlevel\tstatus
+0\t1\t1\tclient\tcompilationRequest\t4000\twarm\t
+";
+
+#[test]
+fn a_last_number_that_may_be_cut_is_noted() {
+    let is_noted =
+        |trace: &str| read(trace).unwrap().notes.iter().any(|it| it.contains("line end"));
+    assert!(is_noted("sender,type,bytes\nclient,ping,3"));
+    assert!(is_noted(&format!("{RECORDED}9\t1\t1\tserver\tping\t3")));
+    assert!(
+        !is_noted("sender,type,bytes\nclient,ping,32\n")
+            && !is_noted(RECORDED.trim_end_matches('\n'))
+    );
+}
+
+#[test]
+fn only_a_trace_that_says_so_has_names_in_json() {
+    let names = |comment: &str| -> Vec<String> {
+        let rows = r#"client,""" a\n""",1
+client,"C:\new",1"#;
+        let table =
+            read(format!("sender,type,bytes\n{comment}\n{rows}\n")).unwrap().total.from_client;
+        table.unwrap().types.into_keys().map(|name| name.to_string()).collect()
+    };
+    assert_eq!(names("# names=json"), [" a\n", r"C:\new"]);
+    assert_eq!(names(""), [r#"" a\n""#, r"C:\new"]);
+}
+
+#[test]
+fn comments_declare_another_compiler_s_roles() {
+    let trace = "time_us,connection,sender,type,bytes
+# role=request type=Compile it
+0,1,client,Compile it,16
+# role=failure type=\" gave up\",,,,
+# names=json
+9,1,server,\"\"\" gave up\"\"\",16
+";
+    let compilations = read(trace).unwrap().total.compilations.unwrap();
+    let failed =
+        compilations.ended_where(|outcome, _| outcome == jitstat_core::catalog::Outcome::Failure);
+    assert_eq!((compilations.requests(), failed.count, failed.duration_us.sum), (1, 1, 9));
+    assert!(read(trace.replace("=failure", "=final")).unwrap_err().starts_with("line 4: role="));
 }

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::{TempDir, tempdir};
@@ -73,7 +74,7 @@ fn a_recorded_capture_is_its_trace_and_gives_the_same_report() {
 #[test]
 #[ignore = "needs the full recordings"]
 fn every_recorded_capture_is_its_trace() {
-    for folder in shared_recordings() {
+    for folder in traced_recordings() {
         check_recording(&folder.join("capture.pcap.gz"), true);
     }
     // A second tcpdump made it, so its times are its own.
@@ -128,8 +129,9 @@ fn at_the_limit_on_size_both_files_stay_readable_and_statistics_go_on() {
     }
 
     let (whole, part) = (text_of(data("tiny/trace.tsv.gz")), text_of(&trace));
-    assert!(part.ends_with('\n') && rows(&whole).starts_with(&rows(&part)));
-    assert_eq!(losses["trace_records"], rows(&whole).len() - rows(&part).len());
+    let part = part.strip_suffix("# cut=max-file-size\n").unwrap();
+    assert!(part.ends_with('\n') && rows(&whole).starts_with(&rows(part)));
+    assert_eq!(losses["trace_records"], rows(&whole).len() - rows(part).len());
     let mut events = events(&text_of(&timeline));
     let counts = events.pop().unwrap()["args"].take();
     assert_eq!(counts["written"], events.iter().filter(|event| event["ph"] != "M").count());
@@ -181,13 +183,92 @@ fn traffic_flows_past_a_pipe_that_nobody_reads_and_every_record_is_accounted_for
 }
 
 #[test]
-fn pipes_without_readers_hold_up_neither_start_nor_end() {
+fn the_drain_time_decides_how_long_a_pipe_without_a_reader_is_waited_for() {
     let folder = tempdir().unwrap();
     let (trace, timeline) = (fifo_in(&folder, "trace"), fifo_in(&folder, "timeline"));
-    let daemon = Daemon::start(&["--record", &trace, "--timeline", &timeline, "--drain", "100ms"]);
-    daemon.replay(data("tiny/trace.tsv.gz"));
-    let dump = daemon.stop().success();
-    assert!(dump.contains("trace rows not written: 3,181"), "{dump}");
+    let start = |drain| {
+        let daemon =
+            Daemon::start(&["--record", &trace, "--timeline", &timeline, "--drain", drain]);
+        daemon.replay(data("tiny/trace.tsv.gz"));
+        daemon
+    };
+    let given_up = start("100ms").stop();
+    assert_eq!(given_up.stderr.matches("nobody read it within --drain").count(), 2);
+    assert!(given_up.success().contains("trace rows not written: 3,181"));
+
+    let patient = start("3m");
+    patient.process.signal(Signal::TERM);
+    patient.process.logged("stopping");
+    // Longer than any fixed wait that a daemon could have in place of the flag's.
+    thread::sleep(Duration::from_secs(6));
+    let read = [trace, timeline].map(|pipe| thread::spawn(|| fs::read_to_string(pipe).unwrap()));
+    assert!(!patient.process.wait().success().contains("not written"));
+    let [trace, timeline] = read.map(|reading| reading.join().unwrap());
+    assert_eq!(rows(&trace).len(), 1 + 3181);
+    assert!(timeline.ends_with(" 0 lost\"\n"), "{timeline}");
+}
+
+#[test]
+fn a_trace_that_was_cut_is_reported_as_a_part() {
+    let folder = tempdir().unwrap();
+    let capture = ["--capture", &data("tiny/capture.pcap.gz")];
+    let (limited, failed) = (file_in(&folder, "limited.tsv"), file_in(&folder, "failed.tsv"));
+    run(jitstatd().args(capture).args(["--record", &limited, "--max-file-size", "20KiB"]))
+        .success();
+    let mut small_disk = Command::new("sh");
+    small_disk.args(["-c", r#"ulimit -f 200; exec "$@""#, "sh"]).arg(program_path("jitstatd"));
+    small_disk
+        .args(capture)
+        .args(["--record", &failed])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    run(&mut small_disk).refused("failed.tsv is incomplete");
+    for (trace, reason) in [(limited, "max-file-size"), (failed, "write-error")] {
+        let summary = run(jitstat().args(["report", &trace])).success();
+        let top: String = summary.lines().take(4).collect();
+        assert!(top.contains("cut") && top.contains(reason), "{summary}");
+    }
+}
+
+#[test]
+fn a_resumed_run_keeps_the_files_of_every_earlier_one() {
+    let folder = tempdir().unwrap();
+    let [snapshot, trace, timeline] =
+        ["stats.json", "trace.tsv", "timeline"].map(|name| file_in(&folder, name));
+    let start = || {
+        Daemon::start(&[
+            "--snapshot",
+            &snapshot,
+            "--resume",
+            "--record",
+            &trace,
+            "--timeline",
+            &timeline,
+        ])
+    };
+    let incident = start();
+    incident.replay(data("tiny/trace.tsv.gz"));
+    incident.stop().success();
+    let written = [&trace, &timeline].map(text_of);
+    assert_eq!(rows(&written[0]).len(), 1 + 3181);
+
+    start().stop().success();
+    start().stop().success();
+    assert_eq!([trace, timeline].map(|path| text_of(path + ".1")), written);
+}
+
+#[test]
+fn a_trace_that_logrotate_has_emptied_begins_again() {
+    let (folder, tiny) = (tempdir().unwrap(), data("tiny/trace.tsv.gz"));
+    let path = file_in(&folder, "trace.tsv");
+    let daemon = Daemon::start(&["--record", &path]);
+    daemon.replay(&tiny);
+    eventually("every row", || (rows(&text_of(&path)).len() == 1 + 3181).then_some(()));
+    File::create(&path).unwrap();
+    daemon.replay(&tiny);
+    daemon.stop().success();
+    assert!(text_of(&path).starts_with("# protocol=1.89 java=8"));
+    assert_eq!(report(&path), report(&tiny));
 }
 
 #[test]
@@ -281,7 +362,7 @@ fn a_timeline_has_every_interval_of_its_input() {
 #[test]
 #[ignore = "needs the full recordings"]
 fn a_timeline_has_every_interval_of_every_recording() {
-    shared_recordings().into_iter().for_each(check_timelines);
+    traced_recordings().into_iter().for_each(check_timelines);
 }
 
 #[test]

@@ -1,57 +1,59 @@
-//! Deals one copy of the load out to its connections, opening each where the load first uses it.
+//! Spreads one copy of the load over its connections, opening each where the load first uses it.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::Scope;
 
-use jitstatd::internal::observation::{Observation, Sender};
+use jitstat_core::observation::{Observation, Sender};
 
-use super::end::{End, Lines};
-use super::script::{self, History, Key, Step};
-use super::stage::{Failure, Stage};
+use super::end::{CatchUpSignals, ConnectionEnd};
+use super::script::{self, ConnectionKey, ScriptHistory, ScriptStep};
+use super::simulation::{Simulation, SimulationError};
 
 /// Steps are handed over a compilation at a time, which wakes threads less, up to this many.
-const LONGEST_HAND: usize = 512;
-/// How many hands a connection may fall behind before the dispatcher waits for it.
-const HANDS_AHEAD: usize = 4;
+const MAX_BATCH_STEPS: usize = 512;
+/// How many batches a connection may fall behind before the dispatcher waits for it.
+const BATCHES_AHEAD: usize = 4;
 
-/// Dropping it closes the connection, once it has played what it was dealt.
-struct Connection {
-    history: History,
-    hand: Vec<Step>,
-    jvm: SyncSender<Vec<Step>>,
+/// Dropping it closes the connection, once it has played what it was given.
+struct SimulatedConnection {
+    history: ScriptHistory,
+    batch: Vec<ScriptStep>,
+    jvm: SyncSender<Vec<ScriptStep>>,
 }
 
 pub fn run<'scope>(
-    stage: &'scope Stage<'_>,
+    simulation: &'scope Simulation<'_>,
     scope: &'scope Scope<'scope, '_>,
     messages: impl Iterator<Item = Observation>,
-) -> Result<(), Failure> {
-    let (script, mut open) = (&stage.script, HashMap::<Key, Connection>::new());
-    for (row, message) in (0..).zip(messages).take_while(|_| !stage.has_failed()) {
+) -> Result<(), SimulationError> {
+    let (script, mut open) =
+        (&simulation.script, HashMap::<ConnectionKey, SimulatedConnection>::new());
+    for (row, message) in (0..).zip(messages).take_while(|_| !simulation.has_failed()) {
         let key = script::key(&message);
         let step = match open.entry(key) {
             Entry::Occupied(entry) => {
                 let connection = entry.into_mut();
                 let step = script.step(&message, &mut connection.history)?;
-                connection.hand.push(step);
-                if script.paced || step.role.is_final() || connection.hand.len() == LONGEST_HAND {
-                    connection.deal();
+                connection.batch.push(step);
+                if script.paced || step.role.is_final() || connection.batch.len() == MAX_BATCH_STEPS
+                {
+                    connection.flush();
                 }
                 step
             }
             Entry::Vacant(entry) => {
-                let mut history = History::default();
+                let mut history = ScriptHistory::default();
                 let step = script.step(&message, &mut history)?;
-                if stage.is_too_late(step.due) {
+                if simulation.is_too_late(step.due) {
                     break;
                 }
-                stage.wait_until(step.due);
-                entry.insert(Connection {
+                simulation.wait_until(step.due);
+                entry.insert(SimulatedConnection {
                     history,
-                    hand: Vec::new(),
-                    jvm: connect(stage, scope, step)?,
+                    batch: Vec::new(),
+                    jvm: connect(simulation, scope, step)?,
                 });
                 step
             }
@@ -65,46 +67,50 @@ pub fn run<'scope>(
 
 /// Starts both ends, and returns once the first message has arrived.
 fn connect<'scope>(
-    stage: &'scope Stage<'_>,
+    simulation: &'scope Simulation<'_>,
     scope: &'scope Scope<'scope, '_>,
-    first: Step,
-) -> Result<SyncSender<Vec<Step>>, Failure> {
-    let gate = stage.sockets.next_connection();
-    let (number, (hands, jvm_hands)) = (*gate, mpsc::sync_channel(HANDS_AHEAD));
-    if stage.has_failed() {
-        return Ok(hands);
+    first: ScriptStep,
+) -> Result<SyncSender<Vec<ScriptStep>>, SimulationError> {
+    let opening = simulation.sockets.next_connection();
+    let (number, (batches, jvm_batches)) = (*opening, mpsc::sync_channel(BATCHES_AHEAD));
+    if simulation.has_failed() {
+        return Ok(batches);
     }
-    let socket = stage.sockets.connect()?;
-    let ([jvm_lines, mock_lines], (arrived, arrival)) = (Lines::pair(), mpsc::channel());
-    let (passed_on, mock_hands) = mpsc::sync_channel(HANDS_AHEAD);
-    stage.spawn(scope, move || {
-        End::new(stage, Sender::Client, number, socket, jvm_lines)?
-            .play_jvm(first, &jvm_hands, passed_on);
+    let socket = simulation.sockets.connect()?;
+    let ([jvm_signals, mock_signals], (arrived, arrival)) =
+        (CatchUpSignals::pair(), mpsc::channel());
+    let (passed_on, mock_batches) = mpsc::sync_channel(BATCHES_AHEAD);
+    simulation.spawn(scope, move || {
+        ConnectionEnd::new(simulation, Sender::Client, number, socket, jvm_signals)?.play_jvm(
+            first,
+            &jvm_batches,
+            passed_on,
+        );
         Ok(())
     });
-    stage.spawn(scope, move || {
-        let socket = stage.sockets.accept(first.sender, || stage.has_failed())?;
-        End::new(stage, Sender::Server, number, socket, mock_lines)?.play_mock(
+    simulation.spawn(scope, move || {
+        let socket = simulation.sockets.accept(first.sender, || simulation.has_failed())?;
+        ConnectionEnd::new(simulation, Sender::Server, number, socket, mock_signals)?.play_mock(
             first,
             &arrived,
-            &mock_hands,
+            &mock_batches,
         );
         Ok(())
     });
     // Without it the mock has failed, and says so itself.
     let _ = arrival.recv();
-    Ok(hands)
+    Ok(batches)
 }
 
-impl Connection {
-    fn deal(&mut self) {
+impl SimulatedConnection {
+    fn flush(&mut self) {
         // A JVM that takes no more has failed, or reached the end of `--duration`.
-        let _ = self.jvm.send(std::mem::take(&mut self.hand));
+        let _ = self.jvm.send(std::mem::take(&mut self.batch));
     }
 }
 
-impl Drop for Connection {
+impl Drop for SimulatedConnection {
     fn drop(&mut self) {
-        self.deal();
+        self.flush();
     }
 }

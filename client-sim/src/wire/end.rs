@@ -4,22 +4,22 @@ use std::net::TcpStream;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Instant;
 
-use jitstatd::internal::catalog::Role;
-use jitstatd::internal::observation::Sender;
+use jitstat_core::catalog::Role;
+use jitstat_core::observation::Sender;
 
 use super::frames;
-use super::script::Step;
-use super::sockets::Channel;
-use super::stage::{Failure, Stage};
-use crate::meter::Lap;
+use super::script::ScriptStep;
+use super::simulation::{Simulation, SimulationError};
+use super::sockets::WireChannel;
+use crate::meter::Delivered;
 
 /// How the ends tell each other that they have read all that was sent.
-pub struct Lines {
+pub struct CatchUpSignals {
     caught_up: mpsc::Sender<()>,
     peer_caught_up: Receiver<()>,
 }
 
-impl Lines {
+impl CatchUpSignals {
     pub fn pair() -> [Self; 2] {
         let ((one, from_one), (other, from_other)) = (mpsc::channel(), mpsc::channel());
         [
@@ -29,58 +29,59 @@ impl Lines {
     }
 }
 
-pub struct End<'a> {
-    stage: &'a Stage<'a>,
+pub struct ConnectionEnd<'a> {
+    simulation: &'a Simulation<'a>,
     side: Sender,
     connection: u64,
-    channel: Box<dyn Channel>,
-    lines: Lines,
+    channel: Box<dyn WireChannel>,
+    signals: CatchUpSignals,
     played: u64,
     /// The same sequence at both ends.
     salts: fastrand::Rng,
     frame: Vec<u8>,
     last_sent: Instant,
-    lap: Lap,
+    delivered: Delivered,
 }
 
-impl<'a> End<'a> {
+impl<'a> ConnectionEnd<'a> {
     pub fn new(
-        stage: &'a Stage<'a>,
+        simulation: &'a Simulation<'a>,
         side: Sender,
         connection: u64,
         socket: TcpStream,
-        lines: Lines,
+        signals: CatchUpSignals,
     ) -> anyhow::Result<Self> {
         Ok(Self {
-            stage,
+            simulation,
             side,
             connection,
-            channel: stage.sockets.channel(side, socket)?,
-            lines,
+            channel: simulation.sockets.channel(side, socket)?,
+            signals,
             played: 0,
             salts: fastrand::Rng::with_seed(connection),
             frame: Vec::new(),
             last_sent: Instant::now(),
-            lap: Lap::default(),
+            delivered: Delivered::default(),
         })
     }
 
-    /// Tells the mock of each hand that it decides to play.
+    /// Tells the mock of each batch that it decides to play.
     pub fn play_jvm(
         mut self,
-        first: Step,
-        hands: &Receiver<Vec<Step>>,
-        mock: SyncSender<Vec<Step>>,
+        first: ScriptStep,
+        batches: &Receiver<Vec<ScriptStep>>,
+        mock: SyncSender<Vec<ScriptStep>>,
     ) {
-        let stage = self.stage;
-        let is_late = |step: &Step| step.role == Role::Request && stage.is_too_late(step.due);
+        let simulation = self.simulation;
+        let is_late =
+            |step: &ScriptStep| step.role == Role::Request && simulation.is_too_late(step.due);
         self.play(&[first]);
-        while !stage.has_failed()
-            && let Ok(hand) = hands.recv()
-            && !hand.first().is_some_and(is_late)
-            && mock.send(hand.clone()).is_ok()
+        while !simulation.has_failed()
+            && let Ok(batch) = batches.recv()
+            && !batch.first().is_some_and(is_late)
+            && mock.send(batch.clone()).is_ok()
         {
-            self.play(&hand);
+            self.play(&batch);
         }
         drop(mock);
         // A close fails only if the relay has closed already.
@@ -90,75 +91,75 @@ impl<'a> End<'a> {
 
     pub fn play_mock(
         mut self,
-        first: Step,
+        first: ScriptStep,
         arrived: &mpsc::Sender<()>,
-        hands: &Receiver<Vec<Step>>,
+        batches: &Receiver<Vec<ScriptStep>>,
     ) {
         self.play(&[first]);
         let _ = arrived.send(());
-        while !self.stage.has_failed()
-            && let Ok(hand) = hands.recv()
+        while !self.simulation.has_failed()
+            && let Ok(batch) = batches.recv()
         {
-            self.play(&hand);
+            self.play(&batch);
         }
         self.await_close();
         let _ = self.channel.close();
-        self.stage.meter.add(self.lap);
+        self.simulation.meter.add(self.delivered);
     }
 
-    fn play(&mut self, steps: &[Step]) {
-        let stage = self.stage;
-        for step in steps.iter().take_while(|_| !stage.has_failed()) {
+    fn play(&mut self, steps: &[ScriptStep]) {
+        let simulation = self.simulation;
+        for step in steps.iter().take_while(|_| !simulation.has_failed()) {
             self.played += 1;
-            stage.filler.encode(&step.frame, self.salts.u64(..), &mut self.frame);
+            simulation.filler.encode(&step.frame, self.salts.u64(..), &mut self.frame);
             let outcome =
                 if step.sender == self.side { self.send(step) } else { self.receive(step) };
-            stage.check(outcome.map_err(|problem| {
-                let (name, sender) = (stage.script.name(step), step.sender);
+            simulation.check(outcome.map_err(|problem| {
+                let (name, sender) = (simulation.script.name(step), step.sender);
                 self.difference(
                     &format!("message {} (the {sender}'s {name})", self.played),
                     &problem,
                 )
             }));
             if self.side == Sender::Server {
-                stage.meter.delivered(&mut self.lap, 1, step.frame.length.into());
+                simulation.meter.delivered(&mut self.delivered, 1, step.frame.length.into());
             }
         }
     }
 
-    fn send(&mut self, step: &Step) -> Result<(), String> {
+    fn send(&mut self, step: &ScriptStep) -> Result<(), String> {
         if step.follows_own {
             // If the peer has gone, the run has failed already.
-            let _ = self.lines.peer_caught_up.recv();
+            let _ = self.signals.peer_caught_up.recv();
         }
-        self.stage.wait_until(step.due);
-        self.stage.pause(step.delay);
+        self.simulation.wait_until(step.due);
+        self.simulation.pause(step.delay);
         self.last_sent = Instant::now();
         self.channel.send(&self.frame).map_err(|error| frames::describe(&error))
     }
 
-    fn receive(&mut self, step: &Step) -> Result<(), String> {
+    fn receive(&mut self, step: &ScriptStep) -> Result<(), String> {
         if step.follows_own {
-            let _ = self.lines.caught_up.send(());
+            let _ = self.signals.caught_up.send(());
         }
         // Or a long gap in a paced trace would run into the timeout.
-        self.stage.wait_until(step.due);
+        self.simulation.wait_until(step.due);
         frames::receive(&mut *self.channel, &self.frame)?;
         if step.is_answer {
-            self.lap.waited(self.last_sent.elapsed());
+            self.delivered.waited(self.last_sent.elapsed());
         }
         Ok(())
     }
 
     fn await_close(&mut self) {
-        if !self.stage.has_failed() {
+        if !self.simulation.has_failed() {
             let outcome = frames::receive_end(&mut *self.channel);
             let what = format!("the {}'s close", self.side.peer());
-            self.stage.check(outcome.map_err(|problem| self.difference(&what, &problem)));
+            self.simulation.check(outcome.map_err(|problem| self.difference(&what, &problem)));
         }
     }
 
-    fn difference(&self, what: &str, problem: &str) -> Failure {
-        Failure::Difference(format!("connection {}, {what}: {problem}", self.connection))
+    fn difference(&self, what: &str, problem: &str) -> SimulationError {
+        SimulationError::Difference(format!("connection {}, {what}: {problem}", self.connection))
     }
 }

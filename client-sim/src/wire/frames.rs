@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, ErrorKind};
 
-use jitstatd::internal::wire::{ByteOrder, Frame};
+use jitstat_core::wire::{ByteOrder, Frame};
 
 /// A prime, so that bytes that are moved by a buffer's length do not match.
 const NOISE_BYTES: usize = 65_521;
@@ -86,7 +86,7 @@ pub fn describe(error: &io::Error) -> String {
         ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
             "the connection was closed; the relay's log may say why".to_owned()
         }
-        _ => jitstatd::internal::tls::explain_io(error),
+        _ => jitstatd::tls::explain_io(error),
     }
 }
 

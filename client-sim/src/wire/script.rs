@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use jitstatd::internal::catalog::{self, Name, Outcome, Role};
-use jitstatd::internal::observation::{Level, Observation, Sender};
-use jitstatd::internal::printable::quoted;
-use jitstatd::internal::wire::{Frame, HEADER_BYTES, Version};
+use jitstat_core::catalog;
+use jitstat_core::catalog::{Name, Outcome, Role};
+use jitstat_core::fmt::quoted;
+use jitstat_core::observation::{Level, Observation, Sender};
+use jitstat_core::wire::{Frame, HEADER_BYTES, Version};
 
-use crate::options::Options;
+use crate::options::SimulatorOptions;
 use crate::workload::Workload;
 
 /// Each end holds a whole frame.
@@ -22,15 +23,15 @@ const USUAL_JAVA: u16 = 17;
 const GENERAL_FAILURE: u32 = 1;
 
 /// Tells connections apart. In a trace that has none, each client has one.
-pub type Key = (Option<NonZeroU64>, Option<NonZeroU64>);
+pub type ConnectionKey = (Option<NonZeroU64>, Option<NonZeroU64>);
 
-pub fn key(message: &Observation) -> Key {
+pub fn key(message: &Observation) -> ConnectionKey {
     (message.connection, message.client.filter(|_| message.connection.is_none()))
 }
 
 /// One message of a connection.
 #[derive(Clone, Copy)]
-pub struct Step {
+pub struct ScriptStep {
     pub sender: Sender,
     pub frame: Frame,
     pub role: Role,
@@ -44,8 +45,8 @@ pub struct Step {
 
 /// What a connection's next frame depends on.
 #[derive(Default)]
-pub struct History {
-    last: Option<Step>,
+pub struct ScriptHistory {
+    last: Option<ScriptStep>,
     /// OpenJ9 states its version until one compilation has ended.
     has_compiled: bool,
 }
@@ -66,7 +67,7 @@ pub struct Script<'a> {
 }
 
 impl<'a> Script<'a> {
-    pub fn new(options: &Options, workload: &'a Workload) -> anyhow::Result<Self> {
+    pub fn new(options: &SimulatorOptions, workload: &'a Workload) -> anyhow::Result<Self> {
         let (numbering, edition) = (&workload.numbering, workload.numbering.edition());
         let delay = |(name, duration): &(String, Duration)| {
             let type_id = numbering.id(name).or_else(|| catalog::unnamed_id(name));
@@ -94,7 +95,7 @@ impl<'a> Script<'a> {
         })
     }
 
-    pub fn name(&self, step: &Step) -> Name {
+    pub fn name(&self, step: &ScriptStep) -> Name {
         self.workload.name(step.frame.type_id.into())
     }
 
@@ -104,7 +105,7 @@ impl<'a> Script<'a> {
     }
 
     /// Whether the JVM closes the connection after this step, which is at `row` of its copy.
-    pub fn closes(&self, row: u64, step: &Step) -> bool {
+    pub fn closes(&self, row: u64, step: &ScriptStep) -> bool {
         match (step.role, &self.last_rows) {
             (Role::ConnectionTerminate | Role::SessionTerminate, _) => true,
             (_, Some((rows, last))) => {
@@ -114,18 +115,24 @@ impl<'a> Script<'a> {
         }
     }
 
-    pub fn step(&self, message: &Observation, history: &mut History) -> anyhow::Result<Step> {
+    pub fn step(
+        &self,
+        message: &Observation,
+        history: &mut ScriptHistory,
+    ) -> anyhow::Result<ScriptStep> {
         let (sender, role) = (message.sender, self.workload.numbering.role(message.type_id));
         let frame = self.frame(message, role, history)?;
         let is_asked =
-            |last: Step| last.sender == Sender::Server && last.frame.type_id == frame.type_id;
-        let step = Step {
+            |last: ScriptStep| last.sender == Sender::Server && last.frame.type_id == frame.type_id;
+        let step = ScriptStep {
             sender,
             frame,
             role,
             is_answer: sender == Sender::Client && history.last.is_some_and(is_asked),
             follows_own: history.last.is_some_and(|last| last.sender == sender),
-            due: Duration::from_micros(message.time_us.filter(|_| self.paced).unwrap_or(0)),
+            due: Duration::from_micros(
+                message.time.map(|time| time.0).filter(|_| self.paced).unwrap_or(0),
+            ),
             delay: self.delay(message, role),
         };
         history.has_compiled |= role.is_final();
@@ -133,7 +140,12 @@ impl<'a> Script<'a> {
         Ok(step)
     }
 
-    fn frame(&self, message: &Observation, role: Role, history: &History) -> anyhow::Result<Frame> {
+    fn frame(
+        &self,
+        message: &Observation,
+        role: Role,
+        history: &ScriptHistory,
+    ) -> anyhow::Result<Frame> {
         let (name, length) = (|| quoted(&self.workload.name(message.type_id)), message.bytes);
         let type_id = u16::try_from(message.type_id).map_err(|_| {
             anyhow!(

@@ -8,8 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
-use jitstatd::internal::observation::Sender;
-use jitstatd::internal::tls;
+use jitstat_core::observation::Sender;
+use jitstatd::tls;
 use rustls::{
     ClientConfig, ClientConnection, ConnectionCommon, ServerConfig, ServerConnection, SideData,
     StreamOwned,
@@ -17,20 +17,21 @@ use rustls::{
 use socket2::SockRef;
 
 use super::frames::describe;
-use super::stage::GLANCE;
-use crate::options::Options;
+use crate::options::SimulatorOptions;
 
+/// How often a thread that waits for long checks whether the run has failed.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// OpenJ9's own, on both ends.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const READ_BUFFER: usize = 32 << 10;
 
 /// One end of a connection.
-pub trait Channel: BufRead {
+pub trait WireChannel: BufRead {
     fn send(&mut self, frame: &[u8]) -> io::Result<()>;
     fn close(&mut self) -> io::Result<()>;
 }
 
-impl Channel for BufReader<TcpStream> {
+impl WireChannel for BufReader<TcpStream> {
     fn send(&mut self, frame: &[u8]) -> io::Result<()> {
         self.get_mut().write_all(frame)
     }
@@ -40,7 +41,7 @@ impl Channel for BufReader<TcpStream> {
     }
 }
 
-impl<C: DerefMut<Target = ConnectionCommon<S>>, S: SideData + 'static> Channel
+impl<C: DerefMut<Target = ConnectionCommon<S>>, S: SideData + 'static> WireChannel
     for StreamOwned<C, TcpStream>
 {
     fn send(&mut self, frame: &[u8]) -> io::Result<()> {
@@ -61,24 +62,24 @@ pub struct Sockets {
     timeout: Duration,
     /// Until then, a refusal means that the relay is still starting.
     starting_until: Instant,
-    gate: Mutex<u64>,
+    opening: Mutex<u64>,
 }
 
 impl Sockets {
-    pub fn new(options: &Options) -> anyhow::Result<Self> {
-        let (wire, client) = (&options.wire, &options.tls);
-        let identity = client.tls_cert.as_deref().zip(client.tls_key.as_deref());
+    pub fn new(options: &SimulatorOptions) -> anyhow::Result<Self> {
+        let (wire, client) = (&options.wire, options.tls.options());
+        let identity = client.identity.as_ref().map(|(cert, key)| (&**cert, &**key));
         let jvm_tls = client
-            .tls_ca
+            .roots
             .as_ref()
-            .map(|roots| tls::client_config(roots, client.tls_name.as_deref(), identity));
+            .map(|roots| tls::client_config(roots, client.name.as_deref(), identity));
         let mock_tls = wire.mock_tls_cert.as_ref().zip(wire.mock_tls_key.as_ref());
         let mock_tls = mock_tls.map(|(cert, key)| tls::server_config(cert, key, None));
 
         let address = wire.mock_server.as_deref().context("--wire needs --mock-server")?;
         let mock = TcpListener::bind(resolve(address)?)
             .with_context(|| format!("cannot listen on {address} (--mock-server)"))?;
-        SockRef::from(&mock).set_read_timeout(Some(GLANCE))?;
+        SockRef::from(&mock).set_read_timeout(Some(POLL_INTERVAL))?;
         Ok(Self {
             relay: if address == options.server {
                 mock.local_addr()?
@@ -90,14 +91,14 @@ impl Sockets {
             mock_tls: mock_tls.transpose()?.map(Arc::new),
             timeout: TIMEOUT + wire.delay.iter().map(|&(_, delay)| delay).max().unwrap_or_default(),
             starting_until: Instant::now() + options.wait,
-            gate: Mutex::new(0),
+            opening: Mutex::new(0),
         })
     }
 
     /// The number of the next connection. Holding it keeps any other from opening, so that the
     /// mock knows which one it has accepted, and the relay numbers clients as the load does.
     pub fn next_connection(&self) -> MutexGuard<'_, u64> {
-        let mut number = self.gate.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut number = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
         *number += 1;
         number
     }
@@ -113,7 +114,7 @@ impl Sockets {
                             self.mock.local_addr()?
                         );
                     }
-                    thread::sleep(GLANCE / 5);
+                    thread::sleep(POLL_INTERVAL / 5);
                 }
                 outcome => {
                     return outcome.with_context(|| format!("cannot connect to {}", self.relay));
@@ -148,7 +149,7 @@ impl Sockets {
     }
 
     /// Shakes hands, if that end has TLS.
-    pub fn channel(&self, end: Sender, socket: TcpStream) -> anyhow::Result<Box<dyn Channel>> {
+    pub fn channel(&self, end: Sender, socket: TcpStream) -> anyhow::Result<Box<dyn WireChannel>> {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(self.timeout))?;
         socket.set_write_timeout(Some(self.timeout))?;
@@ -167,7 +168,7 @@ impl Sockets {
     }
 }
 
-fn shake_hands<C, S>(mut tls: C, mut socket: TcpStream) -> anyhow::Result<Box<dyn Channel>>
+fn shake_hands<C, S>(mut tls: C, mut socket: TcpStream) -> anyhow::Result<Box<dyn WireChannel>>
 where
     C: DerefMut<Target = ConnectionCommon<S>> + 'static,
     S: SideData + 'static,

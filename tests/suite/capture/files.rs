@@ -63,7 +63,7 @@ impl Style {
         file
     }
 
-    fn block(self, block_type: u32, body: &[u8]) -> Vec<u8> {
+    pub fn block(self, block_type: u32, body: &[u8]) -> Vec<u8> {
         let padded = body.len().next_multiple_of(4);
         let length = self.words(&[padded as u32 + 12]);
         [&self.words(&[block_type]), &length, body, &[0; 3][..padded - body.len()], &length]
@@ -74,12 +74,12 @@ impl Style {
         if self.nanoseconds { time_us * 1000 + 999 } else { time_us }
     }
 
-    fn words(self, words: &[u32]) -> Vec<u8> {
+    pub fn words(self, words: &[u32]) -> Vec<u8> {
         let bytes = if self.big_endian { u32::to_be_bytes } else { u32::to_le_bytes };
         words.iter().copied().flat_map(bytes).collect()
     }
 
-    fn halves(self, halves: [u16; 2]) -> Vec<u8> {
+    pub fn halves(self, halves: [u16; 2]) -> Vec<u8> {
         halves.map(if self.big_endian { u16::to_be_bytes } else { u16::to_le_bytes }).concat()
     }
 }
@@ -105,6 +105,10 @@ pub fn parse(file: &[u8]) -> Vec<Tcp> {
             sequence: u32::from_be_bytes(field(tcp, 4)),
             ack: u32::from_be_bytes(field(tcp, 8)),
             flags: tcp[13],
+            clock: tcp[20..]
+                .starts_with(&[1, 1, 8, 10])
+                .then(|| u32::from_be_bytes(field(tcp, 24))),
+            ip_id: u16::from_be_bytes(field(ip, 4)),
             payload: tcp[usize::from(tcp[12] >> 4) * 4..].to_vec(),
         });
     }

@@ -1,8 +1,8 @@
 //! Telling JITServer's traffic from the rest.
 
-use jitstatd::internal::catalog::Protocol;
-use jitstatd::internal::observation::Level;
-use jitstatd::internal::wire::{ByteOrder, Frame, Version};
+use jitstat_core::catalog::Protocol;
+use jitstat_core::observation::Level;
+use jitstat_core::wire::{ByteOrder, Frame, Version};
 
 use super::packets::{ACK, SYN};
 use super::*;
@@ -19,8 +19,9 @@ fn connection(client_port: u16, server_port: u16, turns: &[&[u8]]) -> Vec<Tcp> {
     for (index, (flags, payload)) in handshake.into_iter().chain(data).enumerate() {
         let (ours, theirs) = (index % 2, 1 - index % 2);
         let (from, to, sequence, ack) = (ends[ours], ends[theirs], next[ours], next[theirs]);
-        packets.push(Tcp { time_us: 0, from, to, sequence, ack, flags, payload: payload.to_vec() });
+        let (time_us, clock, ip_id, payload) = (0, None, 0, payload.to_vec());
         next[ours] += payload.len() as u32 + u32::from(flags & SYN != 0);
+        packets.push(Tcp { time_us, from, to, sequence, ack, flags, clock, ip_id, payload });
     }
     packets
 }
@@ -39,7 +40,7 @@ fn tiny_on(port: u16) -> Vec<Tcp> {
 }
 
 fn on_ports(packets: &[Tcp], ports: &[u16]) -> Result<Reading, CaptureError> {
-    let options = Options { ports: ports.to_vec(), ..Options::default() };
+    let options = CaptureOptions { ports: ports.to_vec(), ..CaptureOptions::default() };
     Reading::with(&files::pcap(packets), &options, Limits::default())
 }
 
@@ -105,7 +106,7 @@ fn a_connection_that_began_earlier_is_followed_without_a_version() {
     packets.retain(|packet| packet.client_port() == port);
     let reading = Reading::of(&packets);
     let is_later_request =
-        |row: &&Row| row.connection == 1 && row.message.1 == "compilationRequest";
+        |row: &&SeenRow| row.connection == 1 && row.message.1 == "compilationRequest";
     let requests = tiny_trace()[1..].iter().filter(is_later_request).count() as u64;
     assert!(requests > 0);
     assert_eq!(reading.snapshot.total.compilations.as_ref().unwrap().requests(), requests);

@@ -15,6 +15,9 @@ pub struct Tcp {
     pub sequence: u32,
     pub ack: u32,
     pub flags: u8,
+    /// The timestamp option.
+    pub clock: Option<u32>,
+    pub ip_id: u16,
     pub payload: Vec<u8>,
 }
 
@@ -31,6 +34,19 @@ impl Tcp {
         [&mut self.from, &mut self.to].into_iter().for_each(change);
     }
 
+    /// Whether it starts a `compilationRequest` or a `clientSessionTerminate`.
+    pub fn has_uid(&self) -> bool {
+        !self.is_from_server() && matches!(self.payload.get(12..17), Some([8 | 10, 0, _, 0, 3]))
+    }
+
+    /// Adds to the client's sequence numbers and to the server's.
+    pub fn renumber(&mut self, client: u32, server: u32) {
+        let (ours, theirs) =
+            if self.is_from_server() { (server, client) } else { (client, server) };
+        (self.sequence, self.ack) =
+            (self.sequence.wrapping_add(ours), self.ack.wrapping_add(theirs));
+    }
+
     /// As packets of at most `size` bytes of payload.
     pub fn split(&self, size: usize) -> Vec<Self> {
         let bare = Self { payload: Vec::new(), ..self.clone() };
@@ -45,20 +61,21 @@ impl Tcp {
 
     /// IPv6 packets get an extension header.
     pub fn ip(&self) -> Vec<u8> {
+        let option = |clock: u32| [[1, 1, 8, 10], clock.to_be_bytes(), [0; 4]].concat();
         let tcp = [
             &self.from.port().to_be_bytes()[..],
             &self.to.port().to_be_bytes(),
             &self.sequence.to_be_bytes(),
             &self.ack.to_be_bytes(),
             &[0x80, self.flags, 0xff, 0xff, 0, 0, 0, 0],
-            &[1; 12],
+            &self.clock.map_or(vec![1; 12], option),
             &self.payload,
         ]
         .concat();
         let length = |more: usize| ((tcp.len() + more) as u16).to_be_bytes();
         match (self.from.ip(), self.to.ip()) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
-                let middle = [0, 0, 0x40, 0, 64, 6, 0, 0];
+                let middle = [&self.ip_id.to_be_bytes()[..], &[0x40, 0, 64, 6, 0, 0]].concat();
                 [&[0x45, 0][..], &length(20), &middle, &from.octets(), &to.octets(), &tcp].concat()
             }
             (IpAddr::V6(from), IpAddr::V6(to)) => {

@@ -5,12 +5,12 @@ use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 
-use jitstatd::internal::stats::Loss;
+use jitstat_core::snapshot::Loss;
 use rustix::fs::{CWD, Mode, mkfifoat};
 
 use super::*;
 use crate::support::{
-    Daemon, Process, Signal, eventually, expected_table, jitstat, jitstatd, run, shared_recordings,
+    Daemon, Process, Signal, eventually, expected_table, jitstat, jitstatd, run, traced_recordings,
 };
 
 /// Where OpenJ9's own table is wrong or early; the recordings' README says why.
@@ -86,8 +86,8 @@ fn the_small_recordings_give_their_traces_and_tables() {
 #[test]
 #[ignore = "needs ../shared"]
 fn every_recording_gives_its_trace_and_tables() {
-    for folder in shared_recordings() {
-        assert!(check_recording(&folder) > 0, "{folder:?}");
+    for folder in &traced_recordings() {
+        assert!(check_recording(folder) > 0, "{folder:?}");
     }
 }
 
@@ -167,6 +167,19 @@ fn messages_behind_a_gap_are_counted_when_a_pipe_falls_silent() {
     pipe.write_all(&files::pcap(&packets)).unwrap();
     let snapshot = daemon.snapshot_when(|snapshot| snapshot.total.messages() == messages - 1);
     assert_eq!(snapshot.lost(Loss::CaptureGaps), 1);
+}
+
+#[test]
+fn a_connection_that_vanishes_from_a_live_capture_expires() {
+    let (daemon, mut pipe) = on_a_pipe(&[]);
+    let in_flight = |it: &Snapshot| it.total.compilations.as_ref().map(|it| it.in_flight);
+    let packets = tiny();
+    pipe.write_all(&files::pcap(&packets[..20])).unwrap();
+    daemon.snapshot_when(|snapshot| in_flight(snapshot) == Some(1));
+    let mut unrelated = Tcp { time_us: packets[20].time_us + 600_000_000, ..packets[0].clone() };
+    unrelated.to.set_port(80);
+    pipe.write_all(&files::pcap(&[unrelated])).unwrap();
+    daemon.snapshot_when(|snapshot| in_flight(snapshot) == Some(0));
 }
 
 #[test]

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use jitstatd::internal::catalog::Outcome;
-use jitstatd::internal::stats::Loss;
+use jitstat_core::catalog::Outcome;
+use jitstat_core::snapshot::Loss;
 
 use super::files::PLAIN;
 use super::packets::{ACK, FIN, RST, SYN};
 use super::*;
+use crate::support::{jitstatd, run};
 
 fn in_ethernet_pieces() -> Vec<Tcp> {
     tiny().iter().flat_map(|packet| packet.split(1448)).collect()
@@ -105,12 +106,8 @@ fn keep_alive_probes_are_no_data() {
 #[test]
 fn a_port_may_be_used_again_even_if_its_close_and_handshake_were_missed() {
     let twice = messages(&[tiny_trace(), tiny_trace()].concat());
-    for (shift, unseen) in [(0, 0), (5000, 0), (5000, FIN | RST), (3 << 30, SYN | FIN | RST)] {
-        let mut again = tiny();
-        for packet in &mut again {
-            packet.sequence = packet.sequence.wrapping_add(shift);
-            packet.ack = packet.ack.wrapping_add(shift);
-        }
+    for (shift, unseen) in [(5000, 0), (5000, FIN | RST), (3 << 30, SYN | FIN | RST)] {
+        let again = changed(&from_another_jvm(&tiny(), 1), |packet| packet.renumber(shift, shift));
         let mut packets = [tiny(), again].concat();
         packets.retain(|packet| packet.flags & unseen == 0);
         let reading = Reading::of(&packets);
@@ -135,7 +132,7 @@ fn dropped_packets_cost_only_the_messages_whose_header_they_held() {
                 undecoded += u64::from(length) - missing;
                 lost += 1;
                 let time_us = packet.time_us - kept.get(3).map_or(0, |it: &Tcp| it.time_us);
-                expected.retain(|row| (row.time_us, row.message.2) != (time_us, length));
+                expected.retain(|row| (row.time_us, row.message.2) != (Some(time_us), length));
             }
         }
         kept.extend(pieces);
@@ -148,11 +145,40 @@ fn dropped_packets_cost_only_the_messages_whose_header_they_held() {
 }
 
 #[test]
+fn dropped_packets_invent_no_outcome_and_no_time_and_their_trace_is_a_part() {
+    let is = |packet: &Tcp, from_server: bool, id: u8| {
+        packet.is_from_server() == from_server && packet.payload.get(12..14) == Some(&[id, 0])
+    };
+    let packets = tiny();
+    let code = packets.iter().position(|packet| is(packet, true, 0)).unwrap();
+    let follows = |it: &Tcp| it.has_uid() && it.client_port() == packets[code].client_port();
+    let request = code + packets[code..].iter().position(follows).unwrap();
+    // The first compilation's end alone, and with the request of the second.
+    for (dropped, requested, timed) in [(vec![code], 93, 91), (vec![request, code], 92, 90)] {
+        let mut packets = packets.clone();
+        dropped.iter().for_each(|&index| drop(packets.remove(index)));
+        let reading = Reading::of(&packets);
+        assert_eq!(ended(&reading, Outcome::ConnectionLost), 0);
+        let compilations = reading.snapshot.total.compilations.unwrap();
+        let code = compilations.ended_where(|outcome, _| outcome == Outcome::Code);
+        assert_eq!((compilations.requests(), code.count), (requested, 91));
+        assert_eq!(code.duration_us.count, timed);
+
+        let folder = tempfile::tempdir().unwrap();
+        let [capture, trace] = ["run.pcap", "run.tsv"].map(|name| folder.path().join(name));
+        std::fs::write(&capture, files::pcap(&packets)).unwrap();
+        run(jitstatd().arg("--capture").arg(capture).arg("--record").arg(&trace)).success();
+        let recorded = crate::traces::read(std::fs::read(trace).unwrap()).unwrap();
+        assert!(recorded.why_partial().concat().contains("a capture with gaps"));
+    }
+}
+
+#[test]
 fn a_capture_may_start_anywhere() {
     let (packets, trace) = (in_ethernet_pieces(), tiny_trace());
     for start in (5..packets.len() / 2).step_by(97) {
         let reading = Reading::of(&packets[start..]);
-        let sizes = |rows: &[Row]| rows.iter().map(|row| row.message.2).collect::<Vec<_>>();
+        let sizes = |rows: &[SeenRow]| rows.iter().map(|row| row.message.2).collect::<Vec<_>>();
         assert!(sizes(&trace).ends_with(&sizes(&reading.rows)), "from {start}");
         let counted: u64 = reading.rows.iter().map(|row| u64::from(row.message.2)).sum();
         let captured: u64 = packets[start..].iter().map(|it| it.payload.len() as u64).sum();
@@ -174,6 +200,9 @@ fn one_direction_alone_gives_its_table() {
         assert!(reading.rows.iter().map(|row| row.message.2).eq(sent.map(|row| row.message.2)));
         assert_eq!(reading.losses(), []);
         assert!(reading.notes().contains("no packet from a "));
+        let total = reading.snapshot.total;
+        let known = (total.from_client.is_some(), total.from_server.is_some());
+        assert_eq!(known, (sender == "client", sender == "server"));
     }
 }
 
@@ -201,7 +230,7 @@ fn packets_behind_a_gap_wait_up_to_the_limit() {
     pieces[1..].rotate_left(1);
     let file = files::pcap(&[&handshake[..3], &pieces].concat());
     for (reassembly_bytes, gaps) in [(3300 << 10, 0), (100 << 10, 1)] {
-        let options = Options { reassembly_bytes, ..Options::default() };
+        let options = CaptureOptions { reassembly_bytes, ..CaptureOptions::default() };
         let memory = allocation_counter::measure(|| {
             let reading = Reading::with(&file, &options, Limits::default()).unwrap();
             assert_eq!((reading.rows.len(), reading.snapshot.lost(Loss::CaptureGaps)), (1, gaps));
@@ -222,7 +251,8 @@ fn a_flood_of_connections_pushes_out_none_that_speaks() {
     packets.splice(100..100, flood);
     let (file, limits) = (files::pcap(&packets), Limits { connections: 100, ..Limits::default() });
     let [flooded, calm] = [file, files::pcap(&tiny())].map(|file| {
-        let read = || Reading::with(&file, &Options::default(), limits).unwrap().assert_is_tiny();
+        let read =
+            || Reading::with(&file, &CaptureOptions::default(), limits).unwrap().assert_is_tiny();
         allocation_counter::measure(read).bytes_max
     });
     assert!(flooded < calm + (4 << 20), "{flooded} bytes, against {calm}");
@@ -234,14 +264,17 @@ fn connections_past_the_limit_are_forgotten_and_picked_up_again() {
     let on_port = |packet: &Tcp, port| {
         let mut packet = packet.clone();
         packet.change_ends(|end| end.set_port(if end.port() == 38400 { 38400 } else { port }));
-        packet
+        packet.renumber(u32::from(port) << 27, u32::from(port) << 27);
+        packet.ip_id = port;
+        from_another_jvm(&[packet], port as u8).remove(0)
     };
     let packets: Vec<_> =
         first.iter().flat_map(|packet| (1000..1020).map(|port| on_port(packet, port))).collect();
     let each = Reading::of(first).rows.len();
     for (connections, forgets) in [(20, false), (4, true)] {
         let limits = Limits { connections, ..Limits::default() };
-        let reading = Reading::with(&files::pcap(&packets), &Options::default(), limits).unwrap();
+        let reading =
+            Reading::with(&files::pcap(&packets), &CaptureOptions::default(), limits).unwrap();
         assert_eq!(reading.rows.len(), 20 * each);
         assert_eq!(reading.snapshot.lost(Loss::ForgottenConnections) > 0, forgets);
     }

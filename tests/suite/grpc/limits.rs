@@ -3,46 +3,29 @@
 use std::io::Read;
 use std::net::TcpStream;
 
-use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
-use jitstatd::internal::source::grpc::proto::message::Size;
-use jitstatd::internal::source::grpc::proto::{Message, RecordRequest};
-use jitstatd::internal::stats::Loss;
+use jitstat_core::snapshot::Loss;
+use jitstatd::grpc::proto::header::Numbering;
+use jitstatd::grpc::proto::message::Size;
+use jitstatd::grpc::proto::{Message, RecordRequest, TypeNames};
 use prost::Message as _;
-use tonic::body::Body;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Status};
+use tonic::Code;
 use tower::ServiceExt;
 
+use super::by_id;
+use super::raw::{self, MIB, announced, assert_status, channel, framed, gzipped};
 use crate::caller::{Stream, batch, block_on, connect, message, record};
 use crate::support::Daemon;
 
-const MIB: usize = 1 << 20;
-
-pub async fn channel(daemon: &Daemon) -> Channel {
-    Endpoint::from_shared(format!("http://{}", daemon.grpc())).unwrap().connect().await.unwrap()
+fn peak_mib(daemon: &Daemon) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.process.child.id()));
+    let line = status.unwrap().lines().find(|line| line.starts_with("VmHWM")).unwrap().to_owned();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024
 }
 
 fn payload(bytes: usize) -> RecordRequest {
     batch([Message { size: Some(Size::Payload(vec![0; bytes].into())), ..message("big", 0) }])
-}
-
-fn framed(length: usize, request: &[u8]) -> Vec<u8> {
-    [&[0], &(length as u32).to_be_bytes()[..], request].concat()
-}
-
-/// Calls `Record` with these bytes as its body, and returns the status that ends the call.
-async fn raw_call(channel: Channel, bytes: Vec<u8>, stay_open: bool) -> Status {
-    let data = stream::iter([Ok::<_, Status>(Frame::data(Bytes::from(bytes)))]);
-    let body = Body::new(StreamBody::new(data.chain(stream::pending().take(stay_open.into()))));
-    let request = http::Request::post("/jitstat.v1.Statistics/Record")
-        .header("content-type", "application/grpc");
-    let response = channel.oneshot(request.body(body).unwrap()).await.unwrap();
-    let ending = response.into_body().collect().await.unwrap();
-    Status::from_header_map(ending.trailers().unwrap()).unwrap()
 }
 
 #[test]
@@ -53,9 +36,7 @@ fn a_request_is_counted_up_to_its_limit_and_refused_past_it() {
     record(&daemon, payload(64 * MIB - overhead)).unwrap();
 
     let just_over = record(&daemon, payload(64 * MIB - overhead + 1)).unwrap_err();
-    let far_over = block_on(async {
-        raw_call(channel(&daemon).await, framed(u32::MAX as usize, b""), true).await
-    });
+    let far_over = raw::send(&daemon, announced(u32::MAX as usize));
     for status in [just_over, far_over] {
         assert_eq!(status.code(), Code::ResourceExhausted);
         assert!(
@@ -72,15 +53,13 @@ fn a_request_is_counted_up_to_its_limit_and_refused_past_it() {
 fn a_stream_that_breaks_in_mid_batch_keeps_its_whole_batches() {
     let daemon = Daemon::start(&[]);
     let request = batch(vec![message("ping", 16); 3]).encode_to_vec();
-    let whole = framed(request.len(), &request);
+    let whole = framed(&request);
     for (tail, expected) in [
         (whole[..3].to_vec(), "in the middle of a batch"),
         (whole[..whole.len() - 1].to_vec(), "in the middle of a batch"),
-        (framed(request.len() - 1, &request[..request.len() - 1]), "not valid protobuf"),
+        (framed(&request[..request.len() - 1]), "not valid protobuf"),
     ] {
-        let status = block_on(async {
-            raw_call(channel(&daemon).await, [&whole[..], &tail].concat(), false).await
-        });
+        let status = raw::send(&daemon, [&whole[..], &tail].concat());
         assert!(
             status.code() == Code::InvalidArgument && status.message().contains(expected),
             "{status}"
@@ -90,27 +69,65 @@ fn a_stream_that_breaks_in_mid_batch_keeps_its_whole_batches() {
 }
 
 #[test]
-fn requests_that_outgrow_the_receive_memory_wait_and_are_then_refused() {
+fn large_requests_take_turns_and_leave_no_memory_behind_in_their_streams() {
     let daemon = Daemon::start(&[]);
-    let refusals = block_on(async {
-        let channel = channel(&daemon).await;
-        let stalled =
-            (0..40).map(|_| raw_call(channel.clone(), framed(64 * MIB, &[0; 1000]), true));
-        let mut stalled: stream::FuturesUnordered<_> = stalled.collect();
-        // Four fit into 256 MiB and stay; a small request does not queue behind them.
-        let refusals: Vec<_> = stalled.by_ref().take(36).collect().await;
-        Stream::to(&daemon.grpc()).await.send(batch([message("ping", 16)])).await.unwrap();
-        refusals
+    let request = payload(40 * MIB);
+    block_on(async {
+        let send = || async {
+            let mut stream = Stream::to(&daemon.grpc()).await;
+            stream.send(request.clone()).await.map(|_| stream).unwrap()
+        };
+        let _still_open = join_all((0..5).map(|_| send())).await;
     });
-    for status in refusals {
-        assert!(
-            status.code() == Code::ResourceExhausted
-                && status.message().contains("--max-receive-memory"),
-            "{status}"
-        );
-    }
-    record(&daemon, payload(MIB)).unwrap();
-    assert_eq!(daemon.snapshot().lost(Loss::RefusedRequests), 36);
+    assert_eq!(daemon.snapshot().lost(Loss::RefusedRequests), 0);
+    assert!(peak_mib(&daemon) < 150, "{} MiB", peak_mib(&daemon));
+}
+
+#[test]
+fn a_request_that_is_only_announced_keeps_no_other_waiting() {
+    let daemon = Daemon::start(&[]);
+    block_on(async {
+        let channel = channel(&daemon).await;
+        let stalled = || raw::request(stream::iter([announced(64 * MIB)]).chain(stream::pending()));
+        let _calls = join_all((0..40).map(|_| channel.clone().oneshot(stalled()))).await;
+        Stream::to(&daemon.grpc()).await.send(payload(MIB)).await.unwrap();
+    });
+    assert_eq!(daemon.snapshot().lost(Loss::RefusedRequests), 0);
+}
+
+#[test]
+fn a_request_that_is_huge_only_once_unpacked_or_decoded_is_refused_in_little_memory() {
+    let daemon = Daemon::start(&[]);
+    let empty_messages = [0x12, 0].repeat(30 * MIB);
+    // Parts of a header, each with a thousand empty names.
+    let part = by_id(Numbering::TypeNames(TypeNames { names: vec![String::new(); 1000] }), &[]);
+    let status = raw::send(&daemon, gzipped(&empty_messages));
+    assert_status(&status, Code::InvalidArgument, "message 1: sender is 0");
+    let status = raw::send(&daemon, gzipped(&vec![0; 200 * MIB]));
+    assert_status(&status, Code::ResourceExhausted, "--max-request-size");
+    let status = raw::send(&daemon, gzipped(&part.encode_to_vec().repeat(30_000)));
+    assert_status(&status, Code::ResourceExhausted, "its header is over the limit");
+    assert!(peak_mib(&daemon) < 150, "{} MiB", peak_mib(&daemon));
+}
+
+#[test]
+fn equal_headers_share_their_memory_and_different_ones_are_limited() {
+    let daemon = Daemon::start(&["--max-receive-memory", "1MiB"]);
+    let header = |prefix: &str| {
+        let names = (0..2000).map(|id| format!("{prefix}{id}")).collect();
+        by_id(Numbering::TypeNames(TypeNames { names }), &[1])
+    };
+    block_on(async {
+        let mut streams = Vec::new();
+        for _ in 0..5 {
+            let mut stream = Stream::to(&daemon.grpc()).await;
+            stream.send(header("a")).await.unwrap();
+            streams.push(stream);
+        }
+        let status = Stream::to(&daemon.grpc()).await.send(header("b")).await.unwrap_err();
+        assert_status(&status, Code::ResourceExhausted, "--max-receive-memory");
+    });
+    crate::support::eventually("room for a header", || record(&daemon, header("b")).ok());
 }
 
 #[test]
@@ -142,10 +159,7 @@ fn more_streams_on_one_channel_than_allowed_fail_visibly() {
 fn a_batch_of_too_many_messages_is_refused() {
     let daemon = Daemon::start(&[]);
     let one = batch([message("m", 0)]).encode_to_vec();
-    let call = |count: usize| {
-        let body = framed(one.len() * count, &one.repeat(count));
-        block_on(async { raw_call(channel(&daemon).await, body, false).await })
-    };
+    let call = |count: usize| raw::send(&daemon, framed(&one.repeat(count)));
     let status = call(MIB + 1);
     assert!(
         status.code() == Code::ResourceExhausted && status.message().contains("1048576"),

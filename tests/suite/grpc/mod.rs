@@ -1,23 +1,34 @@
 //! The gRPC API.
 
 mod access;
+mod compilers;
 mod limits;
+mod python;
+mod raw;
+mod specification;
+mod stalls;
 
-use jitstatd::internal::source::grpc::proto::header::Numbering;
-use jitstatd::internal::source::grpc::proto::message::{Size, Type};
-use jitstatd::internal::source::grpc::proto::{
+use jitstat_core::observation::Level;
+use jitstat_core::recorder::{SIZES_MEASURED, Scope};
+use jitstat_core::snapshot::{Loss, Snapshot};
+use jitstatd::grpc::client::{SnapshotClient, TlsOptions};
+use jitstatd::grpc::proto::header::Numbering;
+use jitstatd::grpc::proto::message::{Size, Type};
+use jitstatd::grpc::proto::{
     GetSnapshotRequest, Header, Message, OpenJ9, RecordRequest, TypeNames,
 };
-use jitstatd::internal::stats::{Loss, SIZES_MEASURED};
 use tonic::Code;
 
 use crate::caller::{Stream, batch, block_on, connect, message, record, row};
-use crate::support::{Daemon, run};
+use crate::support::Daemon;
 
 fn by_id(numbering: Numbering, ids: &[u32]) -> RecordRequest {
     let messages =
         ids.iter().map(|&id| Message { r#type: Some(Type::TypeId(id)), ..message("", 16) });
-    RecordRequest { header: Some(Header { numbering: Some(numbering) }), ..batch(messages) }
+    RecordRequest {
+        header: Some(Header { numbering: Some(numbering), ..Header::default() }),
+        ..batch(messages)
+    }
 }
 
 fn openj9(protocol: &str, release: &str, java: u32) -> Numbering {
@@ -77,7 +88,7 @@ fn a_bad_batch_is_refused_whole_and_what_was_acknowledged_stays() {
     let cases = [
         (second(Message { sender: 0, ..good() }), "message 2: sender is 0"),
         (second(Message { sender: -7, ..good() }), "message 2: sender is -7"),
-        (second(Message { level: 99, ..good() }), "message 2: level is 99"),
+        (second(message("(overflow)", 16)), "(overflow)"),
         (second(Message { r#type: None, ..good() }), "message 2: it has no type"),
         (second(Message { r#type: Some(Type::TypeId(65_536)), ..good() }), "type_id is 65536"),
         (second(Message { size: None, ..good() }), "message 2: it has no size"),
@@ -109,34 +120,67 @@ fn a_bad_batch_is_refused_whole_and_what_was_acknowledged_stays() {
 }
 
 #[test]
+fn a_users_name_stays_a_name_or_is_refused() {
+    let daemon = Daemon::start(&[]);
+    for name in ["(overflow)", "#0008"] {
+        let names = Numbering::TypeNames(TypeNames { names: vec![name.into()] });
+        let status = record(&daemon, by_id(names, &[0])).unwrap_err();
+        raw::assert_status(&status, Code::InvalidArgument, &format!("the name {name} is kept"));
+    }
+    record(&daemon, batch(["#8", "#+0"].map(|name| message(name, 16)))).unwrap();
+    let types = daemon.snapshot().total.from_client.unwrap().types;
+    assert_eq!(types.keys().map(|name| &**name).collect::<Vec<_>>(), ["#+0", "#8"]);
+}
+
+#[test]
+fn a_level_of_a_later_release_counts_as_unknown() {
+    let daemon = Daemon::start(&[]);
+    let request = |level| Message { level, ..message("compilationRequest", 16) };
+    record(&daemon, batch([3, 99, -1].map(request))).unwrap();
+    let requested = daemon.snapshot().total.compilations.unwrap().requested;
+    assert_eq!(requested, [(Level::Warm, 1), (Level::Unknown, 2)].into());
+}
+
+#[test]
+fn a_watcher_gets_only_its_scope_over_one_connection() {
+    let daemon = Daemon::start(&["--tracepoints", "connection"]);
+    record(&daemon, batch(["a", "b"].map(|name| Message { client: 5, ..message(name, 16) })))
+        .unwrap();
+    let mut watcher =
+        SnapshotClient::new(&daemon.grpc(), &TlsOptions::default(), u64::MAX).unwrap();
+    let rows_of_clients =
+        [Scope::Totals, Scope::ClientTotals, Scope::Client(1), Scope::Client(2), Scope::All].map(
+            |scope| {
+                let snapshot: Snapshot =
+                    serde_json::from_str(&watcher.fetch_json(scope).unwrap()).unwrap();
+                assert_eq!(snapshot.total.messages(), 2);
+                let tables = snapshot.clients.iter().flat_map(|client| &client.tally.from_client);
+                tables
+                    .flat_map(|table| table.types.values().map(|row| row.count))
+                    .collect::<Vec<_>>()
+            },
+        );
+    assert_eq!(rows_of_clients, [vec![], vec![2], vec![1, 1], vec![2], vec![1, 1]]);
+    let log = daemon.stop().stderr;
+    assert_eq!(log.matches("[11]").count(), 2, "{log}");
+    assert!(watcher.fetch_json(Scope::All).is_err());
+    let error = watcher.fetch_json(Scope::All).unwrap_err();
+    assert!(!error.to_string().contains("broke"), "it did not try to connect anew: {error}");
+}
+
+#[test]
 fn the_health_service_says_serving() {
+    use tonic_health::pb::HealthCheckRequest;
     use tonic_health::pb::health_check_response::ServingStatus;
-    use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+    use tonic_health::pb::health_client::HealthClient;
 
     let daemon = Daemon::start(&[]);
     block_on(async {
-        let mut health = HealthClient::new(limits::channel(&daemon).await);
+        let mut health = HealthClient::new(raw::channel(&daemon).await);
         for service in ["", "jitstat.v1.Statistics"] {
             let response =
                 health.check(HealthCheckRequest { service: service.into() }).await.unwrap();
             assert_eq!(response.get_ref().status(), ServingStatus::Serving);
         }
     });
-}
-
-#[test]
-#[ignore = "needs grpcurl"]
-fn the_manuals_grpcurl_commands_record_a_message_and_read_it_back() {
-    let page =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/grpc.md")).unwrap();
-    let script = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
-    let daemon = Daemon::start(&[]);
-    let mut shell = std::process::Command::new("sh");
-    shell.args(["-ec", &script.replace("127.0.0.1:38700", &daemon.grpc())]);
-    let output = run(shell.stdout(std::process::Stdio::piped())).success();
-    assert!(
-        output.contains(r#""typeName": "compilationRequest""#)
-            && output.contains(r#""count": "1""#),
-        "{output}"
-    );
 }

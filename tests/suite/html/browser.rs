@@ -1,20 +1,22 @@
 //! A headless Chromium, driven by its DevTools protocol over a pipe.
 
-use std::fs;
+use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::DEADLINE;
+
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run \
     --disable-background-networking --disable-component-update --disable-sync --remote-debugging-pipe";
-const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Browser {
     process: Child,
@@ -56,12 +58,17 @@ impl Browser {
         for domain in ["Page", "Network", "Log", "Runtime"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
-        // A screenshot of the whole page has no scrollbar, and would be laid out wider.
-        browser.call("Emulation.setScrollbarsHidden", json!({"hidden": true}));
+        browser.set_screen(1280, 800, "light");
         browser
     }
 
     pub fn call(&mut self, method: &str, parameters: Value) -> Value {
+        let mut answer = self.answer(method, parameters);
+        assert!(answer["error"].is_null(), "{method}: {answer}");
+        answer["result"].take()
+    }
+
+    fn answer(&mut self, method: &str, parameters: Value) -> Value {
         self.calls += 1;
         let mut command = json!({"id": self.calls, "method": method, "params": parameters});
         if let Some(session) = &self.session {
@@ -70,10 +77,9 @@ impl Browser {
         let input = self.process.stdin.as_mut().unwrap();
         input.write_all(format!("{command}\0").as_bytes()).expect("is chromium installed?");
         loop {
-            let mut message = self.receive();
+            let message = self.receive();
             if message["id"] == self.calls {
-                assert!(message["error"].is_null(), "{method}: {message}");
-                return message["result"].take();
+                return message;
             }
             self.events.push(message);
         }
@@ -82,13 +88,51 @@ impl Browser {
     pub fn open(&mut self, html: &str) {
         let path = self.directory.path().join(format!("{}.html", self.calls));
         fs::write(&path, html).unwrap();
-        self.events.clear();
-        let url = format!("file://{}", path.display());
-        self.call("Page.navigate", json!({"url": url}));
-        let (loaded, start) = (format!("{url} complete"), Instant::now());
-        while self.evaluate("`${location.href} ${document.readyState}`") != loaded {
-            assert!(start.elapsed() < PATIENCE, "{url} did not load");
-            thread::sleep(Duration::from_millis(20));
+        self.visit(&format!("file://{}", path.display()));
+    }
+
+    /// Loads it afresh, as from a link that someone sent.
+    pub fn visit(&mut self, url: &str) {
+        for url in ["about:blank", url] {
+            self.events.clear();
+            self.call("Page.navigate", json!({"url": url}));
+            self.until(&format!(
+                "location.href == {} && document.readyState == 'complete'",
+                json!(url)
+            ));
+        }
+    }
+
+    /// Waits until `condition` holds. It may fail while a page loads.
+    #[track_caller]
+    pub fn until(&mut self, condition: &str) {
+        let (start, parameters) =
+            (Instant::now(), json!({"expression": format!("!!({condition})")}));
+        while self.answer("Runtime.evaluate", parameters.clone())["result"]["result"]["value"]
+            != true
+        {
+            assert!(start.elapsed() < DEADLINE, "never {condition}: {:?}", self.texts("body"));
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    #[track_caller]
+    pub fn until_shown(&mut self, selector: &str, words: &str) {
+        self.until(&format!("{}.some(text => text.includes({}))", texts(selector), json!(words)));
+    }
+
+    /// Clicks the element that matches `selector` and reads `text`, with the mouse.
+    pub fn click(&mut self, selector: &str, text: &str) {
+        let (selector, text) = (json!(selector), json!(text));
+        let place = self.evaluate(&format!(
+            "{{ const it = [...document.querySelectorAll({selector})].find(e => e.textContent == {text});
+               it.scrollIntoView({{block: 'center'}});
+               const {{x, y, height}} = it.getClientRects()[0];
+               [x + 3, y + height / 2] }}"
+        ));
+        for kind in ["mousePressed", "mouseReleased"] {
+            let event = json!({"type": kind, "x": place[0], "y": place[1], "button": "left", "clickCount": 1});
+            self.call("Input.dispatchMouseEvent", event);
         }
     }
 
@@ -109,10 +153,19 @@ impl Browser {
 
     /// The text of each element that is displayed and matches `selector`.
     pub fn texts(&mut self, selector: &str) -> Vec<String> {
-        let all = format!("[...document.querySelectorAll({})]", json!(selector));
-        let texts =
-            format!("{all}.filter(e => e.checkVisibility()).map(e => e.textContent.trim())");
-        serde_json::from_value(self.evaluate(&texts)).unwrap()
+        serde_json::from_value(self.evaluate(&texts(selector))).unwrap()
+    }
+
+    /// The displayed cells under a heading, without those of totals.
+    pub fn column(&mut self, section: &str, title: &str) -> Vec<String> {
+        let heading = json!(format!("#{section} th[data-title='{title}']"));
+        let place = self.evaluate(&format!("document.querySelector({heading}).cellIndex + 1"));
+        self.texts(&format!("#{section} tbody td:nth-child({place})"))
+    }
+
+    pub fn numbers(&mut self, section: &str, title: &str) -> Vec<u64> {
+        let cells = self.column(section, title);
+        cells.iter().map(|cell| cell.replace(',', "").parse().unwrap()).collect()
     }
 
     /// `'\t'` is the Tab key and `'\r'` is Enter.
@@ -138,22 +191,45 @@ impl Browser {
         named.map(|event| &event["params"]).collect()
     }
 
-    /// The whole page, as a PNG.
-    pub fn screenshot(&mut self) -> Vec<u8> {
-        let shot = self.call("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
-        STANDARD.decode(shot["data"].as_str().unwrap()).unwrap()
+    /// Saves what is on the screen in `target/tmp/screenshots`, for people to look at.
+    pub fn screenshot(&mut self, name: &str) {
+        let shot = self.call("Page.captureScreenshot", json!({}));
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
+        fs::create_dir_all(&folder).unwrap();
+        let png = STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
+        fs::write(folder.join(format!("{name}.png")), png).unwrap();
+    }
+
+    /// No cell lies beside the screen, nothing but the page was asked for, and nothing complained.
+    #[track_caller]
+    pub fn assert_fits_and_is_quiet(&mut self) {
+        let boxes = "[document.documentElement, ...document.querySelectorAll('.scroll')]";
+        let too_wide =
+            format!("{boxes}.filter(e => e.scrollWidth > e.clientWidth).map(e => e.ariaLabel)");
+        assert_eq!(self.evaluate(&too_wide), json!([]));
+        let requests = self.events("Network.requestWillBeSent");
+        let urls: HashSet<_> = requests.iter().map(|it| it["request"]["url"].as_str()).collect();
+        assert_eq!(urls.len(), 1, "{urls:?}");
+        for complaint in ["Log.entryAdded", "Runtime.exceptionThrown"] {
+            assert!(self.events(complaint).is_empty(), "{:?}", self.events(complaint));
+        }
     }
 
     fn receive(&self) -> Value {
-        self.messages.recv_timeout(PATIENCE).expect("chromium did not answer; is it installed?")
+        self.messages.recv_timeout(DEADLINE).expect("chromium did not answer; is it installed?")
     }
+}
+
+fn texts(selector: &str) -> String {
+    let all = format!("[...document.querySelectorAll({})]", json!(selector));
+    format!("{all}.filter(e => e.checkVisibility()).map(e => e.textContent.trim())")
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
         // It ends by itself when its commands do, and takes its helper processes with it.
         drop(self.process.stdin.take());
-        while self.messages.recv_timeout(PATIENCE).is_ok() {}
+        while self.messages.recv_timeout(DEADLINE).is_ok() {}
         let _ = self.process.kill();
         let _ = self.process.wait();
     }

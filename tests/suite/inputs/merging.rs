@@ -55,3 +55,15 @@ fn a_refused_merge_leaves_the_output_as_it_was() {
     merge(&[&format!("{both_sides}#1"), &both_sides], &output).success();
     assert_eq!(snapshot(&[&output]).total.messages(), 3181);
 }
+
+#[test]
+fn a_merge_names_what_it_drops_and_what_will_not_open() {
+    let scratch = Scratch::new();
+    let later = unpacked(&data("snapshot-v1.json.gz")).replacen('{', r#"{"added_later":1,"#, 1);
+    let (later, sum) = (scratch.file("later", later), scratch.path("sum"));
+    assert!(merge(&[&later], &sum).exited(0).stderr.contains("added_later"));
+    assert!(report(&[&sum]).success().contains("added_later"));
+
+    let small = merge(&[&data("tiny/server.log"), "--max-snapshot-size", "1KiB"], &sum).exited(0);
+    assert!(small.stderr.contains("--max-snapshot-size"), "{}", small.stderr);
+}

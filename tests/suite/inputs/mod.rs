@@ -1,6 +1,7 @@
 //! The `jitstat` command on every kind of input.
 
 mod merging;
+mod parts;
 mod reading;
 mod recordings;
 
@@ -10,7 +11,7 @@ use std::io::Read;
 use std::path::Path;
 
 use flate2::read::GzDecoder;
-use jitstatd::internal::stats::Snapshot;
+use jitstat_core::snapshot::Snapshot;
 use tempfile::TempDir;
 
 use crate::support::{Finished, jitstat, run, tables};

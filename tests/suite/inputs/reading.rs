@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use flate2::{Compression, write::GzEncoder};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 use super::*;
 use crate::support::{Daemon, data, expected_table};
@@ -58,7 +59,7 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         (scratch.path(""), "directory"),
         (scratch.file("empty", ""), "it is empty"),
         (scratch.file("quiet.log", "JITServer is ready\n"), "TR_PrintJITServerMsgStats"),
-        (scratch.file("log.zst", b"\x28\xb5\x2f\xfd\0"), "zstd -dc"),
+        (scratch.file("log.bz2", b"BZh91AY&SY"), "bzip2 -dc"),
         (scratch.file("cut.gz", &packed[..packed.len() - 200]), "cut.gz"),
         (scratch.file("trace", "sender\ttype\nclient\tx\n"), "lacks the column `bytes`"),
         (scratch.file("newer", r#"{"jitstat_snapshot":2}"#), "use a newer jitstat"),
@@ -152,4 +153,13 @@ fn a_version_1_snapshot_opens_for_ever() {
     for (key, value) in saved.as_object().unwrap() {
         assert!(opened[key] == *value, "{key} was not kept");
     }
+}
+
+#[test]
+fn only_the_files_of_a_capture_are_read_together() {
+    let (scratch, capture) = (Scratch::new(), data("tiny/capture.pcap.gz"));
+    let just_begun = scratch.file("next.pcap", "");
+    assert_eq!(openj9(&[&just_begun, &capture]), expected_table(data("tiny/server.log")));
+    report(&[&capture, &data("tiny/server.log")]).refused("jitstat merge");
+    report(&[&just_begun, &just_begun]).refused("they are empty");
 }

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use jitstatd::internal::stats::SIZES_MEASURED;
+use jitstat_core::recorder::SIZES_MEASURED;
 
 use super::*;
-use crate::support::{shared, shared_recordings};
+use crate::support::{shared, shared_recordings, traced_recordings};
 
 fn logs_in(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -27,7 +27,7 @@ fn every_shared_log_comes_back_byte_for_byte() {
 #[test]
 #[ignore = "needs ../shared"]
 fn every_shared_trace_and_capture_opens_with_the_figures_of_its_rows() {
-    for folder in shared_recordings() {
+    for folder in traced_recordings() {
         let mut expected = BTreeMap::<String, (u64, u64)>::new();
         for row in unpacked(folder.join("trace.tsv.gz").to_str().unwrap()).lines().skip(2) {
             let cells: Vec<&str> = row.split('\t').collect();

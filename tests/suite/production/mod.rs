@@ -1,6 +1,7 @@
 //! The daemon as operators run it: scraped, restarted, and started by a service manager.
 
 mod environment;
+mod failures;
 mod host;
 mod prometheus;
 mod restarts;
@@ -11,8 +12,8 @@ use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use jitstatd::internal::files::snapshot;
-use jitstatd::internal::stats::Snapshot;
+use jitstat_core::formats::snapshot;
+use jitstat_core::snapshot::Snapshot;
 
 use crate::support::{DEADLINE, Daemon, data, program_path};
 

@@ -5,18 +5,21 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use jitstatd::internal::stats::{Measure, Row, SIZES_MEASURED, Snapshot};
+use jitstat_core::recorder::SIZES_MEASURED;
+use jitstat_core::snapshot::{Measure, Row, Snapshot};
 use serde_json::{Value, json};
 
 use super::{FREE_PORT, get, read_snapshot, request, tool};
 use crate::support::{Daemon, Process, Signal, eventually, jitstat, run, shared};
 
-const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/prometheus/rules.yml");
-const MANUAL: &str = include_str!("../../../docs/metrics.md");
+const SETTINGS: &str = include_str!("../../../deploy/prometheus/prometheus.yml");
+const RULES: &str = include_str!("../../../deploy/prometheus/rules.yml");
+const DASHBOARD: &str = include_str!("../../../deploy/grafana/jitserver.json");
+const MANUAL: &str = include_str!("../../../docs/reference.md");
 const RECORDINGS: [&str; 3] = ["javac", "small", "aot-cache"];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Histograms {
+enum HistogramKind {
     Classic,
     Native,
 }
@@ -24,21 +27,19 @@ enum Histograms {
 struct Prometheus {
     _process: Process,
     address: SocketAddr,
-    histograms: Histograms,
+    histograms: HistogramKind,
 }
 
 impl Prometheus {
-    fn start(folder: &Path, fleet: &[Daemon], histograms: Histograms) -> Self {
+    fn start(folder: &Path, fleet: &[Daemon], histograms: HistogramKind) -> Self {
         let targets: Vec<_> = fleet.iter().map(|daemon| daemon.address("metrics")).collect();
-        let settings = json!({
-            "global": { "scrape_interval": "2s", "evaluation_interval": "1s" },
-            "rule_files": [RULES],
-            "scrape_configs": [{ "job_name": "jitserver", "static_configs": [{ "targets": targets }] }],
-        });
-        fs::write(folder.join("prometheus.yml"), settings.to_string()).unwrap();
+        // The shipped settings, sped up.
+        let settings = SETTINGS.replace("[127.0.0.1:38701]", &json!(targets).to_string());
+        fs::write(folder.join("prometheus.yml"), settings.replace("15s", "2s")).unwrap();
+        fs::write(folder.join("rules.yml"), RULES).unwrap();
         let mut command = tool(&["prometheus", "--config.file=prometheus.yml"]);
         command.args(["--storage.tsdb.path=data", "--web.listen-address", FREE_PORT]);
-        if histograms == Histograms::Native {
+        if histograms == HistogramKind::Native {
             command.arg("--enable-feature=native-histograms");
         }
         let process = Process::spawn(command.current_dir(folder));
@@ -54,11 +55,15 @@ impl Prometheus {
         serde_json::from_slice::<Value>(&reply.body).unwrap()["data"].take()
     }
 
+    fn query(&self, query: &str) -> Value {
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        self.api(&format!("query?query={encoded}"))["result"].take()
+    }
+
     /// The value of each series, by its `type` label.
     fn by_type(&self, query: &str) -> BTreeMap<String, f64> {
-        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        let data = self.api(&format!("query?query={encoded}"));
-        let series = data["result"].as_array().unwrap().iter().map(|series| {
+        let result = self.query(query);
+        let series = result.as_array().unwrap().iter().map(|series| {
             let name = series["metric"]["type"].as_str().unwrap_or_default();
             (name.to_owned(), series["value"][1].as_str().unwrap().parse().unwrap())
         });
@@ -73,8 +78,8 @@ impl Prometheus {
 
     fn quantile(&self, percent: u8, name: &str, labels: &str) -> f64 {
         let sum = match self.histograms {
-            Histograms::Classic => format!("sum by (le) ({name}_bucket{{{labels}}})"),
-            Histograms::Native => format!("sum({name}{{{labels}}})"),
+            HistogramKind::Classic => format!("sum by (le) ({name}_bucket{{{labels}}})"),
+            HistogramKind::Native => format!("sum({name}{{{labels}}})"),
         };
         self.value(&format!("histogram_quantile({percent} / 100, {sum})"))
     }
@@ -83,7 +88,7 @@ impl Prometheus {
     #[track_caller]
     fn assert_within_a_bucket(&self, found: f64, exact: f64, classic_step: f64) {
         let step =
-            if self.histograms == Histograms::Native { 2f64.powf(0.125) } else { classic_step };
+            if self.histograms == HistogramKind::Native { 2f64.powf(0.125) } else { classic_step };
         assert!(
             found <= exact * step * 1.01 && exact <= found * step * 1.01,
             "{found} is not {exact}"
@@ -94,21 +99,28 @@ impl Prometheus {
 #[test]
 #[ignore = "needs prometheus and the full recordings"]
 fn a_fleet_adds_up_with_classic_histograms() {
-    check_fleet(Histograms::Classic);
+    check_fleet(HistogramKind::Classic);
 }
 
 #[test]
 #[ignore = "needs prometheus and the full recordings"]
 fn a_fleet_adds_up_with_native_histograms() {
-    check_fleet(Histograms::Native);
+    check_fleet(HistogramKind::Native);
 }
 
-fn check_fleet(histograms: Histograms) {
+fn check_fleet(histograms: HistogramKind) {
     let folder = tempfile::tempdir().unwrap();
     let files = RECORDINGS.map(|name| format!("{}/{name}.json", folder.path().display()));
-    let fleet =
-        files.each_ref().map(|file| Daemon::start(&["--metrics", FREE_PORT, "--snapshot", file]));
+    let fleet = files.each_ref().map(|file| {
+        Daemon::start(&["--metrics", FREE_PORT, "--metrics-clients", "4", "--snapshot", file])
+    });
+    // No recording has a failure with a status.
+    let failure = folder.path().join("failure.csv");
+    let rows = "1,1,1,client,compilationRequest,99,\n900,1,1,server,compilationFailure,48,12\n";
+    let header = "# protocol=1.89 java=8\ntime_us,client,connection,sender,type,bytes,status\n";
+    fs::write(&failure, format!("{header}{rows}")).unwrap();
     let replay = || {
+        fleet[0].replay(&failure);
         for (daemon, name) in fleet.iter().zip(RECORDINGS) {
             daemon.replay(shared(&format!("recordings/{name}/trace.tsv.gz")));
         }
@@ -137,8 +149,19 @@ fn check_fleet(histograms: Histograms) {
     if SIZES_MEASURED {
         check_quantiles(&prometheus, &merged);
         check_manual(&prometheus);
+        check_dashboard(&prometheus);
     }
     check_rules(&prometheus);
+    prometheus.value("sum(jitstat_client_messages_total) == sum(jitstat_messages_total)");
+
+    prometheus.value(
+        "jitstat_compilation_failure_statuses_total{name='compilationCHTableCommitFailure'} == 2",
+    );
+
+    let [gone, _running @ ..] = fleet;
+    let instance = gone.address("metrics");
+    drop(gone);
+    prometheus.value(&format!("ALERTS{{alertname='JitstatDown',instance='{instance}'}}"));
 }
 
 fn by_type(snapshot: &Snapshot, figure: impl Fn(&Row) -> Option<u64>) -> BTreeMap<String, f64> {
@@ -188,6 +211,32 @@ fn check_manual(prometheus: &Prometheus) {
     let (queries, _) = MANUAL.split_once("```promql\n").unwrap().1.split_once("```").unwrap();
     for query in queries.split("\n\n") {
         assert!(prometheus.value(query).is_finite(), "{query}");
+    }
+}
+
+/// Every query must give a figure, once Grafana's variables are filled in.
+fn check_dashboard(prometheus: &Prometheus) {
+    let filled = DASHBOARD.replace("$job", "jitstat").replace("$instance", ".+");
+    let dashboard: Value = serde_json::from_str(&filled.replace("$__rate_interval", "5m")).unwrap();
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let targets: Vec<_> =
+        list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["targets"])).collect();
+    assert_eq!(targets.len(), DASHBOARD.matches("\"expr\"").count());
+    for target in targets {
+        let query = target["expr"].as_str().unwrap();
+        assert!(prometheus.value(query).is_finite(), "{query}");
+        let labels = &prometheus.query(query)[0]["metric"];
+        for part in target["legendFormat"].as_str().unwrap_or_default().split("{{").skip(1) {
+            let (label, _) = part.split_once("}}").unwrap();
+            // A trace has no addresses.
+            assert!(labels[label].is_string() || label == "address", "no {label} in {query}");
+        }
+    }
+    for variable in list(&dashboard["templating"]["list"]).iter().filter(|it| it["type"] == "query")
+    {
+        let arguments = variable["query"].as_str().unwrap().strip_prefix("label_values(").unwrap();
+        let (series, label) = arguments.trim_end_matches(')').rsplit_once(", ").unwrap();
+        assert!(prometheus.query(series)[0]["metric"][label].is_string(), "{variable}");
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
 
-use jitstatd::internal::stats::{Loss, Snapshot};
+use jitstat_core::snapshot::{Loss, Snapshot};
 use tempfile::TempDir;
 
 use super::{FREE_PORT, TINY_MESSAGES, connect, get, jitstatd_under, read_snapshot, replay_tiny};

@@ -4,7 +4,8 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::thread;
 
-use jitstatd::internal::stats::SIZES_MEASURED;
+use jitstat_core::formats::snapshot;
+use jitstat_core::recorder::SIZES_MEASURED;
 use prometheus_client::encoding::prometheus_protobuf::prometheus_data_model::MetricFamily;
 use prost::Message;
 
@@ -78,6 +79,11 @@ fn each_path_and_method_has_its_answer() {
     assert_eq!(get(&daemon, "/healthz").text(), "ok\n");
     assert_eq!(get(&daemon, "/metrics?job=x").status, 200);
     assert_eq!(get(&daemon, "/metrics/").status, 404);
+
+    let download = get(&daemon, "/snapshot");
+    assert_eq!(download.header("content-type"), Some("application/json"));
+    let snapshot = snapshot::read(&download.body[..], u64::MAX).unwrap();
+    assert_eq!((snapshot.total.messages(), snapshot.clients.len()), (TINY_MESSAGES, 1));
 
     let page = get(&daemon, "/");
     assert_eq!(page.header("content-type"), Some("text/html; charset=utf-8"));

@@ -38,6 +38,14 @@ impl Identity {
         Self::new(params(names), Some(self))
     }
 
+    /// Like [`issue`](Self::issue), but marked as a CA, as `openssl req -x509 -CA` does.
+    pub fn issue_as_ca(&self, names: &[&str], last_year: i32) -> Self {
+        let mut params = params(names);
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
+        params.not_after = date_time_ymd(last_year, 12, 31);
+        Self::new(params, Some(self))
+    }
+
     /// A revocation list, as PEM.
     pub fn revoke(&self, issued: &Self) -> String {
         let (past, future) = (date_time_ymd(2001, 1, 1), date_time_ymd(2999, 1, 1));

@@ -5,16 +5,16 @@ use std::net::TcpStream;
 use std::process::{Command, Stdio};
 use std::thread;
 
-use jitstatd::internal::observation::Sender::Server as Compiler;
-use jitstatd::internal::stats::{Loss, Snapshot};
+use jitstat_core::observation::Sender::Server as Compiler;
+use jitstat_core::snapshot::{Loss, Snapshot};
 
 use super::certificates::Identity;
-use super::encrypted::as_server;
+use super::encrypted::{as_jvm, as_server};
 use super::rig::*;
 use crate::support::{Daemon, Signal, eventually, jitstatd, program_path, run};
 
 /// Its dump is a snapshot, unless the arguments say otherwise.
-pub fn relay_to(server: &Server, arguments: &[&str]) -> Daemon {
+pub fn relay_to(server: &MockServer, arguments: &[&str]) -> Daemon {
     let upstream = server.address().to_string();
     let format: &[&str] = if arguments.contains(&"--format") { &[] } else { &["--format", "json"] };
     Daemon::start(
@@ -33,7 +33,7 @@ fn flags_that_cannot_work_are_refused() {
     let refused = |arguments: &[&str], words| {
         drop(run(jitstatd().args(["--listen", "off"]).args(arguments)).refused(words))
     };
-    let (own, identity) = (Server::down(), Identity::self_signed());
+    let (own, identity) = (MockServer::down(), Identity::self_signed());
     let (address, by_name) =
         (own.address().to_string(), format!("localhost:{}", own.address().port()));
     refused(&["--relay", "0"], "--upstream");
@@ -59,7 +59,7 @@ fn probes_count_nothing_and_log_nothing() {
     for arguments in
         [&[][..], &["--relay-tls-cert", &identity.cert, "--relay-tls-key", &identity.key]]
     {
-        let server = Server::up();
+        let server = MockServer::up();
         let daemon = relay_to(&server, arguments);
         for probe in 0..100 {
             let (prober, mut its_server) = server.pair(daemon.address("relay"));
@@ -80,8 +80,22 @@ fn probes_count_nothing_and_log_nothing() {
 }
 
 #[test]
+fn a_refused_jvm_and_a_damaged_tls_record_are_logged_with_their_causes() {
+    let (server, identity) = (MockServer::up(), Identity::self_signed());
+    let tls = ["--relay-tls-cert", &identity.cert, "--relay-tls-key", &identity.key];
+    let daemon = relay_to(&server, &[&tls[..], &["--max-connections", "1"]].concat());
+    let (jvm, mut its_server) = server.pair(daemon.address("relay"));
+    let mut jvm = as_jvm(jvm, &identity).unwrap();
+    compile(&mut jvm, &mut its_server, 1);
+    expect_end(&mut connect(daemon.address("relay")));
+    daemon.process.logged("since 1 connections are open; see --max-connections");
+    jvm.sock.write_all(&[[0x17, 3, 3, 0, 32].as_slice(), &[0; 32]].concat()).unwrap();
+    daemon.process.logged("the client's side failed: cannot decrypt");
+}
+
+#[test]
 fn an_unusable_upstream_is_explained_at_a_bounded_rate() {
-    let server = Server::down();
+    let server = MockServer::down();
     let daemon = relay_to(&server, &[]);
     (0..100).for_each(|_| expect_end(&mut connect(daemon.address("relay"))));
     let (snapshot, log) = stop(daemon);
@@ -101,7 +115,7 @@ fn an_untrusted_upstream_is_refused_with_the_reason() {
         (Some(&misnamed), "its certificate is not for jit.example"),
         (None, "leave out --upstream-root-certs"),
     ] {
-        let server = Server::up();
+        let server = MockServer::up();
         let daemon = relay_to(
             &server,
             &["--upstream-root-certs", &ca.cert, "--upstream-host-name", "jit.example"],
@@ -120,7 +134,7 @@ fn an_untrusted_upstream_is_refused_with_the_reason() {
 
 #[test]
 fn sigterm_closes_idle_connections_and_lets_a_compilation_finish() {
-    let server = Server::up();
+    let server = MockServer::up();
     let daemon = relay_to(&server, &["--drain", "1h"]);
     let [mut silent, mut idle, mut busy] = [(); 3].map(|()| server.pair(daemon.address("relay")));
     compile(&mut idle.0, &mut idle.1, 1);
@@ -138,20 +152,22 @@ fn sigterm_closes_idle_connections_and_lets_a_compilation_finish() {
 }
 
 #[test]
-fn a_compilation_that_outlasts_the_drain_is_cut_off() {
-    let server = Server::up();
+fn a_compilation_that_outlasts_the_drain_is_cut_off_and_stays_in_flight() {
+    let server = MockServer::up();
     let daemon = relay_to(&server, &["--drain", "200ms"]);
     let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
     pass(&mut jvm, &mut its_server, &request(1, 2000));
     let (snapshot, log) = stop(daemon);
     assert!(log.contains("relay: closing 1 connection"), "{log}");
     assert_eq!(snapshot.total.messages(), 1);
+    let compilations = snapshot.total.compilations.unwrap();
+    assert_eq!((compilations.requests(), compilations.ended_where(|_, _| true).count), (1, 0));
     expect_end(&mut jvm);
 }
 
 #[test]
 fn a_hundred_dumps_during_traffic_drop_nothing() {
-    let server = Server::up();
+    let server = MockServer::up();
     let daemon = relay_to(&server, &["--format", "csv"]);
     let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
     for _ in 0..100 {
@@ -187,7 +203,7 @@ fn expect_rest(daemon: &Daemon) {
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
 fn spinning_stops_when_the_traffic_does() {
-    let server = Server::up();
+    let server = MockServer::up();
     let daemon = relay_to(&server, &["--spin", "50"]);
     let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
     compile(&mut jvm, &mut its_server, 1);
@@ -197,9 +213,9 @@ fn spinning_stops_when_the_traffic_does() {
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
 fn running_out_of_descriptors_turns_jvms_away_and_passes() {
-    // A connection takes two, so one limit fails the accept and the other the dial.
+    // A connection takes two, so one of these leaves a descriptor over.
     for limit in [60, 61] {
-        let server = Server::up();
+        let server = MockServer::up();
         let script = format!(
             "ulimit -n {limit} && exec \"$0\" --listen off --format json --relay 0 --upstream {}",
             server.address()
@@ -225,35 +241,34 @@ fn running_out_of_descriptors_turns_jvms_away_and_passes() {
         compile(&mut jvm, &mut its_server, 2);
         let (snapshot, _) = stop(daemon);
         assert_eq!(snapshot.total.messages(), 8);
-        assert!(
-            snapshot.lost(Loss::RefusedConnections) + snapshot.lost(Loss::UpstreamFailures) > 70
-        );
+        assert!(snapshot.lost(Loss::RefusedConnections) > 70);
+        assert_eq!(snapshot.lost(Loss::UpstreamFailures), 0);
     }
 }
 
 #[test]
-#[ignore = "needs /proc and 4,096 open files"]
-fn a_thousand_connections_fit_in_48_mib_and_peers_that_never_read_add_little() {
+#[ignore = "needs /proc and 8,192 open files"]
+fn two_hundred_jvms_with_16_connections_fit_in_80_mib_and_peers_that_never_read_add_little() {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let raised = rustix::process::Rlimit { current: limit.maximum, ..limit };
     rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).unwrap();
 
-    let server = Server::up();
+    let server = MockServer::up();
     server.shrink_buffers();
     let daemon = relay_to(&server, &["--drain", "1ms"]);
     let address = daemon.address("relay");
-    let mut pairs: Vec<(TcpStream, TcpStream)> = (0..1000).map(|_| server.pair(address)).collect();
+    let mut pairs: Vec<(TcpStream, TcpStream)> = (0..3200).map(|_| server.pair(address)).collect();
     for (index, (jvm, its_server)) in (0..).zip(&mut pairs) {
-        pass(jvm, its_server, &request(1 + index % 125, 2000));
+        pass(jvm, its_server, &request(1 + index % 200, 2000));
         // Each client uses a hundred types, on the first of its connections.
-        for type_id in (14..114).filter(|_| index < 125) {
+        for type_id in (14..114).filter(|_| index < 200) {
             pass(its_server, jvm, &query_of(type_id, 32));
             pass(jvm, its_server, &query_of(type_id, 68));
         }
         pass(its_server, jvm, &code(2000));
     }
     let open = memory(&daemon, "VmHWM:");
-    assert!(open <= 48 << 10, "{open} KiB");
+    assert!(open <= 80 << 10, "{open} KiB");
 
     // Only some, since the kernel's buffers take megabytes for each.
     let endless = request(1, 16 << 20);
@@ -265,10 +280,10 @@ fn a_thousand_connections_fit_in_48_mib_and_peers_that_never_read_add_little() {
         }
     }
     expect_rest(&daemon);
-    // The backlogs' budget is 8 MiB, and then 4 KiB for each.
+    // Unwritten reads may take 8 MiB, and then 4 KiB for each.
     let growth = memory(&daemon, "VmHWM:") - open;
     assert!(growth <= 11 << 10, "{growth} KiB");
-    println!("1,000 connections take {open} KiB, and stalling 200 adds {growth} KiB");
+    println!("3,200 connections take {open} KiB, and stalling 200 adds {growth} KiB");
     let snapshot = daemon.snapshot();
-    assert_eq!((snapshot.open_connections, snapshot.clients.len()), (1000, 125));
+    assert_eq!((snapshot.open_connections, snapshot.clients.len()), (3200, 200));
 }

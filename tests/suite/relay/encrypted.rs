@@ -7,21 +7,21 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use jitstatd::internal::observation::Sender::Client;
-use jitstatd::internal::source::relay::UpstreamTls;
-use jitstatd::internal::stats::Loss;
-use jitstatd::internal::tls;
+use jitstat_core::observation::Sender::Client;
+use jitstat_core::snapshot::Loss;
+use jitstatd::relay::UpstreamTls;
+use jitstatd::tls;
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection, StreamOwned};
 
 use super::certificates::Identity;
 use super::rig::*;
 use crate::support::DEADLINE;
 
-trait Stream: Read + Write + Send {}
-impl<T: Read + Write + Send> Stream for T {}
+trait ReadWrite: Read + Write + Send {}
+impl<T: Read + Write + Send> ReadWrite for T {}
 
-fn showing(identity: &Identity) -> Arc<ServerConfig> {
-    Arc::new(tls::server_config(Path::new(&identity.cert), Path::new(&identity.key), None).unwrap())
+fn showing(identity: &Identity) -> ServerConfig {
+    tls::server_config(Path::new(&identity.cert), Path::new(&identity.key), None).unwrap()
 }
 
 fn trusting(identity: &Identity) -> Arc<ClientConfig> {
@@ -41,28 +41,28 @@ pub fn as_server(
     mut socket: TcpStream,
     own: &Identity,
 ) -> std::io::Result<StreamOwned<ServerConnection, TcpStream>> {
-    let mut tls = ServerConnection::new(showing(own)).unwrap();
+    let mut tls = ServerConnection::new(Arc::new(showing(own))).unwrap();
     tls.complete_io(&mut socket).map(|_| StreamOwned::new(tls, socket))
 }
 
-fn rig(shown: Option<&Identity>, trusted: Option<&Identity>, patience: Duration) -> Rig {
-    Rig::with(Server::up(), |settings, _| {
+fn rig(shown: Option<&Identity>, trusted: Option<&Identity>, timeout: Duration) -> Rig {
+    Rig::with(MockServer::up(), |settings, _| {
         settings.tls = shown.map(showing);
         settings.upstream.tls =
             trusted.map(|roots| UpstreamTls { config: trusting(roots), host_name: None });
-        settings.patience = patience;
+        settings.timeouts.connect = timeout;
     })
 }
 
 /// Both ends of a connection, each with TLS if it has an identity.
-fn pair(rig: &Rig, roots: Option<&Identity>, own: Option<&Identity>) -> [Box<dyn Stream>; 2] {
+fn pair(rig: &Rig, roots: Option<&Identity>, own: Option<&Identity>) -> [Box<dyn ReadWrite>; 2] {
     let (jvm, server) = rig.pair();
     thread::scope(|scope| {
-        let server = scope.spawn(|| -> Box<dyn Stream> {
+        let server = scope.spawn(|| -> Box<dyn ReadWrite> {
             let Some(own) = own else { return Box::new(server) };
             Box::new(as_server(server, own).unwrap())
         });
-        let jvm: Box<dyn Stream> = match roots {
+        let jvm: Box<dyn ReadWrite> = match roots {
             Some(roots) => Box::new(as_jvm(jvm, roots).unwrap()),
             None => Box::new(jvm),
         };
@@ -112,16 +112,16 @@ fn each_frame_starts_a_record_that_holds_its_length() {
 }
 
 #[test]
-fn a_last_message_survives_a_close_with_tickets_unread() {
+fn a_last_message_survives_a_reset_right_after_the_handshake() {
     let identity = Identity::self_signed();
     let rig = rig(Some(&identity), Some(&identity), DEADLINE);
     for client in 1..=10 {
         let (jvm, server) = rig.pair();
         let mut server = as_server(server, &identity).unwrap();
         let mut jvm = as_jvm(jvm, &identity).unwrap();
-        // Half the time, the reset overtakes the relay's writing of the tickets.
-        if client % 2 == 0 {
-            jvm.sock.peek(&mut [0]).unwrap();
+        // A ticket left unread would turn a JVM's close into a reset.
+        if client == 1 {
+            expect_silence(&jvm.sock);
         }
         jvm.write_all(&session_terminate(client)).unwrap();
         reset(jvm.sock);
@@ -157,7 +157,12 @@ fn a_damaged_record_resets_the_connection_and_is_not_forwarded() {
     let (jvm, mut server) = rig.pair();
     let mut jvm = as_jvm(jvm, &identity).unwrap();
     compile(&mut jvm, &mut server, 1);
-    jvm.sock.write_all(&[[0x17, 3, 3, 0, 32].as_slice(), &[0; 32]].concat()).unwrap();
+    // A good record comes in the same read.
+    let mut records = Vec::new();
+    jvm.conn.writer().write_all(&session_terminate(1)).unwrap();
+    jvm.conn.write_tls(&mut records).unwrap();
+    jvm.sock.write_all(&[&records, [0x17, 3, 3, 0, 32].as_slice(), &[0; 32]].concat()).unwrap();
+    expect(&mut server, &session_terminate(1));
     assert_eq!(next_read(&mut server), Err(ErrorKind::ConnectionReset));
 }
 

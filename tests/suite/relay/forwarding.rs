@@ -5,9 +5,10 @@ use std::net::Shutdown;
 use std::thread;
 use std::time::Duration;
 
-use jitstatd::internal::catalog::Outcome;
-use jitstatd::internal::observation::Sender::{Client, Server as Compiler};
-use jitstatd::internal::stats::Loss;
+use jitstat_core::catalog::Outcome;
+use jitstat_core::observation::Sender::{Client, Server as Compiler};
+use jitstat_core::snapshot::Loss;
+use jitstatd::relay::RelayTimeouts;
 
 use super::rig::*;
 use crate::support::eventually;
@@ -16,7 +17,7 @@ use crate::support::eventually;
 fn any_segmentation_arrives_unchanged_and_counts_the_same() {
     for spin in [0, 50] {
         let rig =
-            Rig::with(Server::up(), |settings, _| settings.spin = Duration::from_micros(spin));
+            Rig::with(MockServer::up(), |settings, _| settings.spin = Duration::from_micros(spin));
         let (mut jvm, mut server) = rig.pair();
         let mut random = fastrand::Rng::with_seed(spin);
         let mut trickle =
@@ -109,7 +110,7 @@ fn a_reset_passes_either_way_behind_the_last_bytes() {
 
 #[test]
 fn a_reset_waits_for_a_slow_reader() {
-    let server = Server::up();
+    let server = MockServer::up();
     server.shrink_buffers();
     let rig = Rig::with(server, |_, _| {});
     let (mut jvm, mut server) = rig.pair();
@@ -126,12 +127,51 @@ fn a_reset_waits_for_a_slow_reader() {
 
 #[test]
 fn a_peer_that_never_reads_is_dropped_some_time_after_the_other_resets() {
-    let rig = Rig::with(Server::up(), |settings, _| settings.patience = Duration::from_secs(1));
+    let rig =
+        Rig::with(MockServer::up(), |settings, _| settings.timeouts.reset = Duration::from_secs(1));
     let (mut jvm, mut server) = rig.pair();
     pass(&mut jvm, &mut server, &request(1, 2000));
     write_until_stalled(&mut jvm, &vec![0; 64 << 20]);
     reset(jvm);
     eventually("the connection to close", || (rig.snapshot().open_connections == 0).then_some(()));
+}
+
+#[test]
+fn jvms_that_send_and_close_expire_if_the_upstream_never_reads() {
+    let rig = Rig::with(MockServer::up(), |settings, limits| {
+        settings.timeouts.stall = Duration::from_secs(1);
+        limits.connections = 2;
+    });
+    // One's close reaches the relay, and the other's is stuck behind its bytes.
+    let unread = [2000, 64 << 20].map(|length| {
+        let (mut jvm, server) = rig.pair();
+        jvm.write_all(&request(1, 2000)).unwrap();
+        write_until_stalled(&mut jvm, &vec![0; length - 2000]);
+        server
+    });
+    eventually("both to expire", || {
+        let compilations = rig.snapshot().total.compilations?;
+        let lost = compilations.ended_where(|outcome, _| outcome == Outcome::ConnectionLost);
+        (lost.count == 2).then_some(())
+    });
+    thread::sleep(SHORT);
+    let (mut jvm, mut server) = rig.pair();
+    compile(&mut jvm, &mut server, 2);
+    drop(unread);
+}
+
+#[test]
+fn a_half_closed_connection_lasts_while_it_has_traffic() {
+    let stall = Duration::from_secs(3);
+    let rig = Rig::with(MockServer::up(), |settings, _| settings.timeouts.stall = stall);
+    let (mut jvm, mut server) = rig.pair();
+    pass(&mut jvm, &mut server, &request(1, 2000));
+    jvm.shutdown(Shutdown::Write).unwrap();
+    for _ in 0..12 {
+        thread::sleep(stall / 10);
+        pass(&mut server, &mut jvm, &query(32));
+    }
+    assert_eq!(next_read(&mut jvm), Err(ErrorKind::ConnectionReset));
 }
 
 #[test]
@@ -204,11 +244,12 @@ fn a_lone_session_terminate_with_junk_words_counts_and_renames_nothing() {
 
 #[test]
 fn a_pause_longer_than_any_timeout_closes_nothing() {
-    let patience = Duration::from_secs(1);
-    let rig = Rig::with(Server::up(), |settings, _| settings.patience = patience);
+    let limit = Duration::from_secs(1);
+    let timeouts = RelayTimeouts { connect: limit, reset: limit, stall: limit };
+    let rig = Rig::with(MockServer::up(), |settings, _| settings.timeouts = timeouts);
     let (mut jvm, mut server) = rig.pair();
     compile(&mut jvm, &mut server, 1);
-    thread::sleep(2 * patience);
+    thread::sleep(2 * limit);
     compile(&mut jvm, &mut server, 1);
     assert_eq!(rig.finish().total.messages(), 8);
 }
@@ -216,7 +257,7 @@ fn a_pause_longer_than_any_timeout_closes_nothing() {
 #[test]
 fn jvms_are_turned_away_while_the_upstream_is_down() {
     for host in ["127.0.0.1", "localhost"] {
-        let server = Server::down();
+        let server = MockServer::down();
         let address = format!("{host}:{}", server.address().port());
         let rig = Rig::with(server, |settings, _| settings.upstream.address = address);
         for _ in 0..5 {
@@ -232,7 +273,7 @@ fn jvms_are_turned_away_while_the_upstream_is_down() {
 
 #[test]
 fn connections_past_the_limit_are_refused_until_one_closes() {
-    let rig = Rig::with(Server::up(), |_, limits| limits.connections = 3);
+    let rig = Rig::with(MockServer::up(), |_, limits| limits.connections = 3);
     let mut open: Vec<_> = (0..3).map(|_| rig.pair()).collect();
     for _ in 0..50 {
         expect_end(&mut connect(rig.address));

@@ -3,16 +3,20 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use jitstatd::internal::catalog::{Naming, Protocol};
-use jitstatd::internal::observation::{Level, Sender};
-use jitstatd::internal::source::relay::{Relay, Settings, Upstream};
-use jitstatd::internal::stats::{Limits, Recorder, Snapshot};
-use jitstatd::internal::wire::{ByteOrder, Frame, Version};
+use jitstat_core::catalog::{Naming, Protocol};
+use jitstat_core::observation::{Level, Sender, Source};
+use jitstat_core::recorder::{Limits, Recorder};
+use jitstat_core::snapshot::Snapshot;
+use jitstat_core::wire::{ByteOrder, Frame, Version};
+use jitstatd::relay::{Relay, RelaySettings, RelayTimeouts, Upstream};
+use jitstatd::tap::Tap;
 use socket2::{Domain, SockRef, Socket, Type};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
-use crate::support::{DEADLINE, eventually};
+use crate::support::DEADLINE;
 
 /// The wait for what must not happen.
 pub const SHORT: Duration = Duration::from_millis(200);
@@ -47,20 +51,14 @@ fn noisy(frame: Frame) -> Vec<u8> {
 }
 
 /// A port that is ours, and refuses connections until it listens.
-pub struct Server(Socket);
+pub struct MockServer(Socket);
 
-impl Server {
+impl MockServer {
     pub fn down() -> Self {
-        Self::reserve(0)
-    }
-
-    /// Waits for the port, which the kernel may have lent to another test's connection.
-    pub fn reserve(port: u16) -> Self {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         // So that a program can listen there instead.
         socket.set_reuse_address(true).unwrap();
-        let address = SocketAddr::from(([127, 0, 0, 1], port)).into();
-        eventually("a port to be free", || socket.bind(&address).ok());
+        socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
         socket.set_read_timeout(Some(DEADLINE)).unwrap();
         Self(socket)
     }
@@ -103,28 +101,33 @@ impl Server {
 
 pub struct Rig {
     pub address: SocketAddr,
-    pub server: Server,
+    pub server: MockServer,
     recorder: Arc<Recorder>,
-    relay: Option<Relay>,
+    relay: Arc<Relay>,
+    stop: CancellationToken,
 }
 
 impl Rig {
     pub fn new() -> Self {
-        Self::with(Server::up(), |_, _| {})
+        Self::with(MockServer::up(), |_, _| {})
     }
 
-    pub fn with(server: Server, adjust: impl FnOnce(&mut Settings, &mut Limits)) -> Self {
+    pub fn with(server: MockServer, adjust: impl FnOnce(&mut RelaySettings, &mut Limits)) -> Self {
         let upstream = Upstream { address: server.address().to_string(), tls: None };
-        let mut settings =
-            Settings { upstream, tls: None, spin: Duration::ZERO, patience: DEADLINE };
+        let timeouts = RelayTimeouts { connect: DEADLINE, reset: DEADLINE, stall: 2 * DEADLINE };
+        let mut settings = RelaySettings { upstream, tls: None, spin: Duration::ZERO, timeouts };
         let mut limits = Limits::default();
         adjust(&mut settings, &mut limits);
         let (listener, recorder) =
             (TcpListener::bind("127.0.0.1:0").unwrap(), Recorder::new(limits));
         listener.set_nonblocking(true).unwrap();
         let address = listener.local_addr().unwrap();
-        let relay = Relay::start(listener, settings, &recorder, &Naming::default()).unwrap();
-        Self { address, server, recorder, relay: Some(relay) }
+        let tap = Tap::new(&recorder, &Naming::default(), Source::Relay);
+        let (descriptors, stop) = (Arc::new(Semaphore::new(1000)), CancellationToken::new());
+        let relay =
+            Relay::start(listener, settings, recorder.clone(), tap, descriptors, stop.clone())
+                .unwrap();
+        Self { address, server, recorder, relay, stop }
     }
 
     pub fn pair(&self) -> (TcpStream, TcpStream) {
@@ -136,15 +139,21 @@ impl Rig {
     }
 
     /// Drains the relay, so that all that it has forwarded is counted.
-    pub fn finish(mut self) -> Snapshot {
-        self.relay.take().unwrap().drain(Instant::now() + DEADLINE).unwrap();
+    pub fn finish(self) -> Snapshot {
+        self.drain(DEADLINE);
         self.snapshot()
+    }
+
+    fn drain(&self, limit: Duration) {
+        self.stop.cancel();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        runtime.block_on(async { self.relay.finish(tokio::time::sleep(limit)).await });
     }
 }
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        self.relay.take().map(|relay| relay.drain(Instant::now()));
+        self.drain(Duration::ZERO);
     }
 }
 

@@ -3,18 +3,19 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use jitstatd::internal::stats::Snapshot;
+use jitstat_core::snapshot::Snapshot;
 
 use super::certificates::Identity;
 use super::daemon::relay_to;
 use super::rig::*;
 use crate::support::{
-    Process, client_sim, data, expected_table, jitstat, run, shared_recordings, tables,
+    Daemon, Process, client_sim, data, expected_table, jitstat, jitstatd, run, tables,
+    traced_recordings,
 };
 
-fn simulator(relay: impl ToString, mock: &Server) -> Command {
+fn simulator(relay: impl ToString, mock: &MockServer) -> Command {
     let mut command = client_sim();
     command.args([
         "--wire",
@@ -40,7 +41,7 @@ fn play(load: &[&str], tls: Option<&Identity>, daemon_arguments: &[&str]) -> Str
         ]);
         load.extend(["--tls-ca", cert, "--mock-tls-cert", cert, "--mock-tls-key", key]);
     }
-    let mock = Server::down();
+    let mock = MockServer::down();
     let daemon = relay_to(&mock, &relay_arguments);
     let log = run(simulator(daemon.address("relay"), &mock).args(load)).exited(0).stderr;
     assert!(log.contains("messages/s") && log.contains("every byte arrived unchanged"), "{log}");
@@ -90,7 +91,7 @@ fn small_recordings_give_their_tables_in_plain_and_under_tls() {
 #[test]
 #[ignore = "needs the full recordings"]
 fn every_recording_gives_its_tables_in_plain_and_under_tls() {
-    for folder in shared_recordings() {
+    for folder in traced_recordings() {
         // The recordings' README says why some logs are wrong or missing.
         let equal = match folder.file_name().unwrap().to_str().unwrap() {
             "client-killed" | "server-crash" => 1,
@@ -135,6 +136,28 @@ fn a_delayed_query_comes_first_and_accounts_for_the_delay() {
 }
 
 #[test]
+#[ignore = "needs faketime"]
+fn waits_are_measured_while_the_wall_clock_stands_still() {
+    const DATE: &str = "2020-01-01 00:00:00";
+    // `faketime` itself would stand between the daemon and its signals.
+    let mut faketime = Command::new("faketime");
+    faketime.args(["-m", DATE, "printenv", "LD_PRELOAD"]).stdout(Stdio::piped());
+    let library = run(&mut faketime).success();
+
+    let (mock, mut command) = (MockServer::down(), jitstatd());
+    command.env("LD_PRELOAD", library.trim()).env("FAKETIME", DATE);
+    command.env("FAKETIME_DONT_FAKE_MONOTONIC", "1").args(["--listen=0", "--relay=0"]);
+    let daemon = Daemon::spawn(command.args(["--upstream", &mock.address().to_string()]));
+    let load = ["--replay", &data("tiny/trace.tsv.gz"), "--delay", "VM_getVMInfo=200ms"];
+    run(simulator(daemon.address("relay"), &mock).args(load)).success();
+
+    let wait = daemon.snapshot().total.timing.unwrap().queries["VM_getVMInfo"].wait_us.sum;
+    assert!(wait >= 200_000, "{wait}");
+    let log = daemon.stop().exited(0).stderr;
+    assert!(log.lines().last().unwrap().starts_with("2020-01-01T00:00:00.000Z"), "{log}");
+}
+
+#[test]
 fn generated_load_runs_without_a_relay_for_a_count_or_a_time() {
     for bound in [["--count", "3"], ["--duration", "300ms"]] {
         let alone = [
@@ -154,7 +177,7 @@ fn generated_load_runs_without_a_relay_for_a_count_or_a_time() {
 
 #[test]
 fn what_cannot_be_played_is_refused() {
-    let (relay, mock) = (Server::down(), Server::down());
+    let (relay, mock) = (MockServer::down(), MockServer::down());
     let simulator = || simulator(relay.address(), &mock);
     run(simulator().args(["--wait", "1ms"])).refused("nothing listens on");
     run(simulator().args(["--delay", "VM_nothing=1ms"])).refused("no message type \"VM_nothing\"");
@@ -189,7 +212,7 @@ fn a_relay_that_changes_anything_fails_the_run() {
         ),
     ];
     for (fault, words) in faults {
-        let (relay, mock) = (Server::up(), Server::down());
+        let (relay, mock) = (MockServer::up(), MockServer::down());
         let trace = data("version-mismatch/trace.tsv.gz");
         let simulator =
             Process::spawn(simulator(relay.address(), &mock).args(["--replay", &trace]));

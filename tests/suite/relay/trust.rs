@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use jitstatd::internal::tls;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jitstatd::tls;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -108,6 +109,33 @@ fn a_chain_is_verified_and_a_name_only_if_one_is_given() {
 }
 
 #[test]
+fn a_certificate_marked_as_a_ca_gets_every_check_of_an_ordinary_one() {
+    let (ca, other) = (Identity::self_signed(), Identity::self_signed());
+    let [good, revoked, expired] =
+        [2999, 2999, 2001].map(|it| ca.issue_as_ca(&["jit.example"], it));
+    fs::write(&ca.cert, ca.revoke(&revoked) + &fs::read_to_string(&ca.cert).unwrap()).unwrap();
+    let judge = |shown: &Identity, name| verdict(&ca.cert, name, &shown.cert, &shown.key);
+    assert_eq!(judge(&good, None), Ok(()));
+    assert_eq!(judge(&good, Some("jit.example")), Ok(()));
+    assert_refused(judge(&good, Some("other.example")), "is not for other.example");
+    assert_refused(judge(&revoked, None), "revoked");
+    assert_refused(judge(&expired, None), "expired at 2001");
+    assert_refused(judge(&other.issue_as_ca(&[], 2999), None), "neither it nor a CA");
+    assert_refused(verdict(&ca.cert, None, &good.cert, &other.key), "a signature is wrong");
+
+    let mut altered = CertificateDer::from_pem_file(&good.cert).unwrap().to_vec();
+    let name = altered.windows(3).position(|it| it == b"jit").unwrap();
+    altered[name] = b'k';
+    let pem = BASE64_STANDARD.encode(altered);
+    fs::write(
+        &good.cert,
+        format!("-----BEGIN CERTIFICATE-----\n{pem}\n-----END CERTIFICATE-----\n"),
+    )
+    .unwrap();
+    assert_refused(judge(&good, None), "a signature is wrong");
+}
+
+#[test]
 fn revocation_lists_in_the_roots_file_are_obeyed() {
     let ca = Identity::self_signed();
     let (good, revoked) = (ca.issue(&[]), ca.issue(&[]));
@@ -133,6 +161,7 @@ fn mutual_tls_takes_only_clients_that_the_file_vouches_for() {
     };
     assert_eq!(connect(Some(&ca.issue(&[]))), Ok(()));
     assert_eq!(connect(Some(&ca)), Ok(()));
+    assert_eq!(connect(Some(&ca.issue_as_ca(&[], 2999))), Ok(()));
     assert_refused(connect(Some(&server.issue(&[]))), "not trusted");
     assert_refused(connect(None), "no certificate");
 }
@@ -202,6 +231,11 @@ fn files_made_by_openssl_work() {
     let (cert, key) = (path("cert.pem"), path("key.pem"));
     assert_eq!(load(&cert, &key), Ok(()));
     assert_eq!(verdict(&cert, None, &cert, &key), Ok(()));
+
+    openssl(
+        "req -new -x509 -key key.pem -CA cert.pem -CAkey key.pem -out marked.pem -subj /CN=jit",
+    );
+    assert_eq!(verdict(&cert, None, &path("marked.pem"), &key), Ok(()));
 
     // Before OpenSSL 3.2, signing a request without extensions makes a version 1 certificate.
     openssl("req -new -key key.pem -out request.pem -subj /CN=old");

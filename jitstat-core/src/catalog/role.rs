@@ -1,0 +1,166 @@
+//! What a message means for the compilation that it is part of.
+
+use serde::{Deserialize, Serialize};
+
+use crate::observation::Sender;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// A query, an answer, or anything else that neither starts nor ends something.
+    #[default]
+    Query,
+    Request,
+    /// The server's last word on a compilation.
+    Final(Outcome),
+    /// A final too: the client compiles locally.
+    AotCacheFailure,
+    /// The server's answer to a question of the client, which nothing answers in turn.
+    Reply,
+    Interrupted,
+    /// Ends the compilation, but is answered like a query.
+    Crashed,
+    ConnectionTerminate,
+    SessionTerminate,
+}
+
+impl Role {
+    pub const REQUEST_NAME: &str = "compilationRequest";
+
+    /// Those that another compiler can declare, each with its word in a trace.
+    pub const DECLARABLE: [(&str, Self); 6] = [
+        ("request", Self::Request),
+        ("code", Self::Final(Outcome::Code)),
+        ("failure", Self::Final(Outcome::Failure)),
+        ("interrupted", Self::Interrupted),
+        ("close", Self::ConnectionTerminate),
+        ("query", Self::Query),
+    ];
+
+    pub fn of(name: &str) -> Self {
+        match name {
+            Self::REQUEST_NAME => Self::Request,
+            "compilationCode" => Self::Final(Outcome::Code),
+            "compilationFailure" => Self::Final(Outcome::Failure),
+            "AOTCache_serializedAOTMethod" => Self::Final(Outcome::AotCacheHit),
+            "AOTCache_storedAOTMethod" => Self::Final(Outcome::AotStore),
+            "AOTCache_failure" => Self::AotCacheFailure,
+            "AOTCacheMap_reply" => Self::Reply,
+            "compilationInterrupted" => Self::Interrupted,
+            "compilationThreadCrashed" => Self::Crashed,
+            "connectionTerminate" => Self::ConnectionTerminate,
+            "clientSessionTerminate" => Self::SessionTerminate,
+            _ => Self::Query,
+        }
+    }
+
+    /// The only end that sends it, if there is one.
+    pub fn sender(self) -> Option<Sender> {
+        match self {
+            Self::Query | Self::Crashed => None,
+            Self::Final(_) | Self::AotCacheFailure | Self::Reply => Some(Sender::Server),
+            _ => Some(Sender::Client),
+        }
+    }
+
+    /// Whether the server sends it unanswered, to end a compilation.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Final(_) | Self::AotCacheFailure)
+    }
+
+    /// How a compilation ends if `sender` sends this.
+    pub fn outcome(self, sender: Sender) -> Option<Outcome> {
+        match (self, sender) {
+            (Self::Final(outcome), Sender::Server) => Some(outcome),
+            (Self::AotCacheFailure, Sender::Server) => Some(Outcome::Failure),
+            (Self::Crashed, Sender::Server) => Some(Outcome::Crash),
+            (Self::Interrupted, Sender::Client) => Some(Outcome::Interruption),
+            _ => None,
+        }
+    }
+}
+
+/// How a compilation ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Code,
+    AotCacheHit,
+    AotStore,
+    Failure,
+    Interruption,
+    Crash,
+    ConnectionLost,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 7] = [
+        Self::Code,
+        Self::AotCacheHit,
+        Self::AotStore,
+        Self::Failure,
+        Self::Interruption,
+        Self::Crash,
+        Self::ConnectionLost,
+    ];
+
+    /// For people.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Code => "code",
+            Self::AotCacheHit => "AOT cache hit",
+            Self::AotStore => "AOT store",
+            Self::Failure => "failure",
+            Self::Interruption => "interruption",
+            Self::Crash => "crash",
+            Self::ConnectionLost => "connection lost",
+        }
+    }
+
+    /// For programs, as in a snapshot.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::AotCacheHit => "aot_cache_hit",
+            Self::AotStore => "aot_store",
+            Self::ConnectionLost => "connection_lost",
+            _ => self.name(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureReason {
+    VersionMismatch,
+    LowMemory,
+    AotCache,
+    OtherStatus,
+    /// The source did not give the status.
+    Unknown,
+}
+
+impl FailureReason {
+    pub const ALL: [Self; 5] =
+        [Self::VersionMismatch, Self::LowMemory, Self::AotCache, Self::OtherStatus, Self::Unknown];
+
+    /// For people.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::VersionMismatch => "version mismatch",
+            Self::LowMemory => "server low on memory",
+            Self::AotCache => "AOT cache failure",
+            Self::OtherStatus => "other status",
+            Self::Unknown => "status not recorded",
+        }
+    }
+
+    /// For programs, as in a snapshot.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::VersionMismatch => "version_mismatch",
+            Self::LowMemory => "low_memory",
+            Self::AotCache => "aot_cache",
+            Self::OtherStatus => "other_status",
+            Self::Unknown => "unknown",
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Numbers and users' text, for display.
+
+mod text;
+mod units;
+
+pub use text::{printable, printable_json, quoted};
+pub use units::*;

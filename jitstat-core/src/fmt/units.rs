@@ -1,0 +1,100 @@
+//! Numbers for people.
+
+use crate::time::Timestamp;
+
+/// Stands for a value that was not measured.
+pub const UNKNOWN: &str = "-";
+
+pub fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| UNKNOWN.to_owned(), show)
+}
+
+/// `1,234,567`
+pub fn count(value: u64) -> String {
+    let digits = value.to_string();
+    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    groups.collect::<Vec<_>>().join(",")
+}
+
+/// `1 client`, `2 clients`
+pub fn counted(value: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
+}
+
+/// `68 B`, `11.7 KiB`
+pub fn bytes(value: u64) -> String {
+    let mut scaled = value as f64;
+    for unit in ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"].into_iter().filter(|_| value >= 1024) {
+        scaled /= 1024.0;
+        if scaled < 1023.5 {
+            return format!("{} {unit}", three_digits(scaled));
+        }
+    }
+    format!("{value} B")
+}
+
+/// For a narrow column: `68`, `11.7K`
+pub fn short_bytes(value: u64) -> String {
+    bytes(value).trim_end_matches(['B', 'i', ' ']).replace(' ', "")
+}
+
+/// `41 µs`, `1.12 ms`, `22.3 s`, `2 h 05 min`
+pub fn duration(micros: u64) -> String {
+    let seconds = micros / 1_000_000;
+    match micros {
+        ..1_000 => format!("{micros} µs"),
+        1_000..999_500 => format!("{} ms", three_digits(micros as f64 / 1e3)),
+        _ if seconds < 120 => format!("{} s", three_digits(micros as f64 / 1e6)),
+        _ if seconds < 7200 => format!("{} min {:02} s", seconds / 60, seconds % 60),
+        _ if seconds < 172_800 => format!("{} h {:02} min", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{} d {:02} h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+/// A UTC time where that is known, else an offset into the run.
+pub fn moment(time: Timestamp) -> String {
+    match time.date() {
+        Some(date) => humantime::format_rfc3339_millis(date).to_string(),
+        None => format!("+{}.{:03} s", time.0 / 1_000_000, time.0 / 1000 % 1000),
+    }
+}
+
+/// `part` as a share of `whole`: `28.4%`, `<0.1%`, and never over `100.0%`
+pub fn share(part: u64, whole: u64) -> String {
+    match 100.0 * part.min(whole) as f64 / whole as f64 {
+        _ if whole == 0 => UNKNOWN.to_owned(),
+        percent if part > 0 && percent < 0.05 => "<0.1%".to_owned(),
+        percent => format!("{percent:.1}%"),
+    }
+}
+
+/// A rate such as messages per compilation: `52.0`, `0.35`, `<0.01`
+pub fn rate(value: f64) -> String {
+    if value > 0.0 && value < 0.005 { "<0.01".to_owned() } else { three_digits(value) }
+}
+
+fn three_digits(value: f64) -> String {
+    let decimals = match value.abs() {
+        ..9.995 => 2,
+        9.995..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_moves_on_to_the_next_unit() {
+        assert_eq!(
+            [0, 1023, 1024, 1_048_575, u64::MAX].map(bytes),
+            ["0 B", "1023 B", "1.00 KiB", "1.00 MiB", "16.0 EiB"]
+        );
+        assert_eq!(
+            [999, 9_999, 999_999, 125_000_000].map(duration),
+            ["999 µs", "10.0 ms", "1.00 s", "2 min 05 s"]
+        );
+    }
+}

@@ -1,0 +1,189 @@
+//! The three parts of a row. OpenJ9 writes each on its own, so other output can land between them.
+
+use super::known::{begins_known, is_known};
+use crate::catalog::MAX_NAME_BYTES;
+
+/// From the end of an id to the end of its count, unless the count has over seven digits.
+const COUNT_COLUMNS: usize = 8;
+const DECIMALS: usize = 6;
+/// What a paste or an export may put right after a name.
+const CLOSERS: [char; 6] = ['`', '"', '\'', ',', ';', '*'];
+
+/// What pagers and editors put where they cut a line.
+const CUT_MARKS: [&str; 4] = [">", "…", "...", "$"];
+
+/// A row's id and count, and the rest of its line.
+#[derive(Debug)]
+pub struct RowStart<'a> {
+    pub id: u16,
+    /// `None` if it is unclear where the count ends.
+    pub count: Option<u64>,
+    pub rest: &'a str,
+    /// Whether it could not be prose, as "job #0007 3 retries" could.
+    pub is_certain: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct SizeColumns {
+    pub max: u64,
+    pub min: u64,
+    pub mean: String,
+    pub deviation: String,
+    pub sum: u64,
+}
+
+/// Bars separate the cells of a Markdown table.
+pub fn is_blank(character: char) -> bool {
+    character.is_whitespace() || character == '|'
+}
+
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(is_blank).filter(|word| !word.is_empty())
+}
+
+/// The text before the last word, and that word.
+pub fn last_word(text: &str) -> (&str, &str) {
+    let text = text.trim_end_matches(is_blank);
+    text.split_at(text.trim_end_matches(|c| !is_blank(c)).len())
+}
+
+/// The text before the first row in `line`, and that row's start.
+pub fn find_start(line: &str) -> Option<(&str, RowStart<'_>)> {
+    line.match_indices('#').find_map(|(at, _)| Some((&line[..at], start(&line[at + 1..])?)))
+}
+
+fn start(text: &str) -> Option<RowStart<'_>> {
+    let (id_digits, field) = digits(text);
+    let id = id_digits.parse().ok().filter(|_| id_digits.len() >= 4)?;
+    let number = field.trim_start_matches(is_blank);
+    let padding = field.len() - number.len();
+    let (count_digits, after) = digits(number);
+    if padding == 0 || count_digits.is_empty() || count_digits.starts_with('0') {
+        return None;
+    }
+    let is_certain = padding + count_digits.len() == COUNT_COLUMNS
+        || after.starts_with("\t\t")
+        || sizes(after).is_some()
+        || name(after).is_some_and(is_known);
+    // "#9870 2 times" cites an issue.
+    if !is_certain && !id_digits.starts_with('0') && !name(after)?.contains('_') {
+        return None;
+    }
+
+    let is_padded = padding > 1 && field.bytes().take(padding).all(|byte| byte == b' ');
+    let width = COUNT_COLUMNS.saturating_sub(padding);
+    let is_whole = after.is_empty() || sizes(after).is_some() || name(after).is_some();
+    if !is_whole && is_padded && (1..count_digits.len()).contains(&width) {
+        // Other output has run into the count, and begins with a digit.
+        let (count, rest) = number.split_at(width);
+        return Some(RowStart { id, count: count.parse().ok(), rest, is_certain });
+    }
+    let (count, rest) = whole_number(number).map_or((None, ""), |(n, rest)| (Some(n), rest));
+    let mut next = rest.chars();
+    let goes_on = next.next().is_some_and(|c| is_blank(c) || ".,'".contains(c))
+        && next.next().is_some_and(|c| c.is_ascii_digit());
+    let is_run_into = !is_whole && count_digits.len() >= COUNT_COLUMNS;
+    let is_clear = !is_run_into && (!goes_on || sizes(rest).is_some());
+    Some(RowStart { id, count: count.filter(|_| is_clear), rest, is_certain })
+}
+
+/// The five size columns at the start of `text`, and what follows them.
+pub fn sizes(text: &str) -> Option<(SizeColumns, &str)> {
+    let mut rest = text;
+    let mut column = || {
+        let (number, after) = decimal(rest.strip_prefix(is_blank)?.trim_start_matches(is_blank))?;
+        rest = after;
+        Some(number)
+    };
+    let (max, min, mean, deviation, sum) = (column()?, column()?, column()?, column()?, column()?);
+    let whole = |number: String| digits(&number).0.parse().ok();
+    Some((
+        SizeColumns { max: whole(max)?, min: whole(min)?, mean, deviation, sum: whole(sum)? },
+        rest,
+    ))
+}
+
+/// The size columns after other output. Only numbers with OpenJ9's six decimals count.
+pub fn find_sizes(text: &str) -> Option<(SizeColumns, &str)> {
+    let before_max = text[..text.find(".000000")?].trim_end_matches(|c: char| c.is_ascii_digit());
+    match before_max.char_indices().next_back() {
+        Some((blank, _)) => sizes(&text[blank..]),
+        // A collector has trimmed the line.
+        None => {
+            let indented = format!(" {text}");
+            let (sizes, rest) = sizes(&indented)?;
+            Some((sizes, &text[text.len() - rest.len()..]))
+        }
+    }
+}
+
+/// The name at the start of `text`, which is where the column before it ends.
+pub fn name(text: &str) -> Option<&str> {
+    let cell = text.strip_prefix(is_blank)?.trim_matches(is_blank);
+    let first = words(cell).next()?;
+    let bare = first.split(CLOSERS).next().unwrap_or(first);
+    let name = match words(cell).nth(1) {
+        _ if is_known(bare) => bare,
+        // Other compilers' names may have spaces, and only tabs show where those begin.
+        _ if text.starts_with("\t\t") => cell.split('\t').next()?.trim_end_matches('`'),
+        _ if first.starts_with(|c: char| c.is_ascii_digit()) => return None,
+        None => first.trim_end_matches('`'),
+        // A remark may follow a name, but other output need not begin with one.
+        Some(_) if first.contains('_') => first,
+        Some(_) => return None,
+    };
+    ((1..=MAX_NAME_BYTES).contains(&name.len()) && !is_cut(name)).then_some(name)
+}
+
+/// Whether `text`, which follows a column, is what a pager left of the rest.
+pub fn is_cut(text: &str) -> bool {
+    let text = text.trim_matches(is_blank);
+    CUT_MARKS.iter().filter_map(|mark| text.split_once(mark).map(|cut| (mark, cut))).any(
+        |(mark, (kept, after))| {
+            // journalctl puts its ellipsis near the end. Other compilers' names may hold any of these.
+            let is_last = after.is_empty() || mark.len() > 1 && !after.contains(is_blank);
+            let is_figures = kept.chars().all(|c| c.is_ascii_digit() || c == '.' || is_blank(c));
+            is_last && (is_figures || begins_known(kept) || is_known(kept))
+        },
+    )
+}
+
+/// The name at the end of a line that begins with other output.
+pub fn find_name(text: &str) -> Option<&str> {
+    let (before, word) = last_word(text);
+    let is_name = word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && (1..=MAX_NAME_BYTES).contains(&word.len());
+    let stands_apart = before.ends_with("  ") || before.ends_with(": ") || before.is_empty();
+    (is_name && before.ends_with("\t\t") || stands_apart && is_known(word)).then_some(word)
+}
+
+/// A number as `%f` prints it, and what follows. A spreadsheet may have changed its decimals.
+pub fn decimal(text: &str) -> Option<(String, &str)> {
+    if let Some(special) = ["nan", "-nan", "inf"].into_iter().find(|word| text.starts_with(word)) {
+        return Some((special.to_owned(), &text[special.len()..]));
+    }
+    let (whole, after) = digits(text);
+    let whole: u64 = whole.parse().ok()?;
+    let fraction = after.strip_prefix(['.', ',']).map_or("", |fraction| digits(fraction).0);
+    // The C library prints a comma in some locales, but "1,234" could be anything.
+    if fraction.is_empty() || after.starts_with(',') && fraction.len() < DECIMALS {
+        return Some((format!("{whole}.000000"), after));
+    }
+    let fraction = &fraction[..fraction.len().min(DECIMALS)];
+    Some((format!("{whole}.{fraction:0<DECIMALS$}"), &after[1 + fraction.len()..]))
+}
+
+/// Digits, which commas may group in threes, and what follows them.
+pub fn whole_number(text: &str) -> Option<(u64, &str)> {
+    let (first, mut rest) = digits(text);
+    let mut number: u64 = first.parse().ok()?;
+    while let Some((group, after)) = rest.strip_prefix(',').map(digits).filter(|g| g.0.len() == 3) {
+        number = number.checked_mul(1000)?.checked_add(group.parse().ok()?)?;
+        rest = after;
+    }
+    Some((number, rest))
+}
+
+fn digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
+}

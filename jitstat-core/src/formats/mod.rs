@@ -1,0 +1,13 @@
+//! Snapshots, traces, timelines and OpenJ9's logs, over `Read` and `Write`.
+
+pub mod encoder;
+#[cfg(test)]
+mod in_memory;
+pub mod lines;
+pub mod log;
+pub mod snapshot;
+pub mod timeline;
+pub mod trace;
+pub mod trace_writer;
+pub mod type_file;
+pub mod verbose_log;

@@ -1,0 +1,224 @@
+//! What a source saw: one message, without its body.
+
+use std::fmt;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::time::Timestamp;
+
+/// The end of a connection that sent a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Sender {
+    /// The JVM.
+    Client,
+    /// The compiler.
+    Server,
+}
+
+impl Sender {
+    pub const BOTH: [Self; 2] = [Self::Client, Self::Server];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Client => "client",
+            Self::Server => "server",
+        }
+    }
+
+    pub fn peer(self) -> Self {
+        match self {
+            Self::Client => Self::Server,
+            Self::Server => Self::Client,
+        }
+    }
+}
+
+impl fmt::Display for Sender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// One message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Observation {
+    pub sender: Sender,
+    /// An id of the source's numbering, or one that its feed gave for a name.
+    pub type_id: u32,
+    /// The length of the whole frame.
+    pub bytes: u32,
+    /// The client's UID, or in a trace its number.
+    pub client: Option<NonZeroU64>,
+    /// Tells the connections of one feed apart.
+    pub connection: Option<NonZeroU64>,
+    /// When the last byte was seen.
+    pub time: Option<Timestamp>,
+    /// What a `compilationRequest` asks for.
+    pub level: Option<Level>,
+    /// The status of a `compilationFailure`.
+    pub status: Option<u32>,
+    /// What a request asks to have compiled. The message that ends the compilation may correct it.
+    pub method: Option<Arc<Method>>,
+    /// Equal for two queries, or two answers, that hold the same values.
+    pub digest: Option<NonZeroU64>,
+}
+
+/// A Java method, as far as it is known.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    /// As in the JVM's verbose log: `java/lang/String.indexOf(II)I`. It is untrusted text.
+    Named(Arc<str>),
+    Unnamed(Unnamed),
+    /// Stands for all that a table had no room for.
+    Others,
+}
+
+/// What a request tells of a method whose name is not certain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Unnamed {
+    /// In the client. Another method may have it once this one's class is unloaded.
+    pub address: Option<u64>,
+    /// The number of the request, by which the client's verbose log names the method.
+    pub sequence: Option<u32>,
+    pub thunk: bool,
+    pub cause: UnnamedCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UnnamedCause {
+    /// Its class was sent before the traffic was observed, or in bytes that are missing.
+    ClassNotSeen,
+    /// A class was seen at its address, but may have been unloaded since.
+    MayBeUnloaded,
+    NotCaptured,
+    Zeroed,
+    Malformed,
+    UnknownLayout,
+    Limit,
+    /// One that a later release wrote into a snapshot.
+    #[serde(other)]
+    Other,
+}
+
+impl Method {
+    pub const MAX_NAME_BYTES: usize = 4096;
+    const THUNK: &str = " (method handle thunk)";
+
+    /// A name past the limit is cut, and ends in `…`.
+    pub fn named(name: &str) -> Self {
+        if name.len() <= Self::MAX_NAME_BYTES {
+            return Self::Named(name.into());
+        }
+        let end = name.floor_char_boundary(Self::MAX_NAME_BYTES - '…'.len_utf8());
+        Self::Named(format!("{}…", &name[..end]).into())
+    }
+
+    /// Each thunk has a signature of its own, which its class does not tell, so none is given.
+    pub(crate) fn thunk(name: &str) -> Self {
+        let name = name.rsplit_once('(').map_or(name, |(name, _)| name);
+        Self::named(&format!("{name}{}", Self::THUNK))
+    }
+}
+
+/// The name, or else the address.
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(name) => f.write_str(name),
+            Self::Unnamed(Unnamed { address: Some(address), thunk, .. }) => {
+                write!(f, "{address:#x}{}", if *thunk { Self::THUNK } else { "" })
+            }
+            Self::Unnamed(_) => f.write_str("(address unknown)"),
+            Self::Others => f.write_str("(other methods)"),
+        }
+    }
+}
+
+impl Observation {
+    /// A message of which only the required facts are known.
+    pub fn new(sender: Sender, type_id: u32, bytes: u32) -> Self {
+        Self {
+            sender,
+            type_id,
+            bytes,
+            client: None,
+            connection: None,
+            time: None,
+            level: None,
+            status: None,
+            method: None,
+            digest: None,
+        }
+    }
+}
+
+/// An optimisation level, in the order of OMR's `TR_Hotness`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Level {
+    NoOpt,
+    Cold,
+    Warm,
+    Hot,
+    VeryHot,
+    Scorching,
+    ReducedWarm,
+    Unknown,
+}
+
+impl Level {
+    pub const ALL: [Self; 8] = [
+        Self::NoOpt,
+        Self::Cold,
+        Self::Warm,
+        Self::Hot,
+        Self::VeryHot,
+        Self::Scorching,
+        Self::ReducedWarm,
+        Self::Unknown,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NoOpt => "noOpt",
+            Self::Cold => "cold",
+            Self::Warm => "warm",
+            Self::Hot => "hot",
+            Self::VeryHot => "veryHot",
+            Self::Scorching => "scorching",
+            Self::ReducedWarm => "reducedWarm",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// How messages came to be known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Grpc,
+    Relay,
+    Capture,
+    Trace,
+    /// A table that OpenJ9 printed.
+    Log,
+    /// A program that counts in-process.
+    Library,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Grpc => "gRPC",
+            Self::Relay => "relay",
+            Self::Capture => "capture",
+            Self::Trace => "trace",
+            Self::Log => "log",
+            Self::Library => "library",
+        }
+    }
+}

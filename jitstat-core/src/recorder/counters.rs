@@ -1,0 +1,139 @@
+//! The exact figures of one client.
+
+use std::collections::BTreeMap;
+
+use super::by_type::ByType;
+use super::histograms::SIZES_MEASURED;
+use super::inspection::InspectionCounters;
+use crate::catalog::Outcome;
+use crate::conversation::TypeIndex;
+use crate::observation::{Level, Sender};
+use crate::snapshot::{Compilations, Measure, Phases, Slow, Timing};
+use crate::time::Span;
+
+#[derive(Clone, Debug, Default)]
+pub struct Counters {
+    /// By sender.
+    pub sizes: [ByType<Moments>; 2],
+    pub queries: ByType<QueryCounters>,
+    pub endings: BTreeMap<(Outcome, Level), EndingCounters>,
+    pub first_reply: Moments,
+    /// Requests and failures, which are rare enough to be kept as a snapshot has them.
+    pub compilations: Compilations,
+    /// Of the connections that have closed.
+    pub phases: Phases,
+    /// Longest first. The dominant query is named when a snapshot is taken, by its index here.
+    pub slowest: Vec<(Slow, Option<TypeIndex>)>,
+    pub inspection: InspectionCounters,
+    pub seen: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueryCounters {
+    pub wait: Moments,
+    /// Those that asked it at least once.
+    pub compilations: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct EndingCounters {
+    pub count: u64,
+    pub round_trips: Moments,
+    pub duration: Moments,
+}
+
+/// A [`Measure`] without its histogram, in less than half the memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Moments {
+    pub count: u64,
+    pub sum: u64,
+    squares: u128,
+    min: u64,
+    max: u64,
+}
+
+impl Counters {
+    #[inline]
+    pub fn count_message(&mut self, index: TypeIndex, sender: Sender, bytes: u32) {
+        let sizes = self.sizes[sender as usize].get_or_default(index);
+        if SIZES_MEASURED { sizes.record(bytes.into()) } else { sizes.count_only(bytes.into()) }
+    }
+
+    /// The pairs of sender and type.
+    pub fn rows(&self) -> usize {
+        self.sizes.iter().map(ByType::len).sum()
+    }
+
+    pub fn is_among_slowest(&self, duration_us: u64) -> bool {
+        self.slowest
+            .get(Timing::SLOWEST_KEPT - 1)
+            .is_none_or(|(last, _)| duration_us >= last.duration_us)
+    }
+
+    pub fn add_slow(&mut self, slow: (Slow, Option<TypeIndex>)) {
+        self.slowest.insert(self.slowest.partition_point(|kept| kept.0 > slow.0), slow);
+        self.slowest.truncate(Timing::SLOWEST_KEPT);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for (ours, theirs) in self.sizes.iter_mut().zip(&other.sizes) {
+            theirs.iter().for_each(|(index, sizes)| ours.get_or_default(index).add(sizes));
+        }
+        for (index, theirs) in other.queries.iter() {
+            let ours = self.queries.get_or_default(index);
+            ours.wait.add(&theirs.wait);
+            ours.compilations += theirs.compilations;
+        }
+        for (&key, theirs) in &other.endings {
+            let ours = self.endings.entry(key).or_default();
+            ours.count += theirs.count;
+            ours.round_trips.add(&theirs.round_trips);
+            ours.duration.add(&theirs.duration);
+        }
+        self.first_reply.add(&other.first_reply);
+        self.compilations.add(&other.compilations);
+        self.phases.add(&other.phases);
+        other.slowest.iter().for_each(|slow| self.add_slow(slow.clone()));
+        self.inspection.add(&other.inspection);
+        self.seen = Span::union(self.seen, other.seen);
+    }
+}
+
+impl Default for Moments {
+    fn default() -> Self {
+        Self { count: 0, sum: 0, squares: 0, min: u64::MAX, max: 0 }
+    }
+}
+
+impl Moments {
+    #[inline]
+    pub fn record(&mut self, value: u64) {
+        self.add(&Self {
+            count: 1,
+            sum: value,
+            squares: u128::from(value).pow(2),
+            min: value,
+            max: value,
+        });
+    }
+
+    fn count_only(&mut self, value: u64) {
+        self.count += 1;
+        self.sum = self.sum.saturating_add(value);
+    }
+
+    #[inline]
+    pub fn add(&mut self, other: &Self) {
+        self.count += other.count;
+        self.sum = self.sum.saturating_add(other.sum);
+        self.squares = self.squares.saturating_add(other.squares);
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
+    }
+
+    pub fn measure(&self, histogram: Vec<(u64, u64)>) -> Measure {
+        let Self { count, sum, squares, min, max } = *self;
+        let (min, max) = (count > 0).then_some((min, max)).unzip();
+        Measure { count, sum, squares: Some(squares), min, max, histogram }
+    }
+}

@@ -1,0 +1,319 @@
+//! The recorder's lock, and the two ways through it: waiting for it, or leaving work in a queue.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::counting::{FeedId, Limits, LiveStatistics, Origin};
+use super::diagnostic::Diagnostic;
+use super::observer::Observer;
+use super::reading::{self, Scope};
+use crate::catalog::{self, Numbering, Role};
+use crate::observation::{Observation, Sender, Source};
+use crate::snapshot::{Losses, Snapshot};
+use crate::time::{Span, Timestamp};
+
+/// Twelve seconds of a busy JVM, while the lock is held for at most a batch or a snapshot. Past it
+/// a source waits after all, since the counts must stay exact.
+const MAX_QUEUED: usize = 131_072;
+/// The queries of a compilation are counted together, which costs half as much as one by one.
+const BATCH: usize = 128;
+const MAX_NOTES: usize = 64;
+
+/// Counts messages exactly, from any number of threads.
+pub struct Recorder {
+    statistics: Mutex<LiveStatistics>,
+    /// Whoever takes the lock on the statistics works this off first.
+    queue: Mutex<JobQueue>,
+    limits: Limits,
+    inspects: AtomicBool,
+    losses: Arc<Losses>,
+    notes: Mutex<BTreeSet<String>>,
+    missing: Mutex<BTreeSet<String>>,
+    observers: Mutex<Vec<Arc<dyn Observer>>>,
+    feeds: AtomicU64,
+}
+
+#[derive(Default)]
+struct JobQueue {
+    jobs: Vec<(FeedId, Job)>,
+    messages: Vec<Observation>,
+}
+
+enum Job {
+    Open(Origin),
+    Renumber(Arc<Numbering>),
+    /// So many of the queue's messages.
+    Record(usize),
+    Miss(Sender),
+    Close,
+    LeaveOpen,
+}
+
+/// Records messages of one numbering, on any number of connections. Dropping it closes them.
+pub struct Feed {
+    recorder: Arc<Recorder>,
+    id: FeedId,
+    source: Source,
+    numbering: Arc<Numbering>,
+    observers: Vec<Arc<dyn Observer>>,
+}
+
+impl Recorder {
+    pub fn new(limits: Limits) -> Arc<Self> {
+        let losses = Arc::<Losses>::default();
+        let statistics = Mutex::new(LiveStatistics::new(limits, losses.clone()));
+        let (queue, inspects, notes, missing, observers, feeds) = Default::default();
+        Arc::new(Self {
+            statistics,
+            queue,
+            limits,
+            inspects,
+            losses,
+            notes,
+            missing,
+            observers,
+            feeds,
+        })
+    }
+
+    pub fn feed(self: &Arc<Self>, origin: Origin) -> Feed {
+        let feed = Feed {
+            recorder: self.clone(),
+            id: FeedId(self.feeds.fetch_add(1, Ordering::Relaxed)),
+            source: origin.source,
+            numbering: origin.numbering.clone(),
+            observers: self.observers.lock().clone(),
+        };
+        self.submit(feed.id, Job::Open(origin));
+        feed
+    }
+
+    /// Attach it before the first feed is opened.
+    pub fn attach(&self, observer: Arc<dyn Observer>) {
+        self.observers.lock().push(observer.clone());
+        self.lock().hooks.observers.push(observer);
+    }
+
+    /// `log` is called with the recorder locked.
+    pub fn on_diagnostic(&self, log: fn(Diagnostic<'_>)) {
+        let mut statistics = self.lock();
+        (statistics.hooks.log, statistics.types.log) = (log, log);
+    }
+
+    pub fn announce_dump(&self, now: Timestamp) {
+        self.lock().hooks.observers.iter().for_each(|observer| observer.dump(now));
+    }
+
+    /// Tells `observer` no more, after it has been told what is still under way.
+    pub fn detach(&self, observer: &Arc<dyn Observer>) {
+        self.lock().detach(observer);
+    }
+
+    /// Counts what sources have left in the queue, so that observers see it.
+    pub fn catch_up(&self) {
+        drop(self.lock());
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// Whether sources should read method names and repeated queries from message bodies.
+    pub fn inspects(&self) -> bool {
+        self.inspects.load(Ordering::Relaxed)
+    }
+
+    /// Call it before any source starts.
+    pub fn set_inspects(&self, inspects: bool) {
+        self.inspects.store(inspects, Ordering::Relaxed);
+    }
+
+    pub fn losses(&self) -> &Arc<Losses> {
+        &self.losses
+    }
+
+    /// Tells every reader of the figures, once.
+    pub fn note(&self, note: impl Into<String>) {
+        insert_bounded(&mut self.notes.lock(), note.into());
+    }
+
+    /// Tells every reader why the figures are only a part.
+    pub fn note_missing(&self, cause: impl Into<String>) {
+        insert_bounded(&mut self.missing.lock(), cause.into());
+    }
+
+    /// The source cannot see this sender, so its side is unknown until a message of it comes.
+    pub fn unobserved(&self, sender: Sender) {
+        self.lock().unobserved = Some(sender);
+    }
+
+    /// The figures of an input, spanning its messages.
+    pub fn snapshot(&self) -> Snapshot {
+        self.read(None, Scope::All)
+    }
+
+    /// `watched` is the span for which a daemon has been running.
+    pub fn read(&self, watched: Option<Span>, scope: Scope) -> Snapshot {
+        self.read_type(watched, scope, None)
+    }
+
+    /// The same, but clients keep their rows of `kept_type` whatever the scope.
+    pub fn read_type(
+        &self,
+        watched: Option<Span>,
+        scope: Scope,
+        kept_type: Option<&str>,
+    ) -> Snapshot {
+        let mut snapshot = reading::snapshot(&self.lock(), watched, scope, kept_type);
+        snapshot.notes.extend(self.notes.lock().iter().cloned());
+        snapshot.missing.clone_from(&self.missing.lock());
+        snapshot
+    }
+
+    fn lock(&self) -> MutexGuard<'_, LiveStatistics> {
+        let mut statistics = self.statistics.lock();
+        self.work_off_queue(&mut statistics);
+        statistics
+    }
+
+    fn submit(&self, feed: FeedId, job: Job) {
+        let mut queue = self.queue.lock();
+        queue.jobs.push((feed, job));
+        self.count_unless_busy(queue);
+    }
+
+    fn count_unless_busy(&self, queue: MutexGuard<'_, JobQueue>) {
+        let is_full = queue.jobs.len().max(queue.messages.len()) >= MAX_QUEUED;
+        drop(queue);
+        let statistics = self.statistics.try_lock();
+        if let Some(mut statistics) = statistics.or_else(|| is_full.then(|| self.statistics.lock()))
+        {
+            self.work_off_queue(&mut statistics);
+        }
+    }
+
+    fn work_off_queue(&self, statistics: &mut LiveStatistics) {
+        let JobQueue { jobs, messages } = match &mut *self.queue.lock() {
+            queue if queue.jobs.is_empty() => return,
+            queue => std::mem::replace(queue, JobQueue::for_a_batch()),
+        };
+        let mut messages = &messages[..];
+        for (feed, job) in jobs {
+            match job {
+                Job::Open(origin) => statistics.open_feed(feed, origin),
+                Job::Renumber(numbering) => statistics.renumber(feed, numbering),
+                Job::Record(count) => {
+                    statistics.record(feed, messages.split_off(..count).unwrap_or_default(), None);
+                }
+                Job::Miss(sender) => statistics.miss_messages(feed, sender),
+                Job::Close => statistics.close_feed(feed),
+                Job::LeaveOpen => statistics.forget_feed(feed),
+            }
+        }
+    }
+}
+
+fn insert_bounded(notes: &mut BTreeSet<String>, note: String) {
+    if notes.len() < MAX_NOTES {
+        notes.insert(note);
+    }
+}
+
+impl JobQueue {
+    fn for_a_batch() -> Self {
+        Self { jobs: Vec::new(), messages: Vec::with_capacity(BATCH) }
+    }
+
+    #[inline]
+    fn push_message(&mut self, feed: FeedId, message: &Observation) {
+        self.messages.push(message.clone());
+        match self.jobs.last_mut() {
+            Some((last, Job::Record(count))) if *last == feed => *count += 1,
+            _ => self.jobs.push((feed, Job::Record(1))),
+        }
+    }
+}
+
+impl Feed {
+    pub fn numbering(&self) -> &Arc<Numbering> {
+        &self.numbering
+    }
+
+    /// Reads later messages by another numbering. A pending one that settles is followed anyway.
+    pub fn renumber(&mut self, numbering: Arc<Numbering>) {
+        self.numbering = numbering.clone();
+        self.recorder.submit(self.id, Job::Renumber(numbering));
+    }
+
+    /// The `type_id` that stands for a name in this feed. `#0123` stands for that id.
+    pub fn type_named(&mut self, name: &str) -> u32 {
+        self.type_namer()(name)
+    }
+
+    /// The same for many names. It keeps the lock once it has needed it, or a batch would wait
+    /// for one reader after another.
+    pub fn type_namer(&mut self) -> impl FnMut(&str) -> u32 {
+        let (numbering, recorder) = (&self.numbering, &self.recorder);
+        let (numbering, mut locked) = (numbering.settled().unwrap_or(numbering), None);
+        move |name| {
+            let id = numbering.certain_id(name).or_else(|| catalog::unnamed_id(name));
+            id.unwrap_or_else(|| {
+                locked.get_or_insert_with(|| recorder.lock()).types.id_for_name(numbering, name)
+            })
+        }
+    }
+
+    /// Counts a batch. A snapshot has all of it or none.
+    pub fn record(&mut self, batch: &[Observation]) {
+        self.recorder.lock().record(self.id, batch, None);
+        self.wait_for_observers();
+    }
+
+    /// For a live source whose own times may be absent or start anywhere.
+    pub fn record_received(&mut self, batch: &[Observation], received: Timestamp) {
+        self.recorder.lock().record(self.id, batch, Some(received));
+    }
+
+    /// Counts a message without waiting for another source. It is in every later snapshot.
+    #[inline]
+    pub fn hand_over(&mut self, message: &Observation) {
+        let can_wait = self.numbering.role(message.type_id) == Role::Query;
+        let mut queue = self.recorder.queue.lock();
+        queue.push_message(self.id, message);
+        if !can_wait || queue.messages.len() >= BATCH {
+            self.recorder.count_unless_busy(queue);
+            self.wait_for_observers();
+        }
+    }
+
+    /// Messages of `sender` are missing here, on each of its connections.
+    pub fn miss_messages(&mut self, sender: Sender) {
+        self.recorder.submit(self.id, Job::Miss(sender));
+    }
+
+    /// Whether any of its connections has a compilation in flight.
+    pub fn is_compiling(&self) -> bool {
+        self.recorder.lock().is_compiling(self.id)
+    }
+
+    /// Stops feeding without closing, for an input that ends before its connections do.
+    pub fn leave_open(self) {
+        self.recorder.submit(self.id, Job::LeaveOpen);
+    }
+
+    /// Only a file can be read more slowly without delaying any traffic.
+    fn wait_for_observers(&self) {
+        if matches!(self.source, Source::Capture | Source::Trace) {
+            self.observers.iter().for_each(|observer| observer.wait_for_room());
+        }
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.recorder.submit(self.id, Job::Close);
+    }
+}

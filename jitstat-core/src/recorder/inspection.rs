@@ -1,0 +1,295 @@
+//! Counts what message bodies told: the cost of each method, and the queries that were asked again.
+
+use std::cmp::Reverse;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::types::{OVERFLOW, TypeTable};
+use crate::catalog::{Outcome, Role};
+use crate::conversation::{Compilation, Event, MessageType, TypeIndex};
+use crate::observation::{Level, Method, Observation, Sender};
+use crate::snapshot::{ASKED_TYPES, Inspection, MethodCost, Repeats, RoundTrips, rows_taken};
+use crate::time::Micros;
+use crate::wire::digest;
+
+/// Fills a hash table of 4.25 MiB. A run of javac asks 52,000 distinct queries.
+const SMALLEST_GENERATION: usize = 229_376;
+/// So that a higher limit on methods also remembers more queries.
+const QUERIES_PER_METHOD: usize = 11;
+/// In all the compilations that are in flight.
+const MAX_QUERIES_IN_FLIGHT: usize = 200_000;
+
+/// The figures of one client.
+#[derive(Clone, Debug, Default)]
+pub struct InspectionCounters {
+    /// Its methods. The repeats join them once their types have their final names.
+    methods: Inspection,
+    repeats: HashMap<TypeIndex, Repeats>,
+}
+
+/// What all clients share. It does nothing until a source gives a method or a digest.
+#[derive(Default)]
+pub struct Inspections {
+    pub is_on: bool,
+    /// By the hash of each query: the digest of its last answer. The newer generation comes first.
+    asked: [HashMap<u64, Option<NonZeroU64>>; 2],
+    generation_size: usize,
+    has_forgotten: bool,
+    has_folded: bool,
+    queries_in_flight: usize,
+    /// At least the rows that all clients' methods take.
+    pub method_rows: usize,
+}
+
+/// The queries of one connection.
+#[derive(Default)]
+pub struct AskedQueries {
+    /// By the compilation in flight.
+    hashes: HashSet<u64>,
+    /// Some of its queries found no room.
+    is_partial: bool,
+    unanswered: Option<AskedQuery>,
+}
+
+struct AskedQuery {
+    hash: u64,
+    index: TypeIndex,
+    /// Whether the client had been asked it, and whether the compilation had asked it.
+    is_repeat: [bool; 2],
+}
+
+impl Inspections {
+    pub fn new(max_methods: usize) -> Self {
+        let generation_size =
+            max_methods.saturating_mul(QUERIES_PER_METHOD).max(SMALLEST_GENERATION);
+        Self { generation_size, ..Self::default() }
+    }
+
+    /// `message` is the one that brought the event about.
+    pub fn count_event(
+        &mut self,
+        event: Event<'_>,
+        message: Option<&Observation>,
+        asked: &mut AskedQueries,
+        counters: &mut InspectionCounters,
+        types: &TypeTable,
+    ) {
+        let row = match (event, message) {
+            (Event::Answered(round_trip), Some(answer)) => {
+                return self.count_answer(answer, round_trip.wait, asked, counters);
+            }
+            (Event::Unanswered(_), _) => return asked.unanswered = None,
+            (Event::Requested { followed: true, .. } | Event::Closed, _) => {
+                return self.forget_compilation(asked);
+            }
+            (Event::Requested { level, .. }, Some(request)) => {
+                let (levels, bytes) =
+                    ([(level.unwrap_or(Level::Unknown), 1)].into(), request.bytes.into());
+                let cost = MethodCost {
+                    compilations: 1,
+                    messages: 1,
+                    bytes,
+                    levels,
+                    partial: true,
+                    ..Default::default()
+                };
+                request.method.as_deref().zip(Some(cost))
+            }
+            (Event::Ended(ending, Some(compilation)), _) => {
+                self.forget_compilation(asked);
+                let failures = (ending.outcome == Outcome::Failure).into();
+                row(compilation, types)
+                    .map(|(method, cost)| (method, MethodCost { failures, ..cost }))
+            }
+            (Event::Unfinished(compilation), _) => {
+                self.forget_compilation(asked);
+                row(compilation, types)
+                    .map(|(method, cost)| (method, MethodCost { partial: true, ..cost }))
+            }
+            _ => None,
+        };
+        if let Some((method, cost)) = row {
+            let rows = counters.methods.methods.len();
+            counters.methods.add_method(method, cost.into());
+            self.method_rows += (counters.methods.methods.len() - rows) * rows_taken(method);
+            let kept = counters.methods.methods.get_mut(method);
+            if let Some(cost) = kept.filter(|cost| cost.asked.capacity() > ASKED_TYPES) {
+                Arc::make_mut(cost).keep_most_asked();
+            }
+        }
+    }
+
+    /// Does nothing unless the message is a query. `is_compiling` is of its connection.
+    pub fn count_query(
+        &mut self,
+        message: &Observation,
+        of_type: MessageType,
+        is_compiling: bool,
+        asked: &mut AskedQueries,
+        counters: &mut InspectionCounters,
+    ) {
+        let is_query = (message.sender, of_type.role) == (Sender::Server, Role::Query);
+        if !is_query || !(is_compiling || message.digest.is_some()) {
+            return;
+        }
+        let repeats = counters.repeats.entry(of_type.index).or_default();
+        repeats.queries += 1;
+        let Some(values) = message.digest.filter(|_| of_type.index != OVERFLOW) else {
+            repeats.unread += 1;
+            return;
+        };
+        let key = [message.client.map_or(0, NonZeroU64::get), message.type_id.into(), values.get()];
+        let hash = digest(key.map(u64::to_le_bytes).as_flattened()).get();
+
+        let within = asked.hashes.contains(&hash);
+        let of_client = self.remember(hash) || within;
+        let might_be_within = of_client && !within && (asked.is_partial || !is_compiling);
+        repeats.uncertain += u64::from(might_be_within || (!of_client && self.has_forgotten));
+        if is_compiling && !within {
+            asked.is_partial |= self.queries_in_flight >= MAX_QUERIES_IN_FLIGHT;
+            self.queries_in_flight += usize::from(!asked.is_partial && asked.hashes.insert(hash));
+        }
+        let query = AskedQuery { hash, index: of_type.index, is_repeat: [of_client, within] };
+        query.add_to(
+            repeats,
+            RoundTrips { count: 1, bytes: message.bytes.into(), ..Default::default() },
+        );
+        asked.unanswered = Some(query);
+    }
+
+    /// If the methods take more than `limit` rows, folds the cheapest, and some more to make room.
+    /// Returns true the first time that it does.
+    pub fn fold_methods<'a>(
+        &mut self,
+        limit: usize,
+        clients: impl Iterator<Item = &'a mut InspectionCounters>,
+    ) -> bool {
+        let mut clients: Vec<_> = clients.map(|counters| &mut counters.methods).collect();
+        let rows = clients
+            .iter()
+            .flat_map(|client| &client.methods)
+            .filter(|(method, _)| **method != Method::Others);
+        let mut ranks: Vec<_> =
+            rows.map(|(method, cost)| (cost.rank(), rows_taken(method))).collect();
+        self.method_rows = ranks.iter().map(|(_, rows)| rows).sum();
+        if self.method_rows <= limit {
+            return false;
+        }
+        ranks.sort_unstable_by_key(|&(rank, _)| Reverse(rank));
+        let mut room = limit - limit / 8;
+        let first_folded =
+            ranks.iter().find(|(_, rows)| !take(&mut room, *rows)).map(|(rank, _)| *rank);
+        // Those of equal rank share what the costlier ones leave.
+        let costlier = ranks.iter().take_while(|(rank, _)| Some(*rank) > first_folded);
+        self.method_rows = costlier.map(|(_, rows)| rows).sum();
+        let mut room = limit - limit / 8 - self.method_rows;
+        self.method_rows += room;
+        for client in &mut clients {
+            client.fold(|method, cost| {
+                let rank = Some(cost.rank());
+                rank > first_folded || (rank == first_folded && take(&mut room, rows_taken(method)))
+            });
+        }
+        !std::mem::replace(&mut self.has_folded, true)
+    }
+
+    /// Returns whether the query was known.
+    fn remember(&mut self, hash: u64) -> bool {
+        let [newer, older] = &mut self.asked;
+        if newer.contains_key(&hash) {
+            return true;
+        }
+        let known = older.get(&hash).copied();
+        if newer.len() >= self.generation_size {
+            self.has_forgotten |= !older.is_empty();
+            std::mem::swap(newer, older);
+            newer.clear();
+            newer.reserve(self.generation_size);
+        }
+        newer.insert(hash, known.flatten());
+        known.is_some()
+    }
+
+    fn count_answer(
+        &mut self,
+        answer: &Observation,
+        wait_us: Option<Micros>,
+        asked: &mut AskedQueries,
+        counters: &mut InspectionCounters,
+    ) {
+        let Some(query) = asked.unanswered.take() else { return };
+        let last = self.asked.iter_mut().find_map(|generation| generation.get_mut(&query.hash));
+        let is_same =
+            last.zip(answer.digest).and_then(|(last, now)| Some(last.replace(now)? == now));
+        if query.is_repeat[0] {
+            let (compared, changed) = (is_same.is_some().into(), (is_same == Some(false)).into());
+            let figures =
+                RoundTrips { count: 0, bytes: answer.bytes.into(), wait_us, compared, changed };
+            query.add_to(counters.repeats.entry(query.index).or_default(), figures);
+        }
+    }
+
+    fn forget_compilation(&mut self, asked: &mut AskedQueries) {
+        self.queries_in_flight -= std::mem::take(asked).hashes.len();
+    }
+}
+
+impl AskedQuery {
+    fn add_to(&self, repeats: &mut Repeats, figures: RoundTrips) {
+        let scopes = [&mut repeats.of_client, &mut repeats.in_compilation];
+        scopes
+            .into_iter()
+            .zip(self.is_repeat)
+            .filter(|(_, it)| *it)
+            .for_each(|(scope, _)| scope.add(&figures));
+    }
+}
+
+impl InspectionCounters {
+    pub fn add(&mut self, other: &Self) {
+        self.methods.add(&other.methods);
+        for (&index, repeats) in &other.repeats {
+            self.repeats.entry(index).or_default().add(repeats);
+        }
+    }
+
+    /// For a reading: a compilation counts from its request on.
+    pub fn add_in_flight(&mut self, compilation: &Compilation, types: &TypeTable) {
+        if let Some((method, cost)) = row(compilation, types) {
+            self.methods.add_method(method, cost.into());
+        }
+    }
+
+    pub fn read(&self, types: &TypeTable) -> Inspection {
+        let mut inspection = Inspection { recorders: 1, ..self.methods.clone() };
+        inspection.rename_types(&types.learnt_names());
+        for (&index, repeats) in &self.repeats {
+            inspection.repeats.entry(types.name(index).clone()).or_default().add(repeats);
+        }
+        inspection
+    }
+}
+
+fn row<'a>(compilation: &'a Compilation, types: &TypeTable) -> Option<(&'a Method, MethodCost)> {
+    let method = compilation.method.as_deref()?;
+    let mut asked = compilation.queries.clone();
+    asked.sort_unstable_by_key(|query| (Reverse(query.round_trips), types.name(query.index)));
+    let asked = asked.iter().take(ASKED_TYPES);
+    let cost = MethodCost {
+        compilations: 1,
+        messages: compilation.messages,
+        bytes: compilation.bytes,
+        wait_us: compilation.start.map(|_| compilation.wait),
+        levels: [(compilation.level.unwrap_or(Level::Unknown), 1)].into(),
+        asked: asked.map(|query| (types.name(query.index).clone(), query.round_trips)).collect(),
+        ..MethodCost::default()
+    };
+    Some((method, cost))
+}
+
+/// Takes `rows` out of `room`, if it has them.
+fn take(room: &mut usize, rows: usize) -> bool {
+    room.checked_sub(rows).map(|left| *room = left).is_some()
+}

@@ -1,0 +1,20 @@
+//! Stands in for `histograms` without the feature `message-size-stats`.
+
+pub const SIZES_MEASURED: bool = false;
+
+#[derive(Debug)]
+pub struct Histograms;
+
+impl Histograms {
+    pub fn new() -> Self {
+        Self
+    }
+
+    pub fn record(&mut self, _number: usize, _value: u64) -> bool {
+        true
+    }
+
+    pub fn buckets(&self, _number: usize) -> Vec<(u64, u64)> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,96 @@
+//! Tables for spreadsheets. A cell that is unknown is empty.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use super::options::{Grouping, ViewOptions};
+use super::view::{self, Cell, Grid, left};
+use crate::fmt::printable;
+use crate::observation::Sender;
+use crate::snapshot::{Measure, Query, Row, Snapshot, Tally};
+
+const TYPE_HEADINGS: &str = "sender,type,count,bytes,min,max,mean,stddev,p50,p90,p99,per_compilation,\
+    round_trips,wait_us,wait_p50_us,wait_p90_us,wait_p99_us,wait_max_us,compilations_asking,usually_after";
+
+/// The table that `options` ask for. `type_name` is theirs as the snapshot spells it.
+pub(super) fn render(
+    snapshot: &Snapshot,
+    options: &ViewOptions,
+    type_name: Option<&str>,
+) -> anyhow::Result<String> {
+    export(&match type_name {
+        Some(name) => view::export_type(&snapshot.total, name),
+        None if options.by == Grouping::Client => view::export_clients(snapshot),
+        None if options.by == Grouping::Method => view::export_methods(snapshot),
+        None if options.repeats => view::export_repeats(snapshot),
+        None => types(&snapshot.total),
+    })
+}
+
+/// Also quotes a cell with a semicolon, at which some spreadsheets would start another.
+pub fn writer<W: Write>(output: W) -> csv::Writer<W> {
+    csv::WriterBuilder::new().comment(Some(b';')).from_writer(output)
+}
+
+/// Any table, under its short headings.
+pub fn export(grid: &Grid) -> anyhow::Result<String> {
+    let mut writer = writer(Vec::new());
+    writer.write_record(grid.columns.iter().map(|column| column.heading))?;
+    for row in &grid.rows {
+        writer.write_record(row.cells.iter().map(|cell| match cell {
+            Cell::Words(text) | Cell::Name(text) => text_cell(text).into_owned(),
+            _ => cell.raw(),
+        }))?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// Untrusted text as a cell that no spreadsheet takes for a formula and no terminal obeys.
+pub fn text_cell(text: &str) -> Cow<'_, str> {
+    let text = printable(text);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}").into()
+    } else {
+        text
+    }
+}
+
+fn types(tally: &Tally) -> Grid {
+    let mut grid = Grid::new(TYPE_HEADINGS.split(',').map(left));
+    for (sender, table) in tally.tables() {
+        let compilations = tally.compilation_count(sender);
+        // A wait stands on the row of the query alone, so that the column can be summed.
+        let timing = tally.timing.as_ref().filter(|_| sender == Some(Sender::Server));
+        for (name, row) in &table.types {
+            let labels = [Cell::known(sender.map(Sender::name), Cell::words), Cell::name(name)];
+            let rate = Cell::known(compilations, |all| Cell::Rate(row.count as f64 / all as f64));
+            let query = timing.and_then(|timing| timing.queries.get(name));
+            let cells = labels.into_iter().chain(size_cells(row)).chain([rate]);
+            grid.push(cells.chain(query.into_iter().flat_map(wait_cells)));
+        }
+    }
+    grid
+}
+
+fn size_cells(row: &Row) -> impl Iterator<Item = Cell> {
+    let sizes = row.sizes();
+    let exact =
+        [Some(row.count), row.bytes(), sizes.and_then(|s| s.min), sizes.and_then(|s| s.max)];
+    let moments = [row.mean(), row.deviation()].map(|moment| Cell::known(moment, Cell::Rate));
+    exact.map(whole).into_iter().chain(moments).chain(percentiles(sizes))
+}
+
+fn wait_cells(query: &Query) -> impl Iterator<Item = Cell> {
+    let wait = &query.wait_us;
+    let before = Cell::known(query.usual_predecessor(), |(name, _)| Cell::name(name));
+    let rest = [whole(wait.max), Cell::Count(query.compilations), before];
+    [wait.count, wait.sum].map(Cell::Count).into_iter().chain(percentiles(Some(wait))).chain(rest)
+}
+
+fn percentiles(measure: Option<&Measure>) -> [Cell; 3] {
+    [50, 90, 99].map(|percent| whole(measure.and_then(|measure| measure.percentile(percent))))
+}
+
+fn whole(value: Option<u64>) -> Cell {
+    Cell::known(value, Cell::Count)
+}

@@ -1,0 +1,202 @@
+//! The page of a running daemon, which its script asks for again and again.
+
+use std::sync::Arc;
+
+use askama::Template;
+use hashlink::LruCache;
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use super::page::Page;
+use super::pane::{LiveStatus, Pane, RateCard, view_of};
+use crate::fmt::{counted, duration};
+use crate::recorder::Scope;
+use crate::report::options::ViewOptions;
+use crate::report::rates::{RateHistory, Rates, Throughput, read_at};
+use crate::report::view::{Cell, Finding, Grid, Subject, Tone, View, narrow};
+use crate::snapshot::Snapshot;
+use crate::time::{Micros, Timestamp};
+
+/// The overview and the clients whose rates are kept at one time.
+const MAX_HISTORIES: usize = 8;
+const INTERVALS_DRAWN: usize = 60;
+/// Pages that are open together share their readings, so that no interval is a sliver.
+const SHORTEST_INTERVAL: Micros = Micros(750_000);
+/// The mean of a longer one would not be the rate now.
+const LONGEST_INTERVAL: Micros = Micros(60_000_000);
+/// The table of clients has no room for these beside its rates.
+const LEFT_TO_A_CLIENTS_PANE: [&str; 5] = ["version", "sent", "received", "first seen", "for"];
+
+pub struct LivePage {
+    options: ViewOptions,
+    waiting_for: Vec<String>,
+    /// By the number of the client, if they are of one.
+    histories: Mutex<LruCache<Option<u64>, RateHistory>>,
+}
+
+/// The query of the page's URL.
+#[derive(Debug, Default, Deserialize)]
+pub struct PageQuery {
+    client: Option<u64>,
+    #[serde(rename = "type")]
+    type_name: Option<String>,
+}
+
+impl LivePage {
+    /// `waiting_for` has a phrase for each source: `gRPC calls on 127.0.0.1:38700`.
+    pub fn new(options: &ViewOptions, waiting_for: Vec<String>) -> Self {
+        let (client, sort) = (options.client.clone(), options.sort);
+        let options = ViewOptions { client, sort, ..ViewOptions::default() };
+        Self { options, waiting_for, histories: Mutex::new(LruCache::new(MAX_HISTORIES)) }
+    }
+
+    /// `read` is asked for no more than the page shows: a scope, and a type that clients keep in it.
+    pub fn render(
+        &self,
+        query: &PageQuery,
+        read: impl Fn(Scope, Option<&str>) -> Arc<Snapshot>,
+        now: Timestamp,
+    ) -> anyhow::Result<String> {
+        let opened = query.client.filter(|_| self.options.client.is_none()).map(Subject::Client);
+        let subject = query.type_name.clone().map(Subject::Type).or(opened);
+        let (snapshot, client) = self.read(subject.as_ref(), read);
+
+        let mut live = LiveStatus {
+            read_at: Cell::Second(now).text(),
+            remarks: vec![format!("{} connected", counted(snapshot.connected_clients, "client"))],
+            waiting_for: &[],
+            rates: Vec::new(),
+        };
+        let mut view = view_of(&snapshot, &self.options, subject.as_ref()).map_or_else(
+            |error| nothing_yet(&error),
+            |mut view| {
+                if !matches!(subject, Some(Subject::Type(_))) {
+                    self.add_rates(&snapshot, client, &mut view, &mut live);
+                }
+                view
+            },
+        );
+        let has_messages = snapshot.total.messages() > 0;
+        if !has_messages {
+            // That nothing has come is no fault yet, and no figure.
+            view.alerts.retain(|_| !snapshot.losses.is_empty() || self.options.client.is_some());
+            (view.coverage, view.key_figures, view.sections) = Default::default();
+        }
+        if !has_messages || (snapshot.open_connections == 0 && !live.rates.iter().any(|r| r.moves))
+        {
+            live.waiting_for = &self.waiting_for;
+        }
+        let main = Pane { view: &view, subject: subject.as_ref(), live: Some(live) }.render()?;
+        Page { main, is_live: true, ..Page::default() }.finish()
+    }
+
+    /// With the number of the one client that is shown, if there is one.
+    fn read(
+        &self,
+        subject: Option<&Subject>,
+        read: impl Fn(Scope, Option<&str>) -> Arc<Snapshot>,
+    ) -> (Arc<Snapshot>, Option<u64>) {
+        let number = match (&self.options.client, subject) {
+            (None, Some(Subject::Client(number))) => *number,
+            (None, Some(Subject::Type(name))) => {
+                return (read(Scope::ClientTotals, Some(name)), None);
+            }
+            (None, None) => return (read(Scope::ClientTotals, None), None),
+            (Some(who), _) => {
+                let all = read(Scope::ClientTotals, None);
+                let found = narrow(&all, Some(who)).ok();
+                match found.and_then(|found| Some(found.clients.first()?.number)) {
+                    Some(number) => number,
+                    None => return (all, None),
+                }
+            }
+        };
+        (read(Scope::Client(number), None), Some(number))
+    }
+
+    fn add_rates(
+        &self,
+        snapshot: &Snapshot,
+        client: Option<u64>,
+        view: &mut View,
+        live: &mut LiveStatus,
+    ) {
+        let who = client.map(|number| format!("#{number}"));
+        let Ok(narrowed) = narrow(snapshot, who.as_deref()) else { return };
+        // A client's own span ends with its last message, not with the reading.
+        let reading = Snapshot { span: snapshot.span, ..narrowed.into_owned() };
+        let totals = Throughput::ALL.map(|counter| counter.of(&reading.total));
+
+        let mut histories = self.histories.lock();
+        let mut history = histories.remove(&client).unwrap_or_default();
+        let times = read_at(&reading).zip(read_at(history.latest()));
+        match times.and_then(|(now, before)| now.checked_since(before)) {
+            Some(interval) if interval < SHORTEST_INTERVAL => {}
+            Some(interval) if interval <= LONGEST_INTERVAL => history.add(Some(reading)),
+            _ => {
+                history = RateHistory::default();
+                history.add(Some(reading));
+            }
+        }
+        if let Some(rates) = history.rates() {
+            live.remarks.push(format!("rates are of the last {}", duration(rates.interval().0)));
+            add_columns(rates, view, client.is_some());
+        }
+        let card = |(counter, total): (Throughput, Option<u64>)| RateCard {
+            label: counter.label(),
+            now: history.cells(counter)[0].text(),
+            total: counter.cell(total.map(|total| total as f64)).text(),
+            moves: history.of(counter).next().flatten().is_some_and(|rate| rate > 0.0),
+            history: columns_path(history.of(counter).take(INTERVALS_DRAWN)),
+        };
+        live.rates = Throughput::ALL.into_iter().zip(totals).map(card).collect();
+        histories.insert(client, history);
+    }
+}
+
+/// For a client or a type that may still come.
+fn nothing_yet(error: &anyhow::Error) -> View {
+    let alert = Finding::new(Tone::Caution, format!("{error:#}"));
+    View { headline: Finding::plain("Nothing to show yet"), alerts: vec![alert], ..View::default() }
+}
+
+/// Rows keep the order of their totals: in that of their rates, they would jump from under a click.
+fn add_columns(rates: Rates, view: &mut View, is_one_client: bool) {
+    let before = view.sections.clone();
+    rates.add_to(view, None);
+    for (section, before) in view.sections.iter_mut().zip(before) {
+        let (grid, before) = (&mut section.grid, before.grid);
+        if section.id == "clients" && is_one_client {
+            *grid = before;
+            continue;
+        } else if section.id == "clients" {
+            clear_columns(grid, &LEFT_TO_A_CLIENTS_PANE);
+        }
+        if grid.columns.len() > before.columns.len() {
+            let subjects = Vec::from_iter(before.rows.iter().map(|row| &row.subject));
+            grid.rows.sort_by_cached_key(|row| subjects.iter().position(|s| **s == row.subject));
+            let heading = before.sorted_by.map(|index| before.columns[index].heading);
+            grid.sorted_by = grid.columns.iter().position(|it| Some(it.heading) == heading);
+        }
+    }
+}
+
+fn clear_columns(grid: &mut Grid, headings: &[&str]) {
+    for row in &mut grid.rows {
+        let cells = row.cells.iter_mut().zip(&grid.columns);
+        cells
+            .filter(|(_, it)| headings.contains(&it.heading))
+            .for_each(|(it, _)| *it = Cell::Blank);
+    }
+}
+
+/// A column for each rate, from the right, in a box of 100 by 20.
+fn columns_path(newest_first: impl Iterator<Item = Option<f64>> + Clone) -> String {
+    let highest = newest_first.clone().flatten().fold(0.0, f64::max);
+    let pitch = 100.0 / INTERVALS_DRAWN as f64;
+    let column = |(age, rate): (usize, Option<f64>)| {
+        let height = (20.0 * rate.filter(|&rate| rate > 0.0)? / highest).max(0.6);
+        Some(format!("M{:.2} 20v-{height:.1}h-{:.2}V20z", 100.0 - age as f64 * pitch, 0.8 * pitch))
+    };
+    newest_first.enumerate().filter_map(column).collect()
+}

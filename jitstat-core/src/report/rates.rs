@@ -1,0 +1,293 @@
+//! Rates between two readings of one daemon, for the views that move.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::view::{Cell, Grid, GridRow, Section, Subject, View, right};
+use crate::catalog::Outcome;
+use crate::observation::Sender;
+use crate::recorder::ALL_TYPES;
+use crate::snapshot::{Snapshot, Tally, total};
+use crate::time::{Micros, Timestamp};
+
+/// More intervals than any screen has columns for.
+const HISTORY: usize = 512;
+
+/// A counter that has a rate. Messages and bytes add both directions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Throughput {
+    Compilations,
+    Failures,
+    Messages,
+    Bytes,
+    Wait,
+}
+
+/// What happened each second between two readings.
+#[derive(Clone, Copy, Debug)]
+pub struct Rates<'a> {
+    earlier: &'a Snapshot,
+    later: &'a Snapshot,
+    interval: Micros,
+}
+
+/// The last two readings, and the rates between those before.
+#[derive(Debug, Default)]
+pub struct RateHistory {
+    latest: Arc<Snapshot>,
+    earlier: Option<Arc<Snapshot>>,
+    interrupted: bool,
+    /// For each of [`Throughput::ALL`], newest last.
+    intervals: VecDeque<[Option<f64>; 5]>,
+}
+
+impl RateHistory {
+    /// `None` is a reading that failed. What happens until the next is not one interval's rate.
+    pub fn add(&mut self, reading: Option<Snapshot>) {
+        let follows = !std::mem::replace(&mut self.interrupted, reading.is_none());
+        let earlier = reading.map(|reading| std::mem::replace(&mut self.latest, reading.into()));
+        self.earlier = earlier.filter(|_| follows);
+        if self.intervals.len() == HISTORY {
+            self.intervals.pop_front();
+        }
+        self.intervals.push_back(Throughput::ALL.map(|counter| self.rates()?.of(counter, None)));
+    }
+
+    pub fn latest(&self) -> &Arc<Snapshot> {
+        &self.latest
+    }
+
+    pub fn rates(&self) -> Option<Rates<'_>> {
+        Rates::between(self.earlier.as_ref()?, &self.latest)
+    }
+
+    /// Its rate over the last interval, and its total.
+    pub fn cells(&self, counter: Throughput) -> [Cell; 2] {
+        let total = counter.of(&self.latest.total).map(|total| total as f64);
+        [self.of(counter).next().flatten(), total].map(|amount| counter.cell(amount))
+    }
+
+    /// Its rate in each interval, newest first. `None` where that is unknown.
+    pub fn of(&self, counter: Throughput) -> impl Iterator<Item = Option<f64>> + Clone {
+        self.intervals.iter().rev().map(move |rates| rates[counter as usize])
+    }
+}
+
+impl Throughput {
+    pub const ALL: [Self; 5] =
+        [Self::Compilations, Self::Failures, Self::Messages, Self::Bytes, Self::Wait];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Compilations => "Compilations",
+            Self::Failures => "Failures",
+            Self::Messages => "Messages",
+            Self::Bytes => "Bytes",
+            Self::Wait => "Waiting time",
+        }
+    }
+
+    /// Of its column of rates.
+    pub fn heading(self) -> &'static str {
+        match self {
+            Self::Compilations => "comp/s",
+            Self::Failures => "fail/s",
+            Self::Messages => "msg/s",
+            Self::Bytes => "bytes/s",
+            Self::Wait => "wait/s",
+        }
+    }
+
+    /// `None` if it was not measured.
+    pub fn of(self, tally: &Tally) -> Option<u64> {
+        let compilations = tally.compilations.as_ref();
+        match self {
+            Self::Compilations => tally
+                .compilation_count(Some(Sender::Client))
+                .or_else(|| Some(compilations?.requests())),
+            Self::Failures => {
+                Some(compilations?.ended_where(|outcome, _| outcome == Outcome::Failure).count)
+            }
+            Self::Messages => Some(tally.messages()),
+            Self::Bytes => {
+                tally.tables().try_fold(0, |sum: u64, (_, it)| Some(sum.saturating_add(it.bytes?)))
+            }
+            Self::Wait => Some(tally.timing.as_ref()?.phases.queries_us.map_or(0, |wait| wait.sum)),
+        }
+    }
+
+    /// A total or a rate, in this counter's unit.
+    pub fn cell(self, amount: Option<f64>) -> Cell {
+        Cell::known(amount, |amount| match self {
+            Self::Bytes => Cell::Bytes(amount.round() as u64),
+            Self::Wait => Cell::time(amount.round() as u64),
+            _ if amount < 99.95 && amount.fract() != 0.0 => Cell::Rate(amount),
+            _ => Cell::Count(amount.round() as u64),
+        })
+    }
+}
+
+impl<'a> Rates<'a> {
+    /// `None` across a restart: the counters of another run, or those that `kill -9` set back, say
+    /// nothing about the time between. The interval is measured on the daemon's clock.
+    pub fn between(earlier: &'a Snapshot, later: &'a Snapshot) -> Option<Self> {
+        let interval = read_at(later)?.checked_since(read_at(earlier)?)?;
+        let carries_on = earlier.runs == later.runs
+            && earlier.unobserved == later.unobserved
+            && earlier.total.messages() <= later.total.messages();
+        (carries_on && interval > Micros(0)).then_some(Self { earlier, later, interval })
+    }
+
+    pub fn interval(self) -> Micros {
+        self.interval
+    }
+
+    /// Of the client with this number, or else of all. `None` if it is unknown.
+    pub fn of(self, counter: Throughput, client: Option<u64>) -> Option<f64> {
+        self.per_second(client, |tally| counter.of(tally))
+    }
+
+    /// Gives the tables of types and of clients columns of rates, and sorts them by the first.
+    /// `client` is the one that the view was narrowed to.
+    pub fn add_to(self, view: &mut View, client: Option<u64>) {
+        for Section { id, grid, .. } in &mut view.sections {
+            let (counters, sender): (&[_], _) = match *id {
+                "from-client" => (&[Throughput::Messages, Throughput::Bytes], Some(Sender::Client)),
+                "from-server" => (&[Throughput::Messages, Throughput::Bytes], Some(Sender::Server)),
+                "waits" => (&[Throughput::Wait], None),
+                "clients" => (&Throughput::ALL, None),
+                _ => continue,
+            };
+            let rate = |row: &GridRow, counter| match row.subject.as_ref()? {
+                &Subject::Client(number) => Some(self.of(counter, Some(number))),
+                Subject::Type(name) => Some(self.of_type(counter, sender, name, client)),
+            };
+            insert_columns(grid, counters, rate);
+        }
+    }
+
+    fn of_type(
+        self,
+        counter: Throughput,
+        sender: Option<Sender>,
+        name: &str,
+        client: Option<u64>,
+    ) -> Option<f64> {
+        let rows = |tally: &Tally| Some(total(tally.tables().map(|(_, it)| it.count_of(name))));
+        // A row that has just been given its name brings old messages along.
+        let renamed = self.per_second(client, rows)? > self.of(Throughput::Messages, client)?;
+        let summed = tally(self.earlier, client).is_some_and(|earlier| {
+            earlier.tables().any(|(_, table)| table.types.contains_key(ALL_TYPES))
+        });
+        let rate = self.per_second(client, |tally| match counter {
+            Throughput::Wait => Some(tally.timing.as_ref()?.queries.get(name)?.wait_us.sum),
+            Throughput::Bytes => tally.table(sender)?.types.get(name)?.bytes(),
+            _ => Some(tally.table(sender)?.types.get(name)?.count),
+        });
+        rate.filter(|_| !renamed && !summed)
+    }
+
+    /// What the earlier reading lacks had not happened yet.
+    fn per_second(
+        self,
+        client: Option<u64>,
+        amount: impl Fn(&Tally) -> Option<u64>,
+    ) -> Option<f64> {
+        let of = |snapshot| amount(tally(snapshot, client)?);
+        let growth = of(self.later)?.checked_sub(of(self.earlier).unwrap_or(0))?;
+        Some(growth as f64 * 1e6 / self.interval.0 as f64)
+    }
+}
+
+fn tally(snapshot: &Snapshot, client: Option<u64>) -> Option<&Tally> {
+    let Some(number) = client else { return Some(&snapshot.total) };
+    snapshot.clients.iter().find(|client| client.number == number).map(|client| &client.tally)
+}
+
+/// When the daemon took the reading. Its span may reach further, since senders state their times.
+pub fn read_at(snapshot: &Snapshot) -> Option<Timestamp> {
+    let watched = snapshot.stretches.values().flatten().map(|span| span.end).max();
+    watched.or(snapshot.span.map(|span| span.end))
+}
+
+/// Before the first column of amounts. `rate` is `None` for a row that has no rates.
+fn insert_columns(
+    grid: &mut Grid,
+    counters: &[Throughput],
+    rate: impl Fn(&GridRow, Throughput) -> Option<Option<f64>>,
+) {
+    let Some(first) = grid.rows.first() else { return };
+    let is_amount = |cell: &Cell| matches!(cell, Cell::Count(_));
+    let place = first.cells.iter().position(is_amount).unwrap_or(first.cells.len());
+    grid.columns.splice(place..place, counters.iter().map(|counter| right(counter.heading())));
+    for row in &mut grid.rows {
+        let cell = |&counter| rate(row, counter).map_or(Cell::Blank, |rate| counter.cell(rate));
+        let cells = Vec::from_iter(counters.iter().map(cell));
+        row.cells.splice(place..place, cells);
+    }
+    let busiest = counters.iter().position(|&counter| counter == Throughput::Messages);
+    grid.sort_by_column(place + busiest.unwrap_or(0), true);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::ViewOptions;
+    use crate::snapshot::{Row, Table};
+    use crate::time::Span;
+
+    fn reading(run: &str, second: u64, counts: &[(&str, u64)]) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        let row = |&(name, count): &(&str, u64)| (name.into(), Row { count, ..Row::default() });
+        let types = counts.iter().map(row).collect();
+        snapshot.total.from_client = Some(Table { types, ..Table::default() });
+        snapshot.set_run(run, Span { start: Timestamp(0), end: Timestamp(second * 1_000_000) });
+        snapshot
+    }
+
+    fn rows(earlier: &Snapshot, later: &Snapshot) -> Vec<String> {
+        let mut view = View::of(later, None, &ViewOptions::default()).unwrap();
+        Rates::between(earlier, later).unwrap().add_to(&mut view, None);
+        let rows = view.section("from-client").unwrap().grid.rows.iter();
+        rows.map(|row| format!("{} {}", row.cells[0].text(), row.cells[1].text())).collect()
+    }
+
+    #[test]
+    fn rates_are_growth_over_the_daemons_own_interval() {
+        let earlier = reading("a", 10, &[("idle", 9000), ("busy", 100)]);
+        let later = reading("a", 14, &[("idle", 9000), ("busy", 8100), ("new", 10)]);
+        let rates = Rates::between(&earlier, &later).unwrap();
+        assert_eq!(rates.of(Throughput::Messages, None), Some(2002.5));
+        assert_eq!(rates.of(Throughput::Wait, None), None);
+        assert_eq!(rows(&earlier, &later), ["busy 2,000", "new 2.50", "idle 0", "all "]);
+    }
+
+    #[test]
+    fn a_restart_gives_no_rate() {
+        let earlier = reading("a", 10, &[("query", 500)]);
+        let another_run = reading("b", 11, &[("query", 90_000)]);
+        let set_back = reading("a", 11, &[("query", 499)]);
+        let mut killed_and_resumed = reading("a", 11, &[("query", 600)]);
+        killed_and_resumed.unobserved.insert(Span::at(Timestamp(10_500_000)));
+        for later in [another_run, set_back, killed_and_resumed, earlier.clone()] {
+            assert!(Rates::between(&earlier, &later).is_none(), "{later:?}");
+        }
+    }
+
+    #[test]
+    fn an_outage_is_a_gap_in_the_history() {
+        let mut history = RateHistory::default();
+        for at in [Some((1, 10)), Some((2, 30)), None, Some((9, 9000)), Some((10, 9005))] {
+            history.add(at.map(|(second, count)| reading("a", second, &[("query", count)])));
+        }
+        let newest_first = Vec::from_iter(history.of(Throughput::Messages));
+        assert_eq!(newest_first, [Some(5.0), None, None, Some(20.0), None]);
+        assert_eq!(history.cells(Throughput::Messages), [Cell::Count(5), Cell::Count(9005)]);
+    }
+
+    #[test]
+    fn a_row_that_is_given_its_name_is_no_spike() {
+        let (earlier, later) = (reading("a", 1, &[("#0010", 500)]), reading("a", 2, &[("q", 501)]));
+        assert_eq!(rows(&earlier, &later), ["q -"]);
+    }
+}

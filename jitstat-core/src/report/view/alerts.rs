@@ -1,0 +1,122 @@
+//! What must be read before any figure: what is missing, what was lost, and what went wrong.
+
+use super::grid::Tone;
+use super::model::Finding;
+use super::notes::doubts;
+use crate::catalog::{FailureReason, Outcome, Role};
+use crate::fmt::{count, counted};
+use crate::observation::Sender;
+use crate::snapshot::{Completeness, Snapshot, Tally, total};
+
+/// The worst first.
+pub fn all(snapshot: &Snapshot) -> Vec<Finding> {
+    let tally = &snapshot.total;
+    let troubles = [refused_clients(snapshot), crashes(tally), no_success(tally)];
+    let troubles = troubles
+        .into_iter()
+        .flatten()
+        .chain(doubts(snapshot))
+        .map(|text| ("Warning", Tone::Bad, text));
+    let part = part(snapshot).map(|text| ("Warning", Tone::Bad, text));
+    let empty = empty(snapshot).map(|text| ("Empty", Tone::Caution, text));
+    let losses = losses(snapshot).map(|text| ("Lost", Tone::Caution, text));
+    let alerts = part.into_iter().chain(empty).chain(troubles).chain(losses);
+    alerts.map(|(kind, tone, text)| Finding::new(tone, format!("{kind}: {text}"))).collect()
+}
+
+/// Whose messages a table holds.
+pub fn sent_by(sender: Option<Sender>) -> &'static str {
+    match sender {
+        Some(Sender::Client) => "clients",
+        Some(Sender::Server) => "the server",
+        None => "an unknown side",
+    }
+}
+
+/// `from clients: whole; from the server: not in this input`
+pub fn coverage(snapshot: &Snapshot) -> String {
+    let senders = match snapshot.total.from_unknown {
+        Some(_) => snapshot.total.tables().map(|(sender, _)| sender).collect(),
+        None => Sender::BOTH.map(Some).to_vec(),
+    };
+    let describe = |sender| {
+        let completeness = match snapshot.completeness(sender) {
+            Some(Completeness::Whole) => "whole",
+            Some(Completeness::Part) => "a part",
+            Some(Completeness::Empty) => "empty",
+            None => "not in this input",
+        };
+        format!("from {}: {completeness}", sent_by(sender))
+    };
+    senders.into_iter().map(describe).collect::<Vec<_>>().join("; ")
+}
+
+pub fn part(snapshot: &Snapshot) -> Option<String> {
+    let senders = senders_that_are(snapshot, Completeness::Part, " and ")?;
+    let causes = snapshot.why_partial().join("; ");
+    Some(format!("this is only a part of what {senders} sent, so no sum is the total: {causes}"))
+}
+
+pub fn empty(snapshot: &Snapshot) -> Option<String> {
+    let senders = senders_that_are(snapshot, Completeness::Empty, " or ")?;
+    Some(match snapshot.total.messages() {
+        0 => "there are no messages".to_owned(),
+        _ => format!("there are no messages from {senders}"),
+    })
+}
+
+pub fn losses(snapshot: &Snapshot) -> impl Iterator<Item = String> {
+    snapshot.described_losses().map(|(amount, what)| format!("{what}: {}", count(amount)))
+}
+
+pub fn refused_clients(snapshot: &Snapshot) -> Option<String> {
+    let refusals = |tally: &Tally| {
+        let failures = &tally.compilations.as_ref()?.failures;
+        failures.get(&FailureReason::VersionMismatch).copied().filter(|&count| count > 0)
+    };
+    let requests = refusals(&snapshot.total)?;
+    let refused = snapshot.clients.iter().filter(|client| refusals(&client.tally).is_some());
+    let from = match &refused.collect::<Vec<_>>()[..] {
+        [] => String::new(),
+        [client] => format!(" from client {} ({})", client.number, client.edition.describe()),
+        several => format!(" from {}", counted(several.len() as u64, "client")),
+    };
+    Some(format!(
+        "version mismatch: the server refused {}{from}. A refused JVM compiles locally; run the same OpenJ9 release, Java version and compressed-references mode on both ends",
+        counted(requests, "request")
+    ))
+}
+
+fn senders_that_are(snapshot: &Snapshot, wanted: Completeness, joint: &str) -> Option<String> {
+    let senders = snapshot.total.tables().map(|(sender, _)| sender);
+    let senders = senders.filter(|&sender| snapshot.completeness(sender) == Some(wanted));
+    Some(senders.map(sent_by).collect::<Vec<_>>().join(joint)).filter(|text| !text.is_empty())
+}
+
+fn crashes(tally: &Tally) -> Option<String> {
+    // The client answers the message, so either end's table tells.
+    let in_tables = tally.tables().map(|(_, table)| {
+        let rows = table.types.iter().filter(|(name, _)| Role::of(name) == Role::Crashed);
+        total(rows.map(|(_, row)| row.count))
+    });
+    let crashes = in_tables.fold(ended(tally, &[Outcome::Crash]), u64::max);
+    (crashes > 0).then(|| format!("the server crashed in {}", counted(crashes, "compilation")))
+}
+
+fn no_success(tally: &Tally) -> Option<String> {
+    let (failed, all) = (ended(tally, &[Outcome::Failure]), ended(tally, &Outcome::ALL));
+    let succeeded = ended(tally, &[Outcome::Code, Outcome::AotCacheHit, Outcome::AotStore]);
+    (failed > 0 && succeeded == 0)
+        .then(|| format!("no compilation succeeded: {} of {} failed", count(failed), count(all)))
+}
+
+/// Where compilations were not followed, a whole table of the server's messages tells.
+fn ended(tally: &Tally, outcomes: &[Outcome]) -> u64 {
+    if let Some(compilations) = &tally.compilations {
+        return compilations.ended_where(|outcome, _| outcomes.contains(&outcome)).count;
+    }
+    let rows = tally.from_server.iter().filter(|table| !table.partial).flat_map(|t| &t.types);
+    let is_wanted =
+        |name| Role::of(name).outcome(Sender::Server).is_some_and(|o| outcomes.contains(&o));
+    total(rows.filter(|(name, _)| is_wanted(name)).map(|(_, row)| row.count))
+}

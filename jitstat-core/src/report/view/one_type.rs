@@ -1,0 +1,172 @@
+//! One type in full: its histograms, and who sends it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use anyhow::bail;
+
+use super::alerts::sent_by;
+use super::cell::Cell;
+use super::grid::{Grid, RowKind, Subject, left, right};
+use super::histogram;
+use super::messages::sender_cell;
+use super::model::{Finding, Section};
+use crate::fmt::{counted, duration, printable, quoted, share};
+use crate::observation::Sender;
+use crate::snapshot::{Measure, Query, Row, Snapshot, Tally, total};
+
+const NAMES_OFFERED: usize = 3;
+/// A histogram of fewer rows would hide its shape.
+const FEWEST_BUCKETS: usize = 32;
+
+/// The type that the user means, by its name as sent or as shown.
+pub fn find_type<'a>(tally: &'a Tally, wanted: &str) -> anyhow::Result<&'a str> {
+    let names = tally.tables().flat_map(|(_, table)| table.types.keys());
+    let names: BTreeSet<&str> = names.map(|name| &**name).collect();
+    let shown = || names.iter().find(|name| printable(name) == wanted);
+    if let Some(name) = names.get(wanted).or_else(shown) {
+        return Ok(name);
+    }
+    let lower = wanted.to_lowercase();
+    let mut nearest = Vec::from_iter(names);
+    nearest.sort_by_cached_key(|name| {
+        let name = name.to_lowercase();
+        // People often leave the family out.
+        let unprefixed = name.split_once('_').map_or(&*name, |(_, rest)| rest);
+        let edits = [&name, unprefixed].map(|name| strsim::osa_distance(name, &lower));
+        (!name.contains(&lower), edits[0].min(edits[1]))
+    });
+    let nearest = Vec::from_iter(nearest.into_iter().take(NAMES_OFFERED).map(printable));
+    if nearest.is_empty() {
+        bail!("--type {} matches nothing: no messages were seen", quoted(wanted));
+    }
+    bail!("no message has the type {}; the nearest are {}", quoted(wanted), nearest.join(", "))
+}
+
+pub fn sections(snapshot: &Snapshot, name: &str, top: usize) -> Vec<Section> {
+    let (tally, buckets) = (&snapshot.total, top.max(FEWEST_BUCKETS));
+    let mut sections = vec![Some(overview(tally, name))];
+    for (sender, row) in rows(tally, name) {
+        let id = match sender {
+            Some(Sender::Client) => "sizes-from-client",
+            Some(Sender::Server) => "sizes-from-server",
+            None => "sizes-from-unknown",
+        };
+        let section = Section::new(id, format!("Sizes from {}", sent_by(sender)));
+        let section = section.lead(format!("{}, in bytes", counted(row.count, "message")));
+        sections.push(row.sizes().map(|sizes| section.grid(histogram::grid(sizes, buckets))));
+    }
+    sections.push(query(tally, name).map(|query| round_trips(&query.wait_us, buckets)));
+    let mut sections: Vec<_> = sections.into_iter().flatten().collect();
+    sections.retain(|section| section.id == "type" || !section.grid.rows.is_empty());
+    sections.extend(senders(snapshot, name, top));
+    sections
+}
+
+/// Every bucket of every histogram. A wait stands with the server, which sent the query.
+pub fn export(tally: &Tally, name: &str) -> Grid {
+    let sizes = rows(tally, name).filter_map(|(sender, row)| Some((sender, "bytes", row.sizes()?)));
+    let waits = query(tally, name).map(|query| (Some(Sender::Server), "wait_us", &query.wait_us));
+    let mut grid = Grid::new(["sender", "measure", "from", "to", "count"].map(left));
+    for (sender, unit, measure) in sizes.chain(waits) {
+        for bucket in histogram::buckets(measure) {
+            let figures = [bucket.from, bucket.to, bucket.count].map(Cell::Count);
+            grid.push([sender_cell(sender), Cell::words(unit)].into_iter().chain(figures));
+        }
+    }
+    grid
+}
+
+fn rows<'a>(tally: &'a Tally, name: &str) -> impl Iterator<Item = (Option<Sender>, &'a Row)> {
+    tally.tables().filter_map(move |(sender, table)| Some((sender, table.types.get(name)?)))
+}
+
+fn query<'a>(tally: &'a Tally, name: &str) -> Option<&'a Query> {
+    tally.timing.as_ref()?.queries.get(name)
+}
+
+fn overview(tally: &Tally, name: &str) -> Section {
+    let amounts = [right("count"), right("share"), right("/comp").titled("per compilation")];
+    let sizes = ["bytes", "min", "mean", "p50", "p90", "p99", "max"].map(right);
+    let mut grid = Grid::new([left("sender")].into_iter().chain(amounts).chain(sizes));
+    for (sender, row) in rows(tally, name) {
+        let compilations = tally.compilation_count(sender);
+        let amounts = [
+            sender_cell(sender),
+            Cell::Count(row.count),
+            Cell::share(row.count, tally.table(sender).map(|table| table.messages())),
+            Cell::known(compilations, |all| Cell::Rate(row.count as f64 / all as f64)),
+        ];
+        let (sizes, mean) = (row.sizes(), row.mean().map(|mean| mean.round() as u64));
+        let [p50, p90, p99] = [50, 90, 99].map(|percent| sizes?.percentile(percent));
+        let (min, max) = (sizes.and_then(|s| s.min), sizes.and_then(|s| s.max));
+        let sizes = [row.bytes(), min, mean, p50, p90, p99, max];
+        grid.push(amounts.into_iter().chain(sizes.map(|size| Cell::known(size, Cell::Bytes))));
+    }
+    let none = grid.rows.is_empty().then(|| Finding::plain("No message has this type"));
+    let mut section = Section::new("type", "Type").lead(name).grid(grid);
+    section.findings.extend(none);
+    if let Some((query, compilations)) = query(tally, name).zip(tally.compilations.as_ref())
+        && query.compilations > 0
+    {
+        let asking = share(query.compilations, compilations.under_way());
+        let before = query.usual_predecessor().map(|(before, times)| {
+            let before = if **before == *name { "itself" } else { before };
+            format!("; {} of the time it comes after {before}", share(times, query.wait_us.count))
+        });
+        section = section
+            .remark(format!("Asked by {asking} of compilations{}", before.unwrap_or_default()));
+    }
+    section
+}
+
+fn round_trips(waits: &Measure, buckets: usize) -> Section {
+    let figures =
+        [("p50", waits.percentile(50)), ("p99", waits.percentile(99)), ("max", waits.max)];
+    let figures =
+        figures.iter().filter_map(|&(name, us)| Some(format!(", {name} {}", duration(us?))));
+    let (trips, figures) = (counted(waits.count, "round trip"), String::from_iter(figures));
+    let lead = format!("{} in {trips}{figures}; in µs", duration(waits.sum));
+    Section::new("round-trips", "Round-trip times").lead(lead).grid(histogram::grid(waits, buckets))
+}
+
+/// The clients that exchanged the most messages of the type.
+fn senders(snapshot: &Snapshot, name: &str, top: usize) -> Option<Section> {
+    let messages = |tally: &Tally| total(rows(tally, name).map(|(_, row)| row.count));
+    let figures = |tallies: &[&Tally]| {
+        let count = |sender| {
+            let tables = tallies.iter().filter_map(|tally| tally.table(Some(sender)));
+            tables.map(|table| table.count_of(name)).reduce(u64::saturating_add)
+        };
+        let rows = tallies.iter().flat_map(|tally| rows(tally, name));
+        let bytes = rows.map(|(_, row)| row.bytes()).collect::<Option<Vec<_>>>().map(total);
+        let waits = tallies.iter().filter_map(|tally| Some(query(tally, name)?.wait_us.sum));
+        [
+            Cell::known(count(Sender::Client), Cell::Count),
+            Cell::known(count(Sender::Server), Cell::Count),
+            Cell::share(total(tallies.iter().map(|t| messages(t))), messages(&snapshot.total)),
+            Cell::known(bytes, Cell::Bytes),
+            Cell::time(waits.reduce(u64::saturating_add)),
+        ]
+    };
+    let mut clients = Vec::from_iter(snapshot.clients.iter().filter(|c| messages(&c.tally) > 0));
+    clients.sort_by_cached_key(|client| Reverse(messages(&client.tally)));
+
+    let identity = [left("#").titled("client"), right("UID"), left("address")];
+    let amounts = ["sent", "received", "share", "bytes", "wait"].map(right);
+    let mut grid = Grid::new(identity.into_iter().chain(amounts)).in_order_of("share");
+    for client in clients.iter().take(top) {
+        let address = Cell::known(client.address.as_ref(), Cell::words);
+        let identity = [Cell::Id(client.number), Cell::known(client.uid, Cell::Id), address];
+        let row = grid.push(identity.into_iter().chain(figures(&[&client.tally])));
+        row.subject = Some(Subject::Client(client.number));
+    }
+    let folded = snapshot.folded.iter().map(|folded| &folded.tally).filter(|t| messages(t) > 0);
+    let rest = Vec::from_iter(clients.iter().skip(top).map(|client| &client.tally).chain(folded));
+    if !rest.is_empty() {
+        let labels = [Cell::words("others"), Cell::Blank, Cell::Blank];
+        grid.push(labels.into_iter().chain(figures(&rest))).kind = RowKind::Folded;
+    }
+    let lead = counted(clients.len() as u64, "client");
+    Section::new("type-senders", "Who sends it").lead(lead).grid(grid).unless_empty()
+}

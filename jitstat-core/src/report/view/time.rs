@@ -1,0 +1,173 @@
+//! Where the time went.
+
+use std::cmp::Reverse;
+
+use super::cell::{Cell, Unit};
+use super::grid::{Grid, GridColumn, Subject, left, right};
+use super::model::{Finding, Section};
+use super::{key_figures, phases};
+use crate::fmt::{counted, duration, rate};
+use crate::snapshot::{Measure, Snapshot, Tally, Timing, total};
+use crate::time::Micros;
+
+/// They follow a column for the sum.
+pub const LATENCY_COLUMNS: [GridColumn; 5] =
+    [right("mean").detail(), right("p50"), right("p99"), right("max"), left("times").detail()];
+
+pub fn sections(snapshot: &Snapshot, top: usize) -> Vec<Section> {
+    let tally = &snapshot.total;
+    let Some(timing) = &tally.timing else { return Vec::new() };
+    let share = key_figures::query_share(tally);
+    let share =
+        share.is_known().then(|| format!("Queries take {} of compilation time", share.text()));
+    let findings = [share, added_latency(tally), first_reply(&timing.first_reply_us)];
+    let overview = Section::new("time", "Time").lead(phases::lead(&timing.phases));
+    let sections = [
+        Some(findings.into_iter().flatten().map(Finding::plain).fold(overview, Section::finding)),
+        phases::across_workers(&timing.phases),
+        phases::families(&timing.phases, top),
+        latencies(tally, timing),
+        waits(timing, top, key_figures::sum_label(snapshot)),
+        batching(tally, timing, top),
+        slowest(timing, top),
+    ];
+    sections.into_iter().flatten().collect()
+}
+
+/// The sum, and a cell for each of [`LATENCY_COLUMNS`].
+pub fn latency_cells(times: &Measure) -> [Cell; 6] {
+    [
+        Cell::time((!times.is_empty()).then_some(times.sum)),
+        Cell::time(times.mean().map(|mean| mean.round() as u64)),
+        Cell::time(times.percentile(50)),
+        Cell::time(times.percentile(99)),
+        Cell::time(times.max),
+        Cell::distribution(Some(times), Unit::Micros),
+    ]
+}
+
+/// A compilation crosses the network once for its request and final, and once for each query.
+fn added_latency(tally: &Tally) -> Option<String> {
+    let ended = tally.compilations.as_ref()?.ended_where(|_, _| true);
+    let per_compilation_ms = ended.round_trips.mean()? + 1.0;
+    let mean_us = ended.duration_us.mean().filter(|&mean| mean > 0.0)?;
+    Some(format!(
+        "Each added millisecond of network round trip makes a compilation {} ms longer: +{:.0}% on a mean of {}",
+        rate(per_compilation_ms),
+        100.0 * per_compilation_ms * 1e3 / mean_us,
+        duration(mean_us.round() as u64),
+    ))
+}
+
+fn first_reply(times: &Measure) -> Option<String> {
+    let figures = [
+        ("mean", Some(times.mean()?.round() as u64)),
+        ("p50", times.percentile(50)),
+        ("p99", times.percentile(99)),
+        ("max", times.max),
+    ];
+    let known = figures.iter().filter_map(|&(name, us)| Some(format!("{name} {}", duration(us?))));
+    let known = known.collect::<Vec<_>>().join(", ");
+    Some(format!("From a request to the server's first reply: {known}"))
+}
+
+fn latencies(tally: &Tally, timing: &Timing) -> Option<Section> {
+    let ended = tally.compilations.as_ref().map(|all| all.ended_where(|_, _| true));
+    let intervals = [
+        ("A query and its answer", &timing.round_trips_us()),
+        ("A request and the server's first reply", &timing.first_reply_us),
+        ("A whole compilation", &ended.unwrap_or_default().duration_us),
+    ];
+    let columns = [left("interval"), right("count"), right("sum")];
+    let mut grid = Grid::new(columns.into_iter().chain(LATENCY_COLUMNS));
+    for (name, times) in intervals.into_iter().filter(|(_, times)| !times.is_empty()) {
+        let cells = [Cell::words(name), Cell::Count(times.count)];
+        grid.push(cells.into_iter().chain(latency_cells(times)));
+    }
+    let section = Section::new("latency", "Latency").grid(grid).detail();
+    section.lead("an overloaded server shows in its first reply").unless_empty()
+}
+
+fn waits(timing: &Timing, top: usize, sum_label: &str) -> Option<Section> {
+    let all = Some(timing.round_trips_us()).filter(|all| !all.is_empty())?;
+    let mut waits: Vec<_> = timing.queries.iter().map(|(name, q)| (&**name, &q.wait_us)).collect();
+    waits.sort_by_key(|(_, wait)| Reverse(wait.sum));
+    let columns = [left("query"), trips(), right("share"), right("wait")];
+    let mut grid = Grid::new(columns.into_iter().chain(LATENCY_COLUMNS)).in_order_of("wait");
+    grid.push_types(&waits, top, sum_label, |waits| {
+        let mut sum = Measure::default();
+        waits.iter().for_each(|(_, wait)| sum.add(wait));
+        let cells = [Cell::Count(sum.count), Cell::share(sum.sum, all.sum)];
+        cells.into_iter().chain(latency_cells(&sum)).collect()
+    });
+    let lead = format!("{} in {}", duration(all.sum), counted(all.count, "round trip"));
+    Some(Section::new("waits", "Waits for queries").lead(lead).grid(grid))
+}
+
+fn batching(tally: &Tally, timing: &Timing, top: usize) -> Option<Section> {
+    let mut queries: Vec<_> = timing.queries.iter().filter(|(_, q)| q.compilations > 0).collect();
+    queries.sort_by_key(|(_, query)| Reverse(query.wait_us.count));
+    let round_trips = total(timing.queries.values().map(|query| query.wait_us.count));
+    let compilations = tally.compilations.as_ref().map(|all| all.under_way());
+    let columns = [
+        left("query"),
+        right("trips").titled("of round trips"),
+        right("asked by").titled("of compilations"),
+        right("after").titled("how often after"),
+        left("").titled("the query before"),
+    ];
+    let mut grid = Grid::new(columns).in_order_of("trips");
+    for (name, query) in queries.into_iter().take(top) {
+        let before = query.usual_predecessor();
+        let row = grid.push([
+            Cell::name(name),
+            Cell::share(query.wait_us.count, round_trips),
+            Cell::share(query.compilations, compilations),
+            Cell::share(before.map(|(_, times)| times), query.wait_us.count),
+            match before {
+                Some((before, _)) if before == name => Cell::words("itself"),
+                Some((before, _)) => Cell::name(before),
+                None => Cell::Blank,
+            },
+        ]);
+        row.subject = Some(Subject::Type(name.to_string()));
+    }
+    let lead = "the share of all round trips, of the compilations that ask, and the query before";
+    Section::new("batching", "Worth batching").lead(lead).grid(grid).unless_empty()
+}
+
+fn slowest(timing: &Timing, top: usize) -> Option<Section> {
+    let columns = [
+        left("start"),
+        right("time"),
+        right("client"),
+        left("level"),
+        left("outcome"),
+        trips(),
+        left("longest wait"),
+    ];
+    // As the label, a long name gets a line of its own.
+    let has_methods = timing.slowest.iter().any(|slow| slow.method.is_some());
+    let label = has_methods.then_some(left("method"));
+    let mut grid = Grid::new(label.into_iter().chain(columns)).in_order_of("time");
+    for slow in timing.slowest.iter().take(top) {
+        let longest = slow.dominant_query.as_ref();
+        let method = Cell::known(slow.method.as_ref(), |method| Cell::Name(method.to_string()));
+        let cells = [
+            Cell::Moment(slow.start),
+            Cell::time(slow.duration_us),
+            Cell::known(slow.client, Cell::Id),
+            Cell::level(slow.level),
+            Cell::words(slow.outcome.name()),
+            Cell::Count(slow.round_trips),
+            Cell::known(longest, |(name, us)| Cell::Wait(Micros(*us), name.to_string())),
+        ];
+        let row = grid.push(has_methods.then_some(method).into_iter().chain(cells));
+        row.subject = slow.client.map(Subject::Client);
+    }
+    Section::new("slowest", "Slowest compilations").grid(grid).unless_empty()
+}
+
+const fn trips() -> GridColumn {
+    right("trips").titled("round trips")
+}

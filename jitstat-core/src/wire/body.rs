@@ -1,0 +1,271 @@
+//! Walks the items of a frame as they stream by, and keeps a hash, some numbers and classes' names.
+
+use std::num::NonZeroU64;
+
+use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
+
+use super::cursor::{Cursor, gather, ordered};
+use super::digest::{SEED, nonzero};
+use super::header::{ByteOrder, HEADER_BYTES, Header};
+use super::items::{
+    DESCRIPTOR_BYTES, Descriptor, EMPTY_VECTOR, OBJECT, SIMPLE_VECTOR, STRING, TUPLE, VECTOR,
+};
+use super::rom_class::{ClassNames, RomClassReader};
+use crate::observation::UnnamedCause;
+
+/// OpenJ9 nests three deep.
+const MAX_DEPTH: usize = 16;
+/// What may be kept of one frame: names, and the addresses of unloaded classes.
+const FRAME_ROOM: usize = 1 << 20;
+/// What a class takes besides its names.
+pub const CLASS_BYTES: usize = 192;
+/// A request's last item of interest is the method's index.
+const KEPT_ITEMS: usize = 20;
+/// In a request.
+const UNLOADED_ITEM: usize = 8;
+const CLASS_ITEM: usize = 10;
+/// No other tuple that starts with a string has as many.
+const CLASS_TUPLE_ELEMENTS: usize = 24;
+pub const POINTER_BYTES: u64 = 8;
+
+/// Where a class lies in the client. Once it is unloaded, another may lie there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ClassAddresses {
+    pub methods: u64,
+    pub class: u64,
+    rom_class: u64,
+}
+
+/// What is kept of a frame, until its end.
+#[derive(Default)]
+pub struct BodyFacts {
+    /// Why the rest of the frame was not read.
+    pub flaw: Option<UnnamedCause>,
+    /// Those that came with their ROM class.
+    pub classes: Vec<(ClassAddresses, Result<ClassNames, UnnamedCause>)>,
+    /// If it is a request: the class of its method.
+    pub own_class: Option<ClassAddresses>,
+    /// If it is a request: the classes that were unloaded or redefined since the last one.
+    pub unloaded: Option<Vec<u64>>,
+    /// The data type, width and value of the first top-level items. A longer value is left out.
+    items: Vec<(u8, u64, u64)>,
+}
+
+pub struct BodyReader {
+    pub facts: BodyFacts,
+    order: ByteOrder,
+    cursor: Cursor,
+    /// The frame, and the vectors and tuples that are open in it.
+    open: Vec<OpenList>,
+    /// Where the next descriptor is.
+    next: u64,
+    value: Option<OpenValue>,
+    tuple: Option<ClassTuple>,
+    unloaded: (Cursor, Vec<u64>),
+    room: usize,
+    /// Of the items so far, if it is wanted.
+    hash: Option<u64>,
+    long_value: Xxh3,
+}
+
+struct OpenList {
+    data_type: u8,
+    end: u64,
+    /// Where the descriptor after it is.
+    next: u64,
+    items: usize,
+}
+
+#[derive(Clone, Copy)]
+struct OpenValue {
+    data_type: u8,
+    start: u64,
+    width: u64,
+    /// Its bytes so far, if it has at most 8.
+    gathered: u64,
+}
+
+/// A tuple that starts with a string, and may turn out to describe a class.
+struct ClassTuple {
+    depth: usize,
+    addresses: ClassAddresses,
+    rom_class: Option<RomClassReader>,
+}
+
+impl BodyFacts {
+    /// A top-level item, if it has this type and width.
+    pub fn number(&self, index: usize, data_type: u8, width: u64) -> Option<u64> {
+        let item = self.items.get(index)?;
+        ((item.0, item.1) == (data_type, width)).then_some(item.2)
+    }
+}
+
+impl BodyReader {
+    pub fn new() -> Self {
+        let (facts, cursor, open, next, value, tuple, unloaded, room, hash) = Default::default();
+        let (order, long_value) = (ByteOrder::Little, Xxh3::with_seed(*SEED));
+        Self { facts, order, cursor, open, next, value, tuple, unloaded, room, hash, long_value }
+    }
+
+    /// Begins a frame, of which `passed` bytes have gone by.
+    pub fn start(&mut self, header: &Header, passed: u32, hashes: bool) {
+        let facts = &mut self.facts;
+        (facts.flaw, facts.own_class, facts.unloaded) = (None, None, None);
+        facts.classes = Vec::new();
+        facts.items.clear();
+        (self.order, self.next, self.room) = (header.order, HEADER_BYTES as u64, FRAME_ROOM);
+        (self.value, self.tuple, self.hash) = (None, None, hashes.then_some(*SEED));
+        (self.cursor, self.unloaded) = Default::default();
+        self.cursor.position = passed.into();
+        let end = header.length.into();
+        self.open.clear();
+        self.open.push(OpenList { data_type: VECTOR, end, next: end, items: 0 });
+    }
+
+    /// The frame's next bytes.
+    pub fn read(&mut self, mut bytes: &[u8]) {
+        while self.facts.flaw.is_none() {
+            if let Some(value) = self.value {
+                if !self.read_value(value, &mut bytes) {
+                    return;
+                }
+            } else if self.open.len() > 1 && self.open.last().is_some_and(|it| it.end == self.next)
+            {
+                self.close_list();
+            } else {
+                let width = DESCRIPTOR_BYTES as u64;
+                match self.cursor.number(self.next, width, ByteOrder::Big, &mut bytes) {
+                    Some(descriptor) => self.facts.flaw = self.open_item(descriptor).err(),
+                    None => return,
+                }
+            }
+        }
+    }
+
+    /// Ends the frame, and gives the hash of its values if all were read.
+    pub fn finish(&mut self) -> Option<NonZeroU64> {
+        if !matches!(&self.open[..], [frame] if frame.end == self.next) {
+            self.facts.flaw.get_or_insert(UnnamedCause::Malformed);
+        }
+        let hash = self.hash.filter(|_| self.facts.flaw.is_none())?;
+        // "No data" is sent as one byte that nothing initialises.
+        Some(nonzero(if matches!(self.facts.items[..], [(OBJECT, 1, _)]) { *SEED } else { hash }))
+    }
+
+    fn open_item(&mut self, descriptor: u64) -> Result<(), UnnamedCause> {
+        let flaw = if descriptor == 0 { UnnamedCause::Zeroed } else { UnnamedCause::Malformed };
+        let item = Descriptor::read(descriptor.to_be_bytes(), self.order).ok_or(flaw)?;
+        let (data_type, width, depth) = (item.data_type, item.width.into(), self.open.len());
+        let start = self.cursor.position + u64::from(item.leading);
+        self.next = self.cursor.position + u64::from(item.size);
+        let list = self.open.last_mut().filter(|list| self.next <= list.end && depth <= MAX_DEPTH);
+        let list = list.ok_or(flaw)?;
+        list.items += 1;
+        if (list.data_type, list.items, data_type) == (TUPLE, 1, STRING) {
+            let rom_class = (width > 0).then(|| RomClassReader::new(self.order, self.room));
+            self.tuple = Some(ClassTuple { depth, addresses: Default::default(), rom_class });
+        }
+        if matches!(data_type, VECTOR | TUPLE) {
+            self.take_value(data_type, 0, 0);
+            self.open.push(OpenList { data_type, end: start + width, next: self.next, items: 0 });
+            self.next = start;
+        } else {
+            self.value = Some(OpenValue { data_type, start, width, gathered: 0 });
+        }
+        Ok(())
+    }
+
+    /// Whether the value has ended.
+    fn read_value(&mut self, mut value: OpenValue, bytes: &mut &[u8]) -> bool {
+        let OpenValue { data_type, start, width, .. } = value;
+        let is_first_part = self.cursor.position <= start;
+        let mut part = self.cursor.part(start, start + width, bytes);
+        let has_ended = self.cursor.position >= start + width;
+        let number = match self.hash {
+            _ if width <= 8 => {
+                value.gathered = gather(value.gathered, part);
+                ordered(value.gathered, width, self.order)
+            }
+            None => 0,
+            Some(_) if is_first_part && has_ended => xxh3_64_with_seed(part, *SEED),
+            Some(_) => {
+                if is_first_part {
+                    self.long_value.reset();
+                }
+                self.long_value.update(part);
+                self.long_value.digest()
+            }
+        };
+        let (depth, index) = self.place();
+        if let Some(ClassTuple { rom_class: Some(rom_class), depth: its, .. }) = &mut self.tuple
+            && (depth, index) == (*its, 0)
+        {
+            rom_class.read(part);
+        }
+        let lists_unloaded = (depth, index) == (1, UNLOADED_ITEM)
+            && matches!(data_type, SIMPLE_VECTOR | EMPTY_VECTOR)
+            && width <= FRAME_ROOM as u64;
+        let (cursor, unloaded) = &mut self.unloaded;
+        while lists_unloaded && !part.is_empty() {
+            let at = unloaded.len() as u64 * POINTER_BYTES;
+            unloaded.extend(cursor.number(at, POINTER_BYTES, self.order, &mut part));
+        }
+
+        self.value = (!has_ended).then_some(value);
+        if !has_ended {
+            return false;
+        }
+        if lists_unloaded {
+            self.facts.unloaded = Some(std::mem::take(unloaded));
+        }
+        self.take_value(data_type, width, number);
+        true
+    }
+
+    /// `number` is the value, or the hash of a long one.
+    #[inline]
+    fn take_value(&mut self, data_type: u8, width: u64, number: u64) {
+        let (depth, index) = self.place();
+        if let Some(hash) = &mut self.hash {
+            let shape = width << 16 | (depth as u64) << 8 | u64::from(data_type);
+            let item = u128::from(shape) << 64 | u128::from(number);
+            *hash = xxh3_64_with_seed(&item.to_le_bytes(), *hash);
+        }
+        if depth == 1 && index < KEPT_ITEMS {
+            self.facts.items.push((data_type, width, number));
+        }
+        if let Some(tuple) = &mut self.tuple
+            && (depth, width) == (tuple.depth, POINTER_BYTES)
+        {
+            match index {
+                1 => tuple.addresses.methods = number,
+                2 => tuple.addresses.class = number,
+                17 => tuple.addresses.rom_class = number,
+                _ => {}
+            }
+        }
+    }
+
+    fn close_list(&mut self) {
+        let depth = self.open.len();
+        let Some(list) = self.open.pop() else { return };
+        self.next = list.next;
+        let tuple = self.tuple.take_if(|tuple| tuple.depth == depth);
+        let Some(tuple) = tuple.filter(|_| list.items >= CLASS_TUPLE_ELEMENTS) else { return };
+        if self.place() == (1, CLASS_ITEM) {
+            self.facts.own_class = Some(tuple.addresses);
+        }
+        if let Some(rom_class) = tuple.rom_class.filter(|_| self.room > 0) {
+            let names = rom_class.finish();
+            let bytes = CLASS_BYTES + names.as_ref().map_or(0, ClassNames::bytes);
+            self.room = self.room.saturating_sub(bytes);
+            self.facts.classes.push((tuple.addresses, names));
+        }
+    }
+
+    /// The depth of the latest item, from 1, and its index in its list.
+    #[inline]
+    fn place(&self) -> (usize, usize) {
+        (self.open.len(), self.open.last().map_or(0, |list| list.items.saturating_sub(1)))
+    }
+}

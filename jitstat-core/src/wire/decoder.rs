@@ -1,0 +1,229 @@
+//! Decodes both directions of one connection.
+
+use std::sync::Arc;
+
+use super::foreign::Foreign;
+use super::framer::{Alignment, FrameState, Framer};
+use super::header::ByteOrder;
+use super::inspector::Inspector;
+use super::interpreter::Interpreter;
+use super::numberings::Server;
+use super::search;
+use super::sink::{Missed, Sink};
+use crate::observation::Sender;
+use crate::time::Timestamp;
+
+/// Where in a connection decoding begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    FirstByte,
+    Midway,
+}
+
+/// Takes bytes in any segmentation, and keeps no message body.
+pub struct Decoder {
+    /// By sender.
+    framers: [Framer; 2],
+    interpreter: Interpreter,
+    /// Present if bodies are read.
+    inspector: Option<Box<Inspector>>,
+    /// Known once a frame is complete.
+    order: Option<ByteOrder>,
+    foreign: bool,
+    /// Bytes have been missed, so the input is packets, in which boundaries may be searched for.
+    searches: bool,
+}
+
+impl Decoder {
+    pub fn new(server: Arc<Server>, start: Start) -> Self {
+        let searches = start == Start::Midway;
+        let alignment = if searches { Alignment::Lost } else { Alignment::Known };
+        let framers = [Framer::new(alignment), Framer::new(alignment)];
+        Self {
+            framers,
+            inspector: server.classes().map(|classes| Box::new(Inspector::new(classes))),
+            interpreter: Interpreter::new(server),
+            order: None,
+            foreign: false,
+            searches,
+        }
+    }
+
+    /// Decodes the next `bytes` from `sender`, and passes over the `uncaptured` ones after them.
+    pub fn bytes(
+        &mut self,
+        sender: Sender,
+        mut bytes: &[u8],
+        uncaptured: u64,
+        time: Option<Timestamp>,
+        sink: &mut impl Sink,
+    ) {
+        if bytes.is_empty() && uncaptured == 0 {
+            return;
+        }
+        self.await_turn(sender.peer(), sink);
+        while !bytes.is_empty() {
+            if self.framers[sender as usize].alignment == Alignment::Lost {
+                bytes = self.search(sender, bytes, uncaptured, sink);
+                if bytes.is_empty() {
+                    break;
+                }
+            }
+            let framer = &mut self.framers[sender as usize];
+            let (offered, passed) = (bytes, framer.passed());
+            let state = framer.take(&mut bytes, self.order);
+            if let Some(inspector) = &mut self.inspector
+                && let Some(head) = framer.head()
+            {
+                let taken = &offered[..offered.len() - bytes.len()];
+                inspector.read(sender, &head.header, passed, taken);
+            }
+            match state {
+                FrameState::Partial => {}
+                FrameState::Complete => self.complete(sender, time, sink),
+                FrameState::NotAFrame => self.reject(sender, sink),
+            }
+        }
+        if uncaptured > 0 {
+            miss_bytes(self.skip(sender, uncaptured, time, sink), sink);
+        }
+    }
+
+    /// Passes over bytes that a capture lacks. They are not reported as missed: the caller knows.
+    pub fn gap(
+        &mut self,
+        sender: Sender,
+        missing: u64,
+        time: Option<Timestamp>,
+        sink: &mut impl Sink,
+    ) {
+        self.await_turn(sender.peer(), sink);
+        if self.skip(sender, missing, time, sink) > 0 {
+            sink.missed_messages(sender);
+        }
+    }
+
+    /// How many of the `available` bytes, which have not been fed yet, a relay may forward in one
+    /// write. It never passes the end of a frame, and is 0 while a frame's length is incomplete.
+    pub fn piece(&self, sender: Sender, available: &[u8]) -> usize {
+        self.framers[sender as usize].piece(available, self.order)
+    }
+
+    /// Whether only a part of a frame has been seen, in either direction.
+    pub fn in_frame(&self) -> bool {
+        self.framers.iter().any(Framer::is_inside_frame)
+    }
+
+    /// Accounts for what is under way when the connection or its capture ends.
+    pub fn end(&mut self, sink: &mut impl Sink) {
+        self.interpreter.end();
+        for framer in self.framers.iter_mut().filter(|framer| framer.is_inside_frame()) {
+            let framed = self.order.is_some() || framer.head().is_some();
+            let passed = framer.restart(Alignment::Lost);
+            sink.missed(if framed { Missed::Message(passed) } else { Missed::Bytes(passed) });
+        }
+    }
+
+    /// The two ends take turns, so once one has spoken, the other's next byte starts a frame.
+    #[inline]
+    fn await_turn(&mut self, listener: Sender, sink: &mut impl Sink) {
+        let framer = &mut self.framers[listener as usize];
+        if framer.alignment != Alignment::Known && !self.foreign {
+            miss_bytes(framer.restart(Alignment::Guessed), sink);
+        }
+    }
+
+    #[inline]
+    fn complete(&mut self, sender: Sender, time: Option<Timestamp>, sink: &mut impl Sink) {
+        let framer = &mut self.framers[sender as usize];
+        if let Some(head) = framer.head() {
+            self.order = Some(head.header.order);
+            let (mut message, numbering) = self.interpreter.frame(sender, &head, time, sink);
+            if let Some(inspector) = &mut self.inspector {
+                inspector.annotate(&mut message, &head.header, numbering);
+            }
+            sink.message(&message, numbering);
+        }
+        framer.restart(Alignment::Known);
+    }
+
+    #[cold]
+    fn reject(&mut self, sender: Sender, sink: &mut impl Sink) {
+        let framer = &mut self.framers[sender as usize];
+        let (was_known, foreign) =
+            (framer.alignment == Alignment::Known, Foreign::recognise(framer.held()));
+        miss_bytes(framer.restart(Alignment::Lost), sink);
+        if self.order.is_none() && (!self.searches || foreign == Foreign::Tls) {
+            self.give_up(foreign, sink);
+        } else if was_known {
+            sink.missed(Missed::Boundary);
+        }
+    }
+
+    /// Returns the bytes from the first boundary on.
+    #[cold]
+    fn search<'a>(
+        &mut self,
+        sender: Sender,
+        bytes: &'a [u8],
+        uncaptured: u64,
+        sink: &mut impl Sink,
+    ) -> &'a [u8] {
+        let mut boundary = None;
+        if self.searches && !self.foreign {
+            boundary = search::boundary(bytes, uncaptured, self.order);
+            if boundary.is_some() {
+                self.framers[sender as usize].restart(Alignment::Guessed);
+            } else if self.order.is_none() && Foreign::recognise(bytes) == Foreign::Tls {
+                self.give_up(Foreign::Tls, sink);
+            }
+        }
+        let (passed, rest) = bytes.split_at(boundary.unwrap_or(bytes.len()));
+        miss_bytes(passed.len() as u64, sink);
+        rest
+    }
+
+    /// Returns how many of the bytes lie outside any known frame.
+    fn skip(
+        &mut self,
+        sender: Sender,
+        mut unseen: u64,
+        time: Option<Timestamp>,
+        sink: &mut impl Sink,
+    ) -> u64 {
+        self.searches = true;
+        while unseen > 0 {
+            let framer = &mut self.framers[sender as usize];
+            let passed = framer.passed();
+            let state = framer.skip(&mut unseen, self.order);
+            if let Some(inspector) = &mut self.inspector
+                && let Some(head) = framer.head()
+            {
+                inspector.skip(sender, &head.header, passed);
+            }
+            match state {
+                FrameState::Partial => {}
+                FrameState::Complete => self.complete(sender, time, sink),
+                FrameState::NotAFrame => {
+                    miss_bytes(framer.restart(Alignment::Lost), sink);
+                    break;
+                }
+            }
+        }
+        unseen
+    }
+
+    fn give_up(&mut self, foreign: Foreign, sink: &mut impl Sink) {
+        self.foreign = true;
+        for framer in &mut self.framers {
+            miss_bytes(framer.restart(Alignment::Lost), sink);
+        }
+        sink.missed(Missed::Connection(foreign));
+    }
+}
+
+fn miss_bytes(count: u64, sink: &mut impl Sink) {
+    if count > 0 {
+        sink.missed(Missed::Bytes(count));
+    }
+}

@@ -1,0 +1,141 @@
+//! Cuts one direction of a connection into frames.
+
+use super::header::{ByteOrder, ESSENTIAL_HEADER_BYTES, HEADER_BYTES, Header};
+use super::items::Head;
+
+/// Reaches a request's level in every release. Nothing further of a frame is ever held.
+const HEAD_BYTES: usize = 128;
+/// From 0.22 on, OpenJ9 fails a connection if its first read of a frame lacks the length.
+const FIRST_READ_BYTES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alignment {
+    /// The frame under way starts where the last one ended.
+    Known,
+    /// It starts where a frame is likely to.
+    Guessed,
+    /// Where frames start is unknown.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameState {
+    Partial,
+    Complete,
+    NotAFrame,
+}
+
+#[derive(Debug)]
+pub struct Framer {
+    pub alignment: Alignment,
+    header: Option<Header>,
+    /// Bytes of the frame under way that have gone by.
+    passed: u32,
+    /// How many of its first bytes are in `head`.
+    held: usize,
+    head: [u8; HEAD_BYTES],
+}
+
+impl Framer {
+    pub fn new(alignment: Alignment) -> Self {
+        Self { alignment, header: None, passed: 0, held: 0, head: [0; HEAD_BYTES] }
+    }
+
+    pub fn is_inside_frame(&self) -> bool {
+        self.passed > 0
+    }
+
+    #[inline]
+    pub fn head(&self) -> Option<Head<'_>> {
+        let header = self.header?;
+        let cut = self.held < HEAD_BYTES.min(header.length as usize);
+        Some(Head { header, bytes: self.held(), cut })
+    }
+
+    /// How many bytes of the frame under way have gone by.
+    pub fn passed(&self) -> u32 {
+        self.passed
+    }
+
+    pub fn held(&self) -> &[u8] {
+        &self.head[..self.held]
+    }
+
+    /// Takes bytes from the front of `bytes`, up to the end of the frame.
+    #[inline]
+    pub fn take(&mut self, bytes: &mut &[u8], order: Option<ByteOrder>) -> FrameState {
+        if self.header.is_none() {
+            if self.held + bytes.len() < HEADER_BYTES {
+                self.pass(bytes, bytes.len());
+                return FrameState::Partial;
+            }
+            self.header = self.header_with(bytes, order);
+        }
+        let Some(header) = self.header else {
+            self.pass(bytes, HEADER_BYTES - self.held);
+            return FrameState::NotAFrame;
+        };
+        self.pass(bytes, bytes.len().min((header.length - self.passed) as usize));
+        self.progress(header)
+    }
+
+    /// Goes past `unseen` bytes, up to the end of the frame, and leaves the number that remain.
+    pub fn skip(&mut self, unseen: &mut u64, order: Option<ByteOrder>) -> FrameState {
+        if self.header.is_none() && self.held >= ESSENTIAL_HEADER_BYTES {
+            self.header = Header::read(self.held(), order);
+        }
+        let Some(header) = self.header else { return FrameState::NotAFrame };
+        let skipped = (*unseen).min(u64::from(header.length - self.passed));
+        self.passed += skipped as u32;
+        *unseen -= skipped;
+        self.progress(header)
+    }
+
+    /// Forgets the frame under way, and returns how many of its bytes had gone by.
+    pub fn restart(&mut self, alignment: Alignment) -> u64 {
+        (self.alignment, self.header, self.held) = (alignment, None, 0);
+        std::mem::take(&mut self.passed).into()
+    }
+
+    /// See [`super::Decoder::piece`].
+    pub fn piece(&self, available: &[u8], order: Option<ByteOrder>) -> usize {
+        if self.alignment == Alignment::Lost {
+            return available.len();
+        }
+        let passed = self.passed as usize;
+        if passed + available.len() < FIRST_READ_BYTES {
+            return 0;
+        }
+        // Less than a header cannot pass the end of any frame.
+        let header = self.header.or_else(|| self.header_with(available, order));
+        header.map_or(available.len(), |it| available.len().min(it.length as usize - passed))
+    }
+
+    /// The header of the frame under way, if `more` completes it.
+    #[inline]
+    fn header_with(&self, more: &[u8], order: Option<ByteOrder>) -> Option<Header> {
+        if self.held == 0 {
+            return Header::read(more.get(..HEADER_BYTES)?, order);
+        }
+        let mut header: [u8; HEADER_BYTES] = *self.head.first_chunk()?;
+        let lacking = header.get_mut(self.held..)?;
+        lacking.copy_from_slice(more.get(..lacking.len())?);
+        Header::read(&header, order)
+    }
+
+    #[inline]
+    fn pass(&mut self, bytes: &mut &[u8], count: usize) {
+        let (passing, rest) = bytes.split_at(count);
+        if self.held == self.passed as usize {
+            let kept = count.min(HEAD_BYTES - self.held);
+            self.head[self.held..][..kept].copy_from_slice(&passing[..kept]);
+            self.held += kept;
+        }
+        self.passed += count as u32;
+        *bytes = rest;
+    }
+
+    fn progress(&self, header: Header) -> FrameState {
+        if self.passed == header.length { FrameState::Complete } else { FrameState::Partial }
+    }
+}

@@ -1,0 +1,143 @@
+//! The 16 bytes that start every frame.
+
+use crate::catalog::Protocol;
+
+pub const HEADER_BYTES: usize = 16;
+/// All but the count of items, which counting can do without.
+pub const ESSENTIAL_HEADER_BYTES: usize = 14;
+
+/// The only id besides `compilationCode` that every release shares.
+pub const FAILURE_ID: u16 = 1;
+
+/// OpenJ9's highest id is 1,210, in 0.20.
+const USUAL_TYPE_IDS: u16 = 1280;
+/// A request has the most items: 26.
+const USUAL_ITEMS: u16 = 64;
+const USUAL_LENGTH: u32 = 256 << 20;
+
+const JAVA_MASK: u32 = 0xfff;
+const COMPRESSED_REFERENCES: u32 = 1 << 12;
+const ARCHITECTURE_SHIFT: u32 = 13;
+const BIG_ENDIAN_POWER: u32 = 3;
+
+/// Frames are in their sender's own byte order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ByteOrder {
+    Little,
+    /// s390x.
+    Big,
+}
+
+impl ByteOrder {
+    pub const BOTH: [Self; 2] = [Self::Little, Self::Big];
+
+    #[inline]
+    pub(super) fn u16(self, bytes: &[u8], at: usize) -> Option<u16> {
+        self.field(bytes, at).map(u16::from_le_bytes)
+    }
+
+    #[inline]
+    pub(super) fn u32(self, bytes: &[u8], at: usize) -> Option<u32> {
+        self.field(bytes, at).map(u32::from_le_bytes)
+    }
+
+    pub(super) fn u64(self, bytes: &[u8], at: usize) -> Option<u64> {
+        self.field(bytes, at).map(u64::from_le_bytes)
+    }
+
+    /// Converts a little-endian field to this order, or back.
+    pub(super) fn arrange<const N: usize>(self, mut field: [u8; N]) -> [u8; N] {
+        if self == Self::Big {
+            field.reverse();
+        }
+        field
+    }
+
+    fn field<const N: usize>(self, bytes: &[u8], at: usize) -> Option<[u8; N]> {
+        Some(self.arrange(*bytes.get(at..)?.first_chunk()?))
+    }
+}
+
+/// What a connection's first request says about its JVM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Version {
+    pub protocol: Protocol,
+    pub java: u16,
+}
+
+impl Version {
+    /// The version and config words of a JVM with compressed references.
+    pub(super) fn words(self) -> (u32, u32) {
+        let version = u32::from(self.protocol.major) << 24 | u32::from(self.protocol.minor) << 8;
+        (version, u32::from(self.java) & JAVA_MASK | COMPRESSED_REFERENCES)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    pub order: ByteOrder,
+    /// Of the whole frame.
+    pub length: u32,
+    version: u32,
+    config: u32,
+    pub type_id: u16,
+    /// Stale in frames without a body.
+    pub items: u16,
+}
+
+impl Header {
+    /// `None` if these bytes cannot start a frame. An order that is not known yet is guessed.
+    #[inline]
+    pub fn read(bytes: &[u8], order: Option<ByteOrder>) -> Option<Self> {
+        match order {
+            Some(order) => Self::read_as(bytes, order),
+            None => {
+                let readings = ByteOrder::BOTH.map(|order| Self::read_as(bytes, order));
+                let oddity = |it: &Self| (!it.is_usual(), it.stated().is_none(), it.length);
+                readings.into_iter().flatten().min_by_key(oddity)
+            }
+        }
+    }
+
+    #[inline]
+    fn read_as(bytes: &[u8], order: ByteOrder) -> Option<Self> {
+        let header = Self {
+            order,
+            length: order.u32(bytes, 0)?,
+            version: order.u32(bytes, 4)?,
+            config: order.u32(bytes, 8)?,
+            type_id: order.u16(bytes, 12)?,
+            items: order.u16(bytes, 14).unwrap_or(0),
+        };
+        // 0.20 leaves junk in the two words, so they cannot condemn a frame by themselves.
+        let credible = header.has_clean_words() || header.is_usual();
+        (header.length >= HEADER_BYTES as u32 && credible).then_some(header)
+    }
+
+    /// What the version and config words say, if it could be true. Only a request means it.
+    pub fn stated(&self) -> Option<Version> {
+        let [major, high, low, patch] = self.version.to_be_bytes();
+        let protocol = Protocol { major, minor: u16::from_be_bytes([high, low]) };
+        let java = (self.config & JAVA_MASK) as u16;
+        ((1..=9).contains(&major) && patch == 0 && (8..256).contains(&java))
+            .then_some(Version { protocol, java })
+    }
+
+    #[inline]
+    pub fn has_clean_words(&self) -> bool {
+        self.version | self.config == 0 || self.stated().is_some()
+    }
+
+    /// Whether its length, type and count are such as OpenJ9 sends.
+    pub fn is_usual(&self) -> bool {
+        self.length.is_multiple_of(4)
+            && self.length <= USUAL_LENGTH
+            && self.type_id < USUAL_TYPE_IDS
+            && (self.items <= USUAL_ITEMS || self.length == HEADER_BYTES as u32)
+    }
+
+    /// Only builds after 0.62 state their architecture.
+    pub fn is_from_big_endian_power(&self) -> bool {
+        self.order == ByteOrder::Big && (self.config >> ARCHITECTURE_SHIFT) & 7 == BIG_ENDIAN_POWER
+    }
+}

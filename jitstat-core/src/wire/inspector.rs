@@ -1,0 +1,170 @@
+//! Adds what the bodies of one connection tell to its observations: methods and digests.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use super::body::{BodyFacts, BodyReader, ClassAddresses, POINTER_BYTES};
+use super::classes::{Classes, ClientClasses};
+use super::header::{HEADER_BYTES, Header};
+use super::items::{OBJECT, UINT32};
+use crate::catalog::{Numbering, Protocol, Release, Role};
+use crate::observation::{Method, Observation, Sender, Unnamed, UnnamedCause};
+
+/// OpenJ9 0.32.
+const FIRST_KNOWN_LAYOUT: Protocol = Protocol { major: 1, minor: 37 };
+/// From 0.44 on, so it vouches for the layout where no version was seen.
+const LATEST_REQUEST_ID: u16 = 8;
+/// `compilationCode`, which is large and tells nothing.
+const CODE_ID: u16 = 0;
+
+const SEQUENCE_ITEM: usize = 1;
+const LAST_NEWS_ITEM: usize = 2;
+const METHOD_ITEM: usize = 3;
+const KIND_ITEM: usize = 7;
+const METHOD_HANDLE_THUNK: u64 = 32;
+/// Of an element of a class's array of methods.
+const METHOD_BYTES: u64 = 32;
+
+pub struct Inspector {
+    classes: Arc<Classes>,
+    /// By sender.
+    readers: [BodyReader; 2],
+    /// From a request until its end, when its class may have come.
+    request: Option<RequestFacts>,
+    /// The bodies were blanked, as in a capture made fit to share, so all queries look alike.
+    zeroed: bool,
+}
+
+struct RequestFacts {
+    unnamed: Unnamed,
+    /// The client and the request's number, if its classes can be relied on.
+    origin: Option<(NonZeroU64, u32)>,
+    /// The method's class, and its index there.
+    place: Option<(ClassAddresses, u32)>,
+}
+
+impl Inspector {
+    pub fn new(classes: Arc<Classes>) -> Self {
+        let readers = [BodyReader::new(), BodyReader::new()];
+        Self { classes, readers, request: None, zeroed: false }
+    }
+
+    /// The bytes of a frame that follow its `passed` first ones.
+    pub fn read(&mut self, sender: Sender, header: &Header, passed: u32, bytes: &[u8]) {
+        let reader = &mut self.readers[sender as usize];
+        if (passed as usize) < HEADER_BYTES {
+            let hashes = self.request.is_some() && !self.zeroed && header.type_id != CODE_ID;
+            reader.start(header, passed, hashes);
+        }
+        reader.read(bytes);
+    }
+
+    /// A capture lacks the bytes of a frame that follow its `passed` first ones.
+    pub fn skip(&mut self, sender: Sender, header: &Header, passed: u32) {
+        self.read(sender, header, passed, &[]);
+        self.readers[sender as usize].facts.flaw.get_or_insert(UnnamedCause::NotCaptured);
+    }
+
+    /// The frame of `message` has ended.
+    pub fn annotate(&mut self, message: &mut Observation, header: &Header, numbering: &Numbering) {
+        let (sender, role) = (message.sender, numbering.role(message.type_id));
+        let reader = &mut self.readers[sender as usize];
+        let digest = reader.finish();
+        let facts = &mut reader.facts;
+        if (sender, role) == (Sender::Client, Role::Request) {
+            self.zeroed = facts.flaw.is_some_and(|it| self.zeroed || it == UnnamedCause::Zeroed);
+            let mut request = RequestFacts::read(facts, header, numbering, message.client);
+            let method = request.origin.map(|(client, sequence)| {
+                self.classes.of(client, |classes| {
+                    let after = facts.number(LAST_NEWS_ITEM, UINT32, 4).unwrap_or(0) as u32;
+                    // The request for a crash dump does not say, so the one before it may have news.
+                    let after = if after == 0 { sequence.saturating_sub(1) } else { after };
+                    classes.request(sequence, after, facts.unloaded.as_deref());
+                    let is_enclosed = facts.classes.iter().any(|it| Some(it.0) == facts.own_class);
+                    keep_classes(facts, sequence, classes);
+                    let method = request.method(classes);
+                    request.place.take_if(|_| is_enclosed);
+                    method
+                })
+            });
+            message.method = Some(Arc::new(method.unwrap_or(Method::Unnamed(request.unnamed))));
+            self.request = Some(request);
+        } else if role.outcome(sender).is_some() {
+            let request = self.request.take().filter(|request| request.place.is_some());
+            let method = request.and_then(|request| {
+                Some(self.classes.of(request.origin?.0, |classes| request.method(classes)))
+            });
+            message.method = method.filter(|it| matches!(it, Method::Named(_))).map(Arc::new);
+        } else if let Some(request) = &self.request {
+            message.digest = digest;
+            if let Some((client, sequence)) = request.origin
+                && sender == Sender::Client
+                && !facts.classes.is_empty()
+            {
+                self.classes.of(client, |classes| keep_classes(facts, sequence, classes));
+            }
+        }
+    }
+}
+
+impl RequestFacts {
+    fn read(
+        facts: &BodyFacts,
+        header: &Header,
+        numbering: &Numbering,
+        client: Option<NonZeroU64>,
+    ) -> Self {
+        let protocol = numbering.edition().protocol;
+        let is_known = protocol.map_or(header.type_id == LATEST_REQUEST_ID, |protocol| {
+            let newest = Release::all().last().map_or(protocol, |release| release.protocol);
+            (FIRST_KNOWN_LAYOUT..=newest).contains(&protocol)
+        });
+        // Older releases have the method one item sooner or later, but always as the first object.
+        let address = (METHOD_ITEM - 1..=METHOD_ITEM + 1)
+            .find_map(|index| facts.number(index, OBJECT, POINTER_BYTES));
+        let sequence = facts.number(SEQUENCE_ITEM, UINT32, 4).map(|number| number as u32);
+        let sequence = sequence.filter(|_| protocol.is_none_or(|protocol| protocol.minor > 0));
+        let kind = facts.number(KIND_ITEM, OBJECT, 4).or(facts.number(KIND_ITEM, UINT32, 4));
+        let thunk = is_known && kind.is_some_and(|kind| kind & METHOD_HANDLE_THUNK != 0);
+        let cause = match facts.flaw {
+            _ if !is_known => UnnamedCause::UnknownLayout,
+            flaw => flaw.unwrap_or(UnnamedCause::Malformed),
+        };
+        let place = || {
+            let class = facts.own_class.filter(|_| !is_damaged(facts))?;
+            let offset = address?.checked_sub(class.methods)?;
+            let index = offset.is_multiple_of(METHOD_BYTES).then_some(offset / METHOD_BYTES)?;
+            // Up to 0.43 a request has 24 items, and the index is one sooner.
+            let stated = facts.number(if header.items == 24 { 18 } else { 19 }, UINT32, 4);
+            stated.is_none_or(|stated| stated == index).then_some((class, index.try_into().ok()?))
+        };
+        let origin = client.zip(sequence).filter(|_| is_known);
+        Self { unnamed: Unnamed { address, sequence, thunk, cause }, origin, place: place() }
+    }
+
+    fn method(&self, classes: &ClientClasses) -> Method {
+        let name = || {
+            let ((class, index), (_, sequence)) =
+                self.place.zip(self.origin).ok_or(self.unnamed.cause)?;
+            classes.get(&class, sequence)?.method(index).ok_or(UnnamedCause::Malformed)
+        };
+        match name() {
+            Ok(name) if self.unnamed.thunk => Method::thunk(&name),
+            Ok(name) => Method::named(&name),
+            Err(cause) => Method::Unnamed(Unnamed { cause, ..self.unnamed }),
+        }
+    }
+}
+
+/// What came before missing bytes is sound. What came before wrong ones may be wrong too.
+fn is_damaged(facts: &BodyFacts) -> bool {
+    facts.flaw.is_some_and(|flaw| flaw != UnnamedCause::NotCaptured)
+}
+
+fn keep_classes(facts: &mut BodyFacts, sequence: u32, classes: &mut ClientClasses) {
+    let is_damaged = is_damaged(facts);
+    for (addresses, names) in std::mem::take(&mut facts.classes) {
+        let names = if is_damaged { Err(UnnamedCause::Malformed) } else { names };
+        classes.insert(addresses, sequence, names);
+    }
+}

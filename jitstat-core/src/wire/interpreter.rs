@@ -1,0 +1,178 @@
+//! Gives the frames of one connection their meaning: numbering, client, level and status.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use super::header::{FAILURE_ID, Header};
+use super::items::Head;
+use super::numberings::Server;
+use super::sink::{Missed, Sink};
+use crate::catalog::{FailureReason, Numbering, Release, Role};
+use crate::observation::{Observation, Sender};
+use crate::time::Timestamp;
+
+/// Each pair that releases have had: `compilationRequest` and `clientSessionTerminate`.
+const REQUEST_AND_TERMINATE_IDS: [(u16, u16); 3] = [(5, 7), (6, 8), (8, 10)];
+/// In 0.20. No other message with a request's id comes near.
+const FEWEST_REQUEST_ITEMS: u16 = 13;
+const SESSION_TERMINATE_BYTES: u32 = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum VersionState {
+    Unstated,
+    /// The server has yet to accept or refuse the version.
+    Stated,
+    Judged,
+}
+
+pub struct Interpreter {
+    server: Arc<Server>,
+    numbering: Option<Arc<Numbering>>,
+    version: VersionState,
+    client: Option<NonZeroU64>,
+    wide_levels: bool,
+    /// The type of the server's last message, while it awaits an answer.
+    asked: Option<u16>,
+}
+
+/// Whether a packet starts with a request that states its version, as no other protocol's would.
+pub fn opens_a_conversation(packet: &[u8]) -> bool {
+    Header::read(packet, None).is_some_and(|header| {
+        let known_id = REQUEST_AND_TERMINATE_IDS.iter().any(|&(id, _)| id == header.type_id);
+        let head = Head { header, bytes: packet, cut: false };
+        header.stated().is_some() && header.is_usual() && (known_id || head.starts_with_uid())
+    })
+}
+
+impl Interpreter {
+    pub fn new(server: Arc<Server>) -> Self {
+        Self {
+            server,
+            numbering: None,
+            version: VersionState::Unstated,
+            client: None,
+            wide_levels: false,
+            asked: None,
+        }
+    }
+
+    #[inline]
+    pub fn frame(
+        &mut self,
+        sender: Sender,
+        head: &Head<'_>,
+        time: Option<Timestamp>,
+        sink: &mut impl Sink,
+    ) -> (Observation, &Arc<Numbering>) {
+        let Header { type_id, length, .. } = head.header;
+        let answers = self.asked.take() == Some(type_id);
+        match self.version {
+            VersionState::Unstated if sender == Sender::Client && !answers => {
+                self.learn(head, sink)
+            }
+            VersionState::Stated => self.judge(sender, head),
+            _ => {}
+        }
+        let numbering = self.numbering.get_or_insert_with(|| self.server.unstated(None, None));
+        if let Some(settled) = numbering.settled() {
+            *numbering = settled.clone();
+        }
+
+        let mut message = Observation::new(sender, type_id.into(), length);
+        let role = numbering.role(message.type_id);
+        let fields_read = match (sender, role) {
+            (Sender::Client, Role::Request) => {
+                self.client = head.uid().or(self.client);
+                message.level = head.hotness(self.wide_levels).map(|it| numbering.level(it));
+                message.level.is_some()
+            }
+            (Sender::Client, Role::SessionTerminate) => {
+                self.client = head.uid().or(self.client);
+                self.client.is_some()
+            }
+            (Sender::Server, _) if type_id == FAILURE_ID => {
+                message.status = head.status();
+                message.status.is_some()
+            }
+            _ => true,
+        };
+        if head.cut && !fields_read {
+            sink.missed(Missed::Fields);
+        }
+        self.asked = (sender == Sender::Server && !role.is_final()).then_some(type_id);
+        (message.client, message.time) = (self.client, time);
+        message.connection = Some(NonZeroU64::MIN);
+        (message, numbering)
+    }
+
+    /// A version that was never refused is the best evidence there will be.
+    pub fn end(&mut self) {
+        if let (VersionState::Stated, Some(numbering)) = (self.version, &self.numbering) {
+            self.server.accept(numbering);
+            self.version = VersionState::Judged;
+        }
+    }
+
+    /// Takes what it can from a client's frame that answers nothing.
+    #[cold]
+    fn learn(&mut self, head: &Head<'_>, sink: &mut impl Sink) {
+        if let Some(numbering) = self.believed(head) {
+            self.server.introduce(head.uid(), &numbering);
+            if self.server.is_first_of_its_edition(&numbering) {
+                sink.learnt(&numbering);
+            }
+            self.wide_levels = head.header.is_from_big_endian_power();
+            (self.numbering, self.version) = (Some(numbering), VersionState::Stated);
+        } else if let Some(request_id) = implied_request_id(head)
+            && self.client.is_none()
+        {
+            self.numbering = Some(self.server.unstated(head.uid(), Some(request_id)));
+        }
+    }
+
+    /// The numbering that a frame states, if it is a request. In any other the words are junk.
+    fn believed(&self, head: &Head<'_>) -> Option<Arc<Numbering>> {
+        let Header { type_id, length, .. } = head.header;
+        let version = head.header.stated()?;
+        let released = Release::speaking(version.protocol).next().is_some();
+        let could_be_request = length > SESSION_TERMINATE_BYTES
+            && (head.starts_with_uid() || head.cut)
+            && type_id < u16::from(u8::MAX);
+        if !released && !could_be_request {
+            return None;
+        }
+        let numbering = self.server.stated(version, type_id);
+        (numbering.role(type_id.into()) == Role::Request || is_shaped_like_request(head))
+            .then_some(numbering)
+    }
+
+    /// The frame after a stated version shows whether the server took it.
+    #[cold]
+    fn judge(&mut self, sender: Sender, head: &Head<'_>) {
+        let Some(numbering) = &self.numbering else { return };
+        let is_mismatch =
+            |status| numbering.failure_reason(status, true) == FailureReason::VersionMismatch;
+        let refused = sender == Sender::Server
+            && head.header.type_id == FAILURE_ID
+            && head.status().is_none_or(is_mismatch);
+        if !refused {
+            self.server.accept(numbering);
+        }
+        self.version = VersionState::Judged;
+    }
+}
+
+fn is_shaped_like_request(head: &Head<'_>) -> bool {
+    head.header.items >= FEWEST_REQUEST_ITEMS && (head.starts_with_uid() || head.cut)
+}
+
+/// Requests and session terminates can be told by their shape, and either's id gives the other's.
+fn implied_request_id(head: &Head<'_>) -> Option<u16> {
+    let Header { type_id, length, .. } = head.header;
+    let is_request = is_shaped_like_request(head);
+    let is_terminate = length == SESSION_TERMINATE_BYTES && head.starts_with_uid();
+    let pair = REQUEST_AND_TERMINATE_IDS.into_iter().find(|&(request, terminate)| {
+        (is_request && type_id == request) || (is_terminate && type_id == terminate)
+    });
+    pair.map(|(request, _)| request)
+}

@@ -1,0 +1,203 @@
+//! Cuts a stream of pcap and pcapng files into packets.
+
+use std::io::{ErrorKind, Read};
+
+use jitstat_core::fmt::bytes;
+use jitstat_core::time::Timestamp;
+use pcap_parser::PcapHeader;
+
+use super::error::CaptureError;
+use super::layers::can_read;
+use super::misread::{LineEnds, misread};
+use super::packet::{FileRecord, MAX_PACKET_BYTES, Packet, link_name};
+use super::pcap;
+use super::pcapng::{self, PcapngSection};
+
+/// Stays in the processor's cache between the kernel's copy and our reading of it.
+const BUFFER_BYTES: usize = 128 << 10;
+/// So much of what is no capture is read, to tell what it is instead.
+const SAMPLE_BYTES: usize = 1024;
+/// Where the header of another file may start, after the last record that seemed sound.
+const HEADER_SEARCH_BYTES: usize = 256 << 10;
+
+/// Why [`Container::drain`] stopped.
+pub enum Pause {
+    NeedsInput,
+    /// The next packet is of this later time.
+    Until(Timestamp),
+    /// What came before stands. Another file may follow.
+    Damage(String),
+    Ended,
+}
+
+#[derive(Default)]
+enum FileFormat {
+    #[default]
+    Unknown,
+    Pcap(PcapHeader),
+    Pcapng(PcapngSection),
+}
+
+#[derive(Default)]
+pub struct Container {
+    /// For the packets' vantage.
+    pub file: u32,
+    format: FileFormat,
+    buffer: Vec<u8>,
+    /// In the buffer: the latest record, the unread bytes, and their end.
+    latest: usize,
+    unread: usize,
+    filled: usize,
+    /// Of the buffer in the input.
+    offset: u64,
+    line_ends: LineEnds,
+    has_ended: bool,
+    /// What the unpacker ended with.
+    archive_flaw: Option<String>,
+}
+
+/// Whether an unpacked input that starts with `head` is a capture, if only a damaged one.
+pub fn is_capture(head: &[u8]) -> bool {
+    pcap::has_magic(head) || pcapng::starts_section(head)
+}
+
+#[inline]
+fn starts_file(bytes: &[u8]) -> bool {
+    pcap::starts_file(bytes) || pcapng::starts_section(bytes)
+}
+
+impl Container {
+    /// Reads once, so that a pipe's packets are counted as they come.
+    pub fn fill(&mut self, input: &mut impl Read) -> Result<(), CaptureError> {
+        if self.latest > 0 {
+            self.buffer.copy_within(self.latest..self.filled, 0);
+            self.offset += self.latest as u64;
+            self.filled -= self.latest;
+            self.unread -= std::mem::take(&mut self.latest);
+        }
+        if self.filled == self.buffer.len() {
+            self.buffer.resize((2 * self.filled).max(BUFFER_BYTES), 0);
+        }
+        match input.read(&mut self.buffer[self.filled..]) {
+            Ok(count) => {
+                self.line_ends.scan(&self.buffer[..self.filled + count], self.filled);
+                self.filled += count;
+                self.has_ended = count == 0;
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if error.raw_os_error().is_some() => {
+                return Err(CaptureError::Unreadable(error));
+            }
+            Err(error) => {
+                self.has_ended = true;
+                self.archive_flaw = Some(match error.kind() {
+                    ErrorKind::UnexpectedEof => "is cut short".to_owned(),
+                    _ => format!("is damaged ({error})"),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands over every packet that is complete and no later than `until`. Without that, it only
+    /// finds the time of whatever comes next.
+    pub fn drain(
+        &mut self,
+        until: Option<Timestamp>,
+        mut take: impl FnMut(&Packet<'_>),
+    ) -> Result<Pause, CaptureError> {
+        let stopper = loop {
+            let unread = &self.buffer[self.unread..self.filled];
+            let mut record = match &mut self.format {
+                FileFormat::Pcap(header) if !starts_file(unread) => pcap::record(header, unread),
+                FileFormat::Pcapng(section) if !pcap::starts_file(unread) => section.block(unread),
+                format => format.detect(unread, self.offset + self.unread as u64 == 0)?,
+            };
+            let FileRecord::Read { length, packet } = &mut record else { break record };
+            if let Some(packet) = packet {
+                if Some(packet.time.at) > until {
+                    return Ok(Pause::Until(packet.time.at));
+                }
+                packet.vantage.file = self.file;
+                take(packet);
+            }
+            self.latest = self.unread;
+            self.unread += *length;
+        };
+        let at = self.offset + self.unread as u64;
+        let flaw = match stopper {
+            FileRecord::Incomplete if !self.has_ended => return Ok(Pause::NeedsInput),
+            _ if until.is_none() => {
+                return self.refuse_other().map(|()| Pause::Until(Timestamp(0)));
+            }
+            FileRecord::Incomplete => match self.refuse_other().map(|()| self.flaw_at_end())? {
+                Some(flaw) => format!("{flaw} after byte {at}"),
+                None => return Ok(Pause::Ended),
+            },
+            FileRecord::TooLong(length) => format!(
+                "is damaged after byte {at}, or has a record of {length} bytes there, past the limit of {}",
+                bytes(MAX_PACKET_BYTES as u64)
+            ),
+            _ => format!("is damaged after byte {at}"),
+        };
+        self.recover(flaw)
+    }
+
+    /// For an input that has ended before it showed what it is.
+    fn refuse_other(&self) -> Result<(), CaptureError> {
+        let FileFormat::Unknown = self.format else { return Ok(()) };
+        match &self.buffer[..self.filled] {
+            [] if self.archive_flaw.is_none() => Err(CaptureError::Empty),
+            head if head.is_empty() || is_capture(head) => Ok(()),
+            head => Err(misread(head).unwrap_or(CaptureError::NotACapture)),
+        }
+    }
+
+    fn flaw_at_end(&mut self) -> Option<String> {
+        self.archive_flaw.take().or((self.unread < self.filled).then(|| "is cut short".to_owned()))
+    }
+
+    /// A file that was cut inside a record may have had another appended to it.
+    #[cold]
+    fn recover(&mut self, flaw: String) -> Result<Pause, CaptureError> {
+        if self.line_ends == LineEnds::AllCrLf {
+            return Err(CaptureError::ThroughTerminal);
+        }
+        let mut places = self.latest + 1..self.filled.min(self.unread + HEADER_SEARCH_BYTES);
+        let is_start =
+            |&at: &usize| at != self.unread && starts_file(&self.buffer[at..self.filled]);
+        if let Some(start) = places.find(is_start) {
+            (self.latest, self.unread) = (start, start);
+            let at = self.offset + start as u64;
+            return Ok(Pause::Damage(format!(
+                "is cut short after byte {at}, where another begins"
+            )));
+        }
+        (self.latest, self.unread, self.has_ended) = (self.filled, self.filled, true);
+        // Any format but an unknown one ends quietly with no bytes left.
+        self.format = FileFormat::Pcap(PcapHeader::new());
+        Ok(Pause::Damage(flaw))
+    }
+}
+
+impl FileFormat {
+    #[cold]
+    fn detect(&mut self, head: &[u8], is_first: bool) -> Result<FileRecord<'static>, CaptureError> {
+        if pcapng::starts_section(head) {
+            *self = Self::Pcapng(PcapngSection::default());
+            return Ok(FileRecord::Read { length: 0, packet: None });
+        }
+        match pcap::header(head) {
+            Some(header) if is_first && !can_read(header.network) => {
+                Err(CaptureError::LinkType(link_name(header.network)))
+            }
+            Some(header) => {
+                let length = header.size();
+                *self = Self::Pcap(header);
+                Ok(FileRecord::Read { length, packet: None })
+            }
+            None if head.len() < SAMPLE_BYTES => Ok(FileRecord::Incomplete),
+            None => Err(misread(head).unwrap_or(CaptureError::NotACapture)),
+        }
+    }
+}

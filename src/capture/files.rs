@@ -1,0 +1,116 @@
+//! Reads several files as one capture, in the order of their packets' times.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jitstat_core::catalog::Naming;
+use jitstat_core::recorder::Recorder;
+use jitstat_core::time::{Micros, Timestamp};
+
+use super::container::{Container, Pause};
+use super::error::CaptureError;
+use super::options::CaptureOptions;
+use super::packet::Packet;
+use super::progress::with_progress;
+use super::reader::PacketReader;
+use crate::unpack::{self, Reader};
+
+/// Packets are written a little out of order, so a rotated file may end after the next begins.
+const ROTATION_OVERLAP: Micros = Micros(10_000);
+
+pub struct CaptureFile {
+    path: PathBuf,
+    /// `None` for a regular file that waits for its turn, since there may be thousands.
+    content: Option<Reader>,
+    container: Container,
+    /// Of its first packet, and of its next one.
+    first: Timestamp,
+    next: Timestamp,
+}
+
+impl CaptureFile {
+    /// `content` is what `path` holds, unpacked.
+    pub fn new(path: &Path, content: impl Read + Send + 'static) -> Result<Self, CaptureError> {
+        let (content, container, next) =
+            (Some(Box::new(content) as _), <_>::default(), Timestamp(0));
+        let mut file = Self { path: path.to_owned(), content, container, first: next, next };
+        file.read_until(None, |_| {})?;
+        file.first = file.next;
+        if !unpack::is_stdin(path) && path.is_file() {
+            (file.content, file.container) = (None, Container::default());
+        }
+        Ok(file)
+    }
+
+    fn read_until(
+        &mut self,
+        until: Option<Timestamp>,
+        mut take: impl FnMut(&Packet<'_>),
+    ) -> Result<Pause, CaptureError> {
+        let content = match &mut self.content {
+            Some(content) => content,
+            closed => {
+                let opened = File::open(&self.path).map(with_progress).and_then(unpack::unpacked);
+                closed.insert(opened.map_err(CaptureError::Unreadable)?)
+            }
+        };
+        loop {
+            match self.container.drain(until, &mut take)? {
+                Pause::NeedsInput => self.container.fill(content)?,
+                pause => {
+                    if let Pause::Until(next) = pause {
+                        self.next = next;
+                    }
+                    return Ok(pause);
+                }
+            }
+        }
+    }
+}
+
+/// Like [`super::stream::read`], for files that follow or overlap one another in any order.
+pub fn read_files(
+    mut waiting: Vec<CaptureFile>,
+    recorder: &Arc<Recorder>,
+    naming: &Naming,
+    options: &CaptureOptions,
+) -> Result<(), CaptureError> {
+    let several = waiting.len() > 1;
+    waiting.sort_by(|a, b| (b.next, &b.path).cmp(&(a.next, &a.path)));
+    let mut reader = PacketReader::new(recorder, naming, options);
+    let mut open: Vec<CaptureFile> = Vec::new();
+    loop {
+        let start = waiting.last().map(|file| file.first);
+        let is_due = |_: &mut _| open.iter().all(|file| Some(file.next) > start);
+        if let Some(mut file) = waiting.pop_if(is_due) {
+            let is_free = |&number: &u32| open.iter().all(|file| file.container.file != number);
+            file.container.file = (0..).find(is_free).unwrap_or_default();
+            open.push(file);
+            continue;
+        }
+        open.sort_by_key(|file| file.next);
+        let until = open.get(1).map(|file| file.next).into_iter().chain(start).min();
+        let Some(file) = open.first_mut() else { return reader.finish() };
+        let until = until.unwrap_or(Timestamp(u64::MAX));
+        let pause = file.read_until(Some(until), |packet| reader.packet(packet));
+        let name = || file.path.display().to_string();
+        match pause {
+            Ok(Pause::Damage(flaw)) if several => reader.damaged(&name(), &flaw),
+            Ok(Pause::Damage(flaw)) => reader.damaged("the capture", &flaw),
+            Ok(Pause::Ended) => {
+                let ended = open.remove(0);
+                let follows = |it: &&mut CaptureFile| {
+                    it.first > ended.first && ended.next.since(it.first) < ROTATION_OVERLAP
+                };
+                if let Some(successor) = open.iter_mut().find(follows) {
+                    successor.container.file = ended.container.file;
+                }
+            }
+            Ok(Pause::NeedsInput | Pause::Until(_)) => {}
+            Err(error) if several => return Err(CaptureError::InFile(name(), error.into())),
+            Err(error) => return Err(error),
+        }
+    }
+}

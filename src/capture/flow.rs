@@ -1,0 +1,311 @@
+//! One captured connection to a JITServer, however often its packets were seen.
+
+use jitstat_core::observation::Sender;
+use jitstat_core::time::{Micros, Period, Timestamp, Window};
+use jitstat_core::wire::Start;
+
+use super::packet::{PacketTime, Vantage};
+use super::reassembly::{Deliver, Delivery, REACH, Reassembly};
+use super::route::Route;
+use super::segment::Segment;
+use crate::tap::{Tap, TappedConnection};
+
+/// How long, in the capture's time, a packet may be displaced by capturing or merging.
+pub const DISORDER: Micros = Micros(1_000_000);
+const DISORDER_SEGMENTS: usize = 1024;
+/// How long a retransmission may take before the JVM gives up too.
+const RETRANSMISSION: Micros = Micros(30_000_000);
+/// TCP's largest window.
+const LARGEST_GAP: i64 = 1 << 30;
+
+/// Never reused.
+pub type FlowId = u64;
+
+/// What decides whether and how the flows' bytes count.
+#[derive(Default)]
+pub struct Counting {
+    pub period: Period,
+    /// The time of the first message, and the period counted from it.
+    pub first_message: Option<(Timestamp, Window)>,
+    /// Until then the kernel's filter may have passed only the packets that start a message.
+    pub filtered_until: Option<Timestamp>,
+}
+
+impl Counting {
+    /// The window, and where the time lies in it.
+    #[inline]
+    fn place(&self, time: Timestamp) -> (Window, Micros) {
+        let (first, window) =
+            self.first_message.unwrap_or_else(|| (time, self.period.window(time)));
+        (window, time.since(first))
+    }
+}
+
+pub struct Flow {
+    /// Never empty.
+    pub routes: Vec<Route>,
+    /// Of the first route's server.
+    pub tap: Tap,
+    reassembly: Reassembly,
+    /// `None` once closed. The rest is kept to know its repeated and late packets.
+    decoding: Option<Box<Decoding>>,
+    /// Times come from here, on the first route.
+    vantage: Vantage,
+    /// By sender: whether any packet was seen there. A direction may take another way.
+    passes_vantage: [bool; 2],
+    /// Whether a packet was seen both there and elsewhere.
+    is_seen_twice: bool,
+    /// By sender: whether it had a payload from before the first that was read.
+    came_too_late: [bool; 2],
+    is_reset: bool,
+    pub has_payload: bool,
+    pub latest: PacketTime,
+}
+
+struct Decoding {
+    connection: TappedConnection,
+    latest: Timestamp,
+}
+
+impl Flow {
+    pub fn new(tap: &Tap, route: Route, first: &Segment) -> Self {
+        let start = if first.syn { Start::FirstByte } else { Start::Midway };
+        let connection = tap.open_at(route.client.into(), start);
+        Self {
+            routes: vec![route],
+            tap: tap.clone(),
+            reassembly: Reassembly::default(),
+            decoding: Some(Box::new(Decoding { connection, latest: first.time.at })),
+            vantage: first.vantage,
+            passes_vantage: [false; 2],
+            is_seen_twice: false,
+            came_too_late: [false; 2],
+            is_reset: false,
+            has_payload: false,
+            latest: first.time,
+        }
+    }
+
+    /// Its sender, if all is in order and the segment is the next one, with nothing special about it.
+    #[inline]
+    pub fn carries_on(&self, segment: &Segment) -> Option<Sender> {
+        let [route] = &self.routes[..] else { return None };
+        let is_plain = !(segment.syn || segment.fin || segment.rst || self.waits());
+        route.sender(segment).filter(|&sender| {
+            is_plain
+                && self.has_payload
+                && self.is_open()
+                && route.next[sender as usize] == Some(segment.sequence)
+        })
+    }
+
+    /// How badly a segment fits on a route. `None` if it is of another connection.
+    pub fn misfit(&self, route: &Route, segment: &Segment) -> Option<i64> {
+        let sender = route.sender(segment)?;
+        let own = route.translate(sender, segment);
+        let fits = if segment.syn {
+            let first_byte = |it: &Segment| it.ack.unwrap_or(it.start());
+            match route.origins[Sender::Client as usize] {
+                Some(origin) => origin == first_byte(segment),
+                // The handshake may come late, from a capture that began earlier on a later clock.
+                None => match self.reassembly.place(Sender::Client, first_byte(&own)) {
+                    Some((offset, _)) => (-REACH..=0).contains(&offset),
+                    None => !self.has_ended(),
+                },
+            }
+        } else if self.expected(sender).is_none() && route.origins == [None; 2] {
+            self.is_open()
+                && own.ack.is_none_or(|ack| self.reaches(sender.peer(), ack.wrapping_sub(1), 0))
+        } else {
+            self.reaches(sender, own.start(), own.length)
+        };
+        fits.then(|| if segment.syn { 0 } else { route.distance(sender, segment) })
+    }
+
+    /// The route of an answer to a SYN: a new one, if a firewall rewrote only the server's numbers.
+    pub fn route_of_answer(&mut self, index: usize, answer: &Segment, max_routes: usize) -> usize {
+        const SERVER: usize = Sender::Server as usize;
+        let mut route = self.routes[index];
+        let Some(origin) = route.origins[SERVER] else { return index };
+        route.origins[SERVER] = Some(answer.start());
+        let is_same = |it: &Route| (it.pair(), it.origins) == (route.pair(), route.origins);
+        match self.routes.iter().position(is_same) {
+            Some(known) => known,
+            None if self.routes.len() >= max_routes => index,
+            None => {
+                let moved = answer.start().wrapping_sub(origin);
+                route.shift[SERVER] = route.shift[SERVER].wrapping_add(moved);
+                self.routes.push(route);
+                self.routes.len() - 1
+            }
+        }
+    }
+
+    /// Whether these bytes could be of this connection.
+    pub fn reaches(&self, sender: Sender, sequence: u32, length: u32) -> bool {
+        let Some((offset, next)) = self.reassembly.place(sender, sequence) else {
+            return self.is_open();
+        };
+        let limit = match self.routes[0].origins {
+            // A FIN takes a number too.
+            _ if !self.is_open() && length == 0 => next + 1,
+            _ if !self.is_open() => next - i64::from(length),
+            // Its copies have no handshake to be known by.
+            [None, None] => next + REACH,
+            _ => next + LARGEST_GAP,
+        };
+        (-REACH..=limit).contains(&offset)
+    }
+
+    /// Whether the segment shows that an earlier stretch of the connection is being passed over.
+    /// That takes both directions, since one alone may be retransmitting.
+    pub fn passes_over(&mut self, route: usize, sender: Sender, segment: &Segment) -> bool {
+        let start = self.routes[route].translate(sender, segment).start();
+        let offset = self.reassembly.place(sender, start).map_or(0, |(offset, _)| offset);
+        // One byte by itself may be a keep-alive probe.
+        let is_late = segment.length > 1 && offset < 0;
+        self.came_too_late[sender as usize] |= is_late;
+        is_late && self.came_too_late == [true; 2]
+    }
+
+    pub fn expected(&self, sender: Sender) -> Option<u32> {
+        self.reassembly.expected(sender)
+    }
+
+    #[inline]
+    pub fn segment(
+        &mut self,
+        route: usize,
+        sender: Sender,
+        segment: &Segment,
+        bytes: &[u8],
+        counting: &mut Counting,
+    ) {
+        self.routes[route].advance(sender, segment);
+        let Some(decoding) = &mut self.decoding else { return };
+        let is_elsewhere = route > 0 || segment.vantage != self.vantage;
+        self.passes_vantage[sender as usize] |= !is_elsewhere;
+        self.is_seen_twice |= route > 0;
+        let is_copy = is_elsewhere && self.is_seen_twice && self.passes_vantage[sender as usize];
+        self.latest = PacketTime { is_exact: segment.time.is_exact && !is_copy, ..segment.time };
+        if segment.rst {
+            // A proxy may reset one leg while the other is still busy.
+            self.is_reset |= !is_copy;
+            return;
+        }
+        let translated;
+        let segment = match route {
+            0 => segment,
+            _ => {
+                translated = self.routes[route].translate(sender, segment);
+                &translated
+            }
+        };
+        self.has_payload |= segment.length > 0;
+        let is_repeat = self.reassembly.segment(
+            sender,
+            segment,
+            bytes,
+            is_copy,
+            &mut decode(decoding, counting),
+        );
+        self.is_seen_twice |= is_repeat && is_elsewhere;
+        if self.reassembly.stalled_segments() > DISORDER_SEGMENTS {
+            self.expire(Timestamp(u64::MAX), true, counting);
+        }
+    }
+
+    pub fn waiting_bytes(&self) -> u64 {
+        self.reassembly.waiting_bytes()
+    }
+
+    /// Whether time alone will change something.
+    pub fn waits(&self) -> bool {
+        self.is_reset || self.waiting_bytes() > 0
+    }
+
+    pub fn give_up(&mut self, counting: &mut Counting) {
+        if let Some(decoding) = &mut self.decoding {
+            self.reassembly.give_up(&mut decode(decoding, counting));
+        }
+    }
+
+    /// Gives up the gaps that will not be filled by `now`, or `only_received` ones of them.
+    pub fn expire(&mut self, now: Timestamp, only_received: bool, counting: &mut Counting) {
+        while let Some((since, received)) = self.reassembly.wait() {
+            let limit = if received { DISORDER } else { RETRANSMISSION };
+            if now.since(since) < limit || (only_received && !received) {
+                break;
+            }
+            self.give_up(counting);
+        }
+    }
+
+    /// After a reset, what was already on its way is still counted.
+    pub fn is_over(&self, now: Timestamp) -> bool {
+        self.reassembly.finished_directions() == 2
+            || (self.is_reset && now.since(self.latest.at) >= DISORDER)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.decoding.is_some()
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.messages() > 0 && !self.has_ended()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !self.is_open() || self.is_reset || self.reassembly.finished_directions() > 0
+    }
+
+    /// 0 once closed.
+    pub fn messages(&self) -> u64 {
+        self.decoding.as_ref().map_or(0, |decoding| decoding.connection.messages())
+    }
+
+    /// By sender: whether any packet was seen.
+    pub fn heard(&self) -> [bool; 2] {
+        self.reassembly.heard()
+    }
+
+    /// Gives up every gap.
+    pub fn flush(&mut self, counting: &mut Counting) {
+        if let Some(decoding) = &mut self.decoding {
+            self.reassembly.flush(self.latest, &mut decode(decoding, counting));
+        }
+    }
+
+    /// Ends the conversation, or leaves it open if it `outlives` this flow. Flush it first.
+    pub fn close(&mut self, outlives: bool, counting: &Counting) {
+        let outlives = outlives && !self.has_ended();
+        let Some(mut decoding) = self.decoding.take() else { return };
+        let (window, offset) = counting.place(self.latest.at);
+        decoding.connection.set_counting(window.contains(offset));
+        if outlives || window.ends_before(offset) {
+            decoding.connection.leave_open();
+        }
+    }
+}
+
+#[inline]
+fn decode(decoding: &mut Decoding, counting: &mut Counting) -> impl Deliver {
+    move |sender, delivery: Delivery<'_>, time: PacketTime| {
+        let connection = &mut decoding.connection;
+        let (window, offset) = counting.place(time.at);
+        connection.set_counting(window.contains(offset));
+        match delivery {
+            Delivery::Bytes { captured, uncaptured } => {
+                connection.packet(sender, captured, uncaptured, time.exact());
+            }
+            Delivery::Gap(missing) if Some(decoding.latest) <= counting.filtered_until => {
+                connection.packet(sender, &[], missing, None);
+            }
+            Delivery::Gap(missing) => connection.gap(sender, missing, time.exact()),
+        }
+        decoding.latest = time.at;
+        if counting.first_message.is_none() && connection.messages() > 0 {
+            counting.first_message = Some((time.at, window));
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! The bounded table of a capture's connections.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use hashlink::LinkedHashSet;
+use jitstat_core::fmt;
+use jitstat_core::observation::Sender;
+use jitstat_core::recorder::Recorder;
+use jitstat_core::snapshot::Loss;
+use jitstat_core::time::Timestamp;
+
+use super::copies::{Copies, Likeness, Sighting, request_key};
+use super::flow::{Counting, Flow, FlowId};
+use super::options::CaptureOptions;
+use super::route::Route;
+use super::segment::{EndPair, Segment};
+use super::survey::Survey;
+use crate::log::tracepoint;
+use crate::tap::Tap;
+
+const REMEMBERED_CLOSED: usize = 4096;
+/// Of one connection, and the connections of one pair of ends.
+const MAX_ROUTES: usize = 16;
+
+pub struct Flows {
+    pub counting: Counting,
+    pub survey: Survey,
+    recorder: Arc<Recorder>,
+    flows: HashMap<FlowId, Box<Flow>>,
+    /// The oldest first.
+    by_pair: HashMap<EndPair, Vec<FlowId>>,
+    closed: VecDeque<FlowId>,
+    /// Those that [wait](Flow::waits), the one that has waited longest first.
+    waiting: LinkedHashSet<FlowId>,
+    copies: Copies,
+    newest: FlowId,
+    /// That of the latest segment, and so probably of the next.
+    current: FlowId,
+    waiting_bytes: u64,
+    max_waiting_bytes: u64,
+}
+
+impl Flows {
+    pub fn new(recorder: &Arc<Recorder>, options: &CaptureOptions) -> Self {
+        Self {
+            counting: Counting { period: options.period, ..Counting::default() },
+            survey: Survey::default(),
+            recorder: recorder.clone(),
+            flows: HashMap::default(),
+            by_pair: HashMap::default(),
+            closed: VecDeque::new(),
+            waiting: LinkedHashSet::new(),
+            copies: Copies::default(),
+            newest: 0,
+            current: 0,
+            waiting_bytes: 0,
+            max_waiting_bytes: options.reassembly_bytes,
+        }
+    }
+
+    /// Returns whether it was of a known connection.
+    #[inline]
+    pub fn segment(&mut self, segment: &Segment, bytes: &[u8]) -> bool {
+        if let Some(flow) = self.flows.get_mut(&self.current)
+            && let Some(sender) = flow.carries_on(segment)
+            && request_key(bytes).is_none()
+        {
+            flow.segment(0, sender, segment, bytes, &mut self.counting);
+            if flow.waits() {
+                self.review(self.current, 0, segment.time.at);
+            }
+        } else if !self.unusual_segment(segment, bytes) {
+            return false;
+        }
+        if self.waiting_bytes > self.max_waiting_bytes {
+            self.make_room();
+        }
+        true
+    }
+
+    /// Follows a new connection, from this segment on.
+    pub fn open(&mut self, tap: &Tap, route: Route, segment: &Segment, bytes: &[u8]) {
+        if self.flows.len() - self.closed.len() >= self.recorder.limits().connections {
+            self.forget_idle_flows();
+        }
+        self.newest += 1;
+        self.flows.insert(self.newest, Box::new(Flow::new(tap, route, segment)));
+        self.index(self.newest, &route);
+        self.take(self.newest, 0, segment, bytes);
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    /// See [`Flow::expire`].
+    pub fn expire_gaps(&mut self, now: Timestamp, only_received: bool) {
+        for id in Vec::from_iter(self.waiting.iter().copied()) {
+            self.update(id, now, |flow, counting| flow.expire(now, only_received, counting));
+        }
+    }
+
+    /// Closes those that have had no packet since then, and brings the survey up to date.
+    pub fn close_idle(&mut self, since: Timestamp) {
+        let mut idle = Vec::new();
+        for (&id, flow) in self.flows.iter().filter(|(_, flow)| flow.is_open()) {
+            self.survey.connection(flow);
+            idle.extend((flow.latest.at < since).then_some(id));
+        }
+        idle.into_iter().for_each(|id| self.close(id, false));
+    }
+
+    pub fn close_all(&mut self) {
+        self.by_idleness().into_iter().for_each(|id| self.close(id, true));
+    }
+
+    fn unusual_segment(&mut self, segment: &Segment, bytes: &[u8]) -> bool {
+        let ids = self.by_pair.get(&segment.pair()).into_iter().flatten().rev();
+        let fits = ids.filter_map(|id| self.flows.get_key_value(id)).flat_map(|(&id, flow)| {
+            let routes = flow.routes.iter().enumerate();
+            routes.filter_map(move |(index, route)| Some((flow.misfit(route, segment)?, id, index)))
+        });
+        let best = fits.min_by_key(|&(misfit, ..)| misfit);
+        best.map(|(_, id, route)| self.take(id, route, segment, bytes)).is_some()
+    }
+
+    fn take(&mut self, id: FlowId, route: usize, segment: &Segment, bytes: &[u8]) {
+        let (id, route) = self.identify(id, route, segment, bytes).unwrap_or((id, route));
+        self.current = id;
+        let mut passes_over = false;
+        self.update(id, segment.time.at, |flow, counting| {
+            if let Some(sender) = flow.routes[route].sender(segment) {
+                passes_over = flow.passes_over(route, sender, segment);
+                flow.segment(route, sender, segment, bytes, counting);
+            }
+        });
+        if passes_over {
+            self.recorder.note_missing("a connection's packets came after its later ones, too late to be counted (give rotated files one by one, not joined, and of captures that began at different times only the longest)");
+        }
+    }
+
+    /// The flow and the route that the segment turns out to have, if they are others.
+    fn identify(
+        &mut self,
+        id: FlowId,
+        route: usize,
+        segment: &Segment,
+        bytes: &[u8],
+    ) -> Option<(FlowId, usize)> {
+        let flow = self.flows.get_mut(&id)?;
+        if segment.syn && segment.ack.is_some() {
+            return Some((id, flow.route_of_answer(route, segment, MAX_ROUTES)));
+        }
+        let is_opening = !flow.has_payload && segment.length > 0;
+        if !flow.is_open() || (!is_opening && request_key(bytes).is_none()) {
+            return None;
+        }
+        let (sighting, first) = (Sighting::new(id, flow, route, segment, bytes)?, flow.routes[0]);
+        match self.copies.judge(sighting, is_opening, |id| self.flows.get(&id).map(Box::as_ref)) {
+            Likeness::CopyOf(original, shift) => {
+                return self.fold(id, original, shift).map(|routes| (original, routes + route));
+            }
+            Likeness::SentTwice => self.recorder.note(format!(
+                "warning: the same requests reached {} over two connections, and count twice; if a proxy stands between them, capture only one of its sides",
+                SocketAddr::from(sighting.server)
+            )),
+            Likeness::Distinct => {}
+        }
+        if is_opening && first.origins[Sender::Client as usize].is_none() {
+            self.recorder.note("the capture starts in the middle of a connection, whose earlier messages are not counted");
+        } else if is_opening {
+            // The port is in use again, so the close of its last connection was missed.
+            let earlier = self.by_pair.get(&first.pair()).cloned().unwrap_or_default();
+            for other in earlier.into_iter().filter(|&other| other < id) {
+                if self.flows.get(&other).is_some_and(|flow| flow.has_payload) {
+                    self.close(other, false);
+                }
+            }
+        }
+        None
+    }
+
+    /// Gives the routes of a copy to its original, and returns how many that had before.
+    #[cold]
+    fn fold(&mut self, copy: FlowId, original: FlowId, shift: [u32; 2]) -> Option<usize> {
+        let before = self.flows.get(&original)?.routes.len();
+        let flow = self.flows.get(&copy).filter(|it| before + it.routes.len() <= MAX_ROUTES)?;
+        if flow.messages() > 0 {
+            self.recorder.note("warning: a connection was captured twice, and its messages count twice up to its first request, which showed that");
+        }
+        flow.tap.join(&self.flows.get(&original)?.tap);
+        let mut routes = flow.routes.clone();
+        self.end(copy, true);
+        self.remove(copy);
+        for route in &mut routes {
+            route.shift = [0, 1].map(|sender| route.shift[sender].wrapping_add(shift[sender]));
+            self.index(original, route);
+        }
+        self.flows.get_mut(&original)?.routes.extend(routes);
+        Some(before)
+    }
+
+    fn index(&mut self, id: FlowId, route: &Route) {
+        let ids = self.by_pair.entry(route.pair()).or_default();
+        if !ids.contains(&id) {
+            ids.push(id);
+        }
+        if ids.len() > MAX_ROUTES {
+            ids.remove(0);
+        }
+    }
+
+    fn update(
+        &mut self,
+        id: FlowId,
+        now: Timestamp,
+        change: impl FnOnce(&mut Flow, &mut Counting),
+    ) {
+        if let Some(flow) = self.flows.get_mut(&id) {
+            let (waited, waiting_bytes) = (flow.waits(), flow.waiting_bytes());
+            change(flow, &mut self.counting);
+            if flow.is_open() && (waited || flow.waits() || flow.has_ended()) {
+                self.review(id, waiting_bytes, now);
+            }
+        }
+    }
+
+    /// Takes note of a change in a flow that had `waiting_bytes` before it.
+    fn review(&mut self, id: FlowId, waiting_bytes: u64, now: Timestamp) {
+        let Some(flow) = self.flows.get(&id) else { return };
+        self.waiting_bytes = self.waiting_bytes - waiting_bytes + flow.waiting_bytes();
+        if flow.is_over(now) {
+            self.close(id, false);
+        } else if flow.waits() {
+            self.waiting.replace(id);
+        } else {
+            self.waiting.remove(&id);
+        }
+    }
+
+    /// Returns whether it had a payload, if it was open.
+    fn end(&mut self, id: FlowId, outlives: bool) -> Option<bool> {
+        let flow = self.flows.get_mut(&id).filter(|flow| flow.is_open())?;
+        self.waiting_bytes -= flow.waiting_bytes();
+        self.waiting.remove(&id);
+        flow.flush(&mut self.counting);
+        self.survey.connection(flow);
+        flow.close(outlives, &self.counting);
+        Some(flow.has_payload)
+    }
+
+    fn close(&mut self, id: FlowId, outlives: bool) {
+        match self.end(id, outlives) {
+            Some(true) => self.closed.push_back(id),
+            Some(false) => self.remove(id),
+            None => {}
+        }
+        if self.closed.len() > REMEMBERED_CLOSED
+            && let Some(oldest) = self.closed.pop_front()
+        {
+            self.remove(oldest);
+        }
+    }
+
+    fn remove(&mut self, id: FlowId) {
+        for route in self.flows.remove(&id).map(|flow| flow.routes).unwrap_or_default() {
+            let ids = self.by_pair.entry(route.pair()).or_default();
+            ids.retain(|&other| other != id);
+            if ids.is_empty() {
+                self.by_pair.remove(&route.pair());
+            }
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        let consequence = "the oldest gap is given up; see --max-reassembly";
+        let limit = fmt::bytes(self.max_waiting_bytes);
+        tracepoint!(limit_reached("of packets wait for reassembly", limit, consequence));
+        while self.waiting_bytes > self.max_waiting_bytes
+            && let Some(&id) = self.waiting.front()
+        {
+            // A flow that holds nothing is only waiting out a reset.
+            match self.flows.get(&id).map(|flow| flow.waiting_bytes()) {
+                Some(0) => self.close(id, false),
+                _ => self.update(id, Timestamp::default(), Flow::give_up),
+            }
+        }
+    }
+
+    /// The open ones. Those that have ended or never spoke come first.
+    fn by_idleness(&self) -> Vec<FlowId> {
+        let open = self.flows.iter().filter(|(_, flow)| flow.is_open());
+        let mut ids: Vec<_> =
+            open.map(|(&id, flow)| (flow.is_live(), flow.latest.at, id)).collect();
+        ids.sort_unstable();
+        ids.into_iter().map(|(.., id)| id).collect()
+    }
+
+    /// Closing a quarter of them at a time keeps the search for the idlest rare.
+    #[cold]
+    fn forget_idle_flows(&mut self) {
+        let ids = self.by_idleness();
+        for id in &ids[..ids.len().div_ceil(4)] {
+            if self.flows.get(id).is_some_and(|flow| flow.is_live()) {
+                self.recorder.losses().add(Loss::ForgottenConnections, 1);
+                let consequence = "the longest-idle ones count as closed; see --max-connections";
+                let limit = self.recorder.limits().connections;
+                tracepoint!(limit_reached("connections to follow", limit, consequence));
+            }
+            self.close(*id, false);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The blocks of a pcapng stream.
+
+use jitstat_core::time::Timestamp;
+use pcap_parser::traits::PcapNGPacketBlock;
+use pcap_parser::{Block, InterfaceDescriptionBlock, Linktype, parse_block_be, parse_block_le};
+
+use super::packet::{FileRecord, MAX_PACKET_BYTES, Packet, PacketTime, Vantage};
+
+/// A section's block type, length and byte-order mark.
+const SIGNATURE_BYTES: usize = 12;
+/// Leaves room for the fields and options around a packet.
+const MAX_BLOCK_BYTES: usize = MAX_PACKET_BYTES + (64 << 10);
+const MAX_INTERFACES: usize = 65_536;
+const SECTION: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
+const BYTE_ORDER_MARK: u32 = 0x1a2b_3c4d;
+const INTERFACE: u32 = 1;
+const OBSOLETE_PACKET: u32 = 2;
+const SIMPLE_PACKET: u32 = 3;
+const ENHANCED_PACKET: u32 = 6;
+
+#[derive(Default)]
+pub struct PcapngSection {
+    big_endian: bool,
+    interfaces: Vec<PcapngInterface>,
+    /// A simple packet block has no time of its own.
+    latest: Timestamp,
+}
+
+struct PcapngInterface {
+    link: Linktype,
+    snap_length: u32,
+    ticks_per_second: u64,
+    offset_seconds: i64,
+}
+
+#[inline]
+pub fn starts_section(bytes: &[u8]) -> bool {
+    section_is_big_endian(bytes).is_some()
+}
+
+/// `None` unless a section starts here.
+#[inline]
+fn section_is_big_endian(bytes: &[u8]) -> Option<bool> {
+    let mark = *bytes.strip_prefix(&SECTION)?.get(4..)?.first_chunk()?;
+    let big_endian = u32::from_be_bytes(mark) == BYTE_ORDER_MARK;
+    (big_endian || u32::from_le_bytes(mark) == BYTE_ORDER_MARK).then_some(big_endian)
+}
+
+impl PcapngSection {
+    pub fn block<'a>(&mut self, unread: &'a [u8]) -> FileRecord<'a> {
+        let Some(signature) = unread.get(..SIGNATURE_BYTES) else { return FileRecord::Incomplete };
+        if let Some(big_endian) = section_is_big_endian(signature) {
+            self.big_endian = big_endian;
+            self.interfaces.clear();
+        }
+        let (block_type, length) = (self.word(signature, 0), self.word(signature, 4) as usize);
+        if length > MAX_BLOCK_BYTES {
+            return FileRecord::TooLong(length);
+        }
+        let Some(block) = unread.get(..length) else { return FileRecord::Incomplete };
+        if length < SIGNATURE_BYTES || self.word(block, length - 4) as usize != length {
+            return FileRecord::Malformed;
+        }
+        if block_type == OBSOLETE_PACKET {
+            return Self::record(length, self.obsolete_packet(block));
+        }
+        if !matches!(block_type, INTERFACE | SIMPLE_PACKET | ENHANCED_PACKET) {
+            return FileRecord::Read { length, packet: None };
+        }
+        let parsed = if self.big_endian { parse_block_be(block) } else { parse_block_le(block) };
+        let packet = match parsed {
+            Ok((_, Block::InterfaceDescription(block))) => {
+                return match self.describe(&block) {
+                    Some(()) => FileRecord::Read { length, packet: None },
+                    None => FileRecord::Malformed,
+                };
+            }
+            Ok((_, Block::EnhancedPacket(block))) => {
+                let ticks = u64::from(block.ts_high) << 32 | u64::from(block.ts_low);
+                let bytes = &block.data[..block.packet_data().len()];
+                self.packet(block.if_id, Some(ticks), bytes, block.origlen)
+            }
+            Ok((_, Block::SimplePacket(block))) => {
+                let snap_length = self.interfaces.first().map_or(0, |it| it.snap_length);
+                let captured = block.packet_data().len().min(snap_length as usize);
+                self.packet(0, None, &block.data[..captured], block.origlen)
+            }
+            _ => None,
+        };
+        Self::record(length, packet)
+    }
+
+    fn record(length: usize, packet: Option<Packet<'_>>) -> FileRecord<'_> {
+        match packet {
+            None => FileRecord::Malformed,
+            Some(it) if it.bytes.len() > MAX_PACKET_BYTES => FileRecord::TooLong(it.bytes.len()),
+            packet => FileRecord::Read { length, packet },
+        }
+    }
+
+    /// pcap-parser does not know it. It is an enhanced packet whose interface has 16 bits.
+    fn obsolete_packet<'a>(&mut self, block: &'a [u8]) -> Option<Packet<'a>> {
+        let [ids, high, low, captured, length] = [8, 12, 16, 20, 24].map(|at| self.word(block, at));
+        let interface = if self.big_endian { ids >> 16 } else { ids & 0xffff };
+        let bytes = block.get(28..block.len() - 4)?.get(..captured as usize)?;
+        self.packet(interface, Some(u64::from(high) << 32 | u64::from(low)), bytes, length)
+    }
+
+    fn word(&self, bytes: &[u8], at: usize) -> u32 {
+        let word = bytes.get(at..).and_then(<[u8]>::first_chunk).copied().unwrap_or_default();
+        if self.big_endian { u32::from_be_bytes(word) } else { u32::from_le_bytes(word) }
+    }
+
+    fn describe(&mut self, block: &InterfaceDescriptionBlock<'_>) -> Option<()> {
+        // pcap-parser rejects binary resolutions, and reads every offset as little-endian.
+        let base: u64 = if block.if_tsresol & 0x80 == 0 { 10 } else { 2 };
+        let offset = block.if_tsoffset;
+        let interface = PcapngInterface {
+            link: block.linktype,
+            snap_length: if block.snaplen == 0 { u32::MAX } else { block.snaplen },
+            ticks_per_second: base.checked_pow(u32::from(block.if_tsresol & 0x7f))?,
+            offset_seconds: if self.big_endian { offset.swap_bytes() } else { offset },
+        };
+        (self.interfaces.len() < MAX_INTERFACES).then(|| self.interfaces.push(interface))
+    }
+
+    fn packet<'a>(
+        &mut self,
+        interface: u32,
+        ticks: Option<u64>,
+        bytes: &'a [u8],
+        length: u32,
+    ) -> Option<Packet<'a>> {
+        let described = self.interfaces.get(interface as usize)?;
+        self.latest = ticks.map_or(self.latest, |ticks| described.time(ticks));
+        let time = PacketTime { at: self.latest, is_exact: ticks.is_some() };
+        let vantage = Vantage { interface, ..Vantage::default() };
+        Some(Packet { link: described.link, vantage, time, bytes, length })
+    }
+}
+
+impl PcapngInterface {
+    fn time(&self, ticks: u64) -> Timestamp {
+        let micros = u128::from(ticks) * 1_000_000 / u128::from(self.ticks_per_second);
+        let offset_us = self.offset_seconds.saturating_mul(1_000_000);
+        Timestamp(u64::try_from(micros).unwrap_or(u64::MAX).saturating_add_signed(offset_us))
+    }
+}

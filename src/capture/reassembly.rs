@@ -1,0 +1,311 @@
+//! Puts the segments of one TCP connection in the order in which they were sent.
+//!
+//! A segment waits for the bytes before it, and for those of the other direction that it
+//! acknowledges, so that an answer never comes before its query. A copy from another vantage point
+//! waits for the original, and stands in for it, without a time, only if that does not come.
+
+use std::collections::BTreeMap;
+
+use jitstat_core::observation::Sender;
+use jitstat_core::time::Timestamp;
+
+use super::packet::PacketTime;
+use super::segment::{Segment, ahead};
+
+/// What a waiting segment costs besides its bytes.
+const OVERHEAD_BYTES: u64 = 160;
+/// How far a sequence number may be from the ones seen, and still be believed.
+pub const REACH: i64 = 64 << 20;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Delivery<'a> {
+    Bytes { captured: &'a [u8], uncaptured: u64 },
+    Gap(u64),
+}
+
+pub trait Deliver: FnMut(Sender, Delivery<'_>, PacketTime) {}
+impl<F: FnMut(Sender, Delivery<'_>, PacketTime)> Deliver for F {}
+
+/// Some bytes of one direction. Its offsets count from the direction's origin, so they never wrap.
+#[derive(Clone, Copy, Debug)]
+struct ByteRun {
+    start: i64,
+    end: i64,
+    fin: bool,
+    /// How much of the other direction its sender had received.
+    follows: i64,
+    time: PacketTime,
+    is_copy: bool,
+}
+
+/// With the captured part of its bytes.
+type HeldRun = (ByteRun, Box<[u8]>);
+
+#[derive(Debug, Default)]
+struct TcpDirection {
+    /// The sequence number of offset 0.
+    origin: Option<u32>,
+    next: i64,
+    /// How far the peer has acknowledged.
+    acknowledged: i64,
+    finished: bool,
+    is_heard: bool,
+    /// Of the latest bytes delivered with a time.
+    delivered: Timestamp,
+    /// When it last got further, or a second capture of it that lags behind did.
+    progressed: Timestamp,
+    /// By start, and whether it is a copy.
+    waiting: BTreeMap<(i64, bool), HeldRun>,
+}
+
+#[derive(Debug, Default)]
+pub struct Reassembly {
+    /// By sender.
+    directions: [TcpDirection; 2],
+    waiting_bytes: u64,
+    /// How many have had to wait since either direction progressed.
+    stalled_segments: usize,
+    /// One has matched the bytes seen. Until then, acknowledgements may be a rewriting tool's
+    /// filler, or be of a direction that the capture leaves out.
+    acks_are_true: bool,
+}
+
+impl TcpDirection {
+    fn offset(&self, sequence: u32) -> Option<i64> {
+        let expected = self.origin?.wrapping_add(self.next as u32);
+        Some(self.next + ahead(sequence, expected))
+    }
+
+    fn first_waiting(&self) -> Option<ByteRun> {
+        self.waiting.first_key_value().map(|(_, (run, _))| *run)
+    }
+}
+
+impl Reassembly {
+    /// The sequence number that is expected next.
+    pub fn expected(&self, sender: Sender) -> Option<u32> {
+        let direction = &self.directions[sender as usize];
+        Some(direction.origin?.wrapping_add(direction.next as u32))
+    }
+
+    /// The offset of a sequence number, and the one that is expected next.
+    pub fn place(&self, sender: Sender, sequence: u32) -> Option<(i64, i64)> {
+        let direction = &self.directions[sender as usize];
+        Some((direction.offset(sequence)?, direction.next))
+    }
+
+    /// How many directions have been delivered up to their FIN.
+    pub fn finished_directions(&self) -> usize {
+        self.directions.iter().filter(|direction| direction.finished).count()
+    }
+
+    pub fn waiting_bytes(&self) -> u64 {
+        self.waiting_bytes
+    }
+
+    pub fn stalled_segments(&self) -> usize {
+        self.stalled_segments
+    }
+
+    pub fn heard(&self) -> [bool; 2] {
+        self.directions.each_ref().map(|direction| direction.is_heard)
+    }
+
+    /// Since when the next segment has waited, and whether the receiver has what it waits for, in
+    /// which case no retransmission will bring it.
+    pub fn wait(&self) -> Option<(Timestamp, bool)> {
+        let (sender, run) = self.next_in_line()?;
+        let direction = &self.directions[sender as usize];
+        let received = run.start <= direction.next.max(direction.acknowledged);
+        Some((run.time.at.max(direction.progressed), received || !self.acks_are_true))
+    }
+
+    /// Returns whether it repeats what was delivered.
+    #[inline]
+    pub fn segment(
+        &mut self,
+        sender: Sender,
+        segment: &Segment,
+        bytes: &[u8],
+        is_copy: bool,
+        deliver: &mut impl Deliver,
+    ) -> bool {
+        let was_heard = std::mem::replace(&mut self.directions[sender as usize].is_heard, true);
+        let mut follows = 0;
+        if segment.syn {
+            self.directions[sender as usize].origin.get_or_insert(segment.start());
+            let theirs = &mut self.directions[sender.peer() as usize];
+            theirs.origin = theirs.origin.or(segment.ack);
+        } else if let Some(ack) = segment.ack {
+            follows = self.acknowledge(sender.peer(), ack);
+        }
+        if segment.length == 0 && !segment.fin {
+            return segment.syn && was_heard;
+        }
+        let direction = &mut self.directions[sender as usize];
+        // One byte by itself may be a keep-alive probe, which repeats the last one sent.
+        direction.origin.get_or_insert(segment.start().wrapping_add((segment.length == 1).into()));
+        let Some(start) = direction.offset(segment.start()) else { return false };
+        let end = start + i64::from(segment.length);
+        let is_repeat = segment.length > 0 && end <= direction.next;
+        let time = PacketTime { is_exact: segment.time.is_exact && !is_copy, ..segment.time };
+        let mut run = ByteRun { start, end, fin: segment.fin, follows, time, is_copy };
+        if !self.is_due(sender, &run) {
+            self.hold(sender, run, bytes);
+            return false;
+        }
+        (self.directions[sender as usize].progressed, self.stalled_segments) = (time.at, 0);
+        let is_awaited = self.waiting_bytes > 0;
+        if is_awaited && let Some(answer) = self.directions[sender.peer() as usize].first_waiting()
+        {
+            // If it was answered before it was seen, its time is from another clock.
+            run.time.is_exact &=
+                answer.is_copy || answer.follows < end || answer.time.at >= time.at;
+        }
+        self.deliver(sender, &run, bytes, deliver);
+        if is_awaited {
+            self.deliver_due(deliver);
+        }
+        is_repeat
+    }
+
+    /// Stops waiting for the oldest gap.
+    pub fn give_up(&mut self, deliver: &mut impl Deliver) {
+        let Some((sender, run)) = self.next_in_line() else { return };
+        if let Some(theirs) = self.directions[sender.peer() as usize].first_waiting() {
+            self.skip_to(sender.peer(), run.follows.min(theirs.start), run.time, deliver);
+        } else {
+            self.skip_acknowledged(sender.peer(), run.follows, run.time, deliver);
+        }
+        self.skip_to(sender, run.start, run.time, deliver);
+        self.deliver_first(sender, deliver);
+        self.deliver_due(deliver);
+        self.stalled_segments = 0;
+    }
+
+    /// Gives up every gap, those too that only an acknowledgement shows.
+    pub fn flush(&mut self, time: PacketTime, deliver: &mut impl Deliver) {
+        while self.waiting_bytes > 0 {
+            self.give_up(deliver);
+        }
+        for sender in Sender::BOTH {
+            let acknowledged = self.directions[sender as usize].acknowledged;
+            self.skip_acknowledged(sender, acknowledged, time, deliver);
+        }
+    }
+
+    /// Returns the offset that is acknowledged, or 0 if it cannot be believed.
+    #[inline]
+    fn acknowledge(&mut self, sender: Sender, ack: u32) -> i64 {
+        let direction = &mut self.directions[sender as usize];
+        let Some(offset) = direction.offset(ack) else { return 0 };
+        self.acks_are_true |= offset == direction.next;
+        if !self.acks_are_true || offset - direction.next > REACH {
+            return 0;
+        }
+        direction.acknowledged = direction.acknowledged.max(offset);
+        offset
+    }
+
+    #[inline]
+    fn is_due(&self, sender: Sender, run: &ByteRun) -> bool {
+        let (ours, theirs) =
+            (&self.directions[sender as usize], &self.directions[sender.peer() as usize]);
+        let is_repeat = run.end <= ours.next;
+        // A FIN is acknowledged like a byte.
+        let seen = theirs.next + i64::from(theirs.finished);
+        is_repeat || (!run.is_copy && run.start <= ours.next && run.follows <= seen)
+    }
+
+    #[inline]
+    fn deliver(&mut self, sender: Sender, run: &ByteRun, bytes: &[u8], to: &mut impl Deliver) {
+        let direction = &mut self.directions[sender as usize];
+        direction.finished |= run.fin;
+        if run.end > direction.next {
+            let captured = bytes.get((direction.next - run.start) as usize..).unwrap_or(&[]);
+            let uncaptured = (run.end - direction.next) as u64 - captured.len() as u64;
+            direction.next = run.end;
+            direction.delivered = run.time.exact().unwrap_or(direction.delivered);
+            to(sender, Delivery::Bytes { captured, uncaptured }, run.time);
+        }
+    }
+
+    #[cold]
+    fn hold(&mut self, sender: Sender, run: ByteRun, bytes: &[u8]) {
+        let waiting = &mut self.directions[sender as usize].waiting;
+        let extent = |run: &ByteRun| (run.end, run.fin);
+        self.stalled_segments += 1;
+        let key = (run.start, run.is_copy);
+        if waiting.get(&key).is_some_and(|(held, _)| extent(held) >= extent(&run)) {
+            return;
+        }
+        self.waiting_bytes += cost(bytes);
+        if let Some((_, shorter)) = waiting.insert(key, (run, bytes.into())) {
+            self.waiting_bytes -= cost(&shorter);
+        }
+    }
+
+    fn deliver_due(&mut self, deliver: &mut impl Deliver) {
+        let is_due = |this: &Self, sender: Sender| {
+            let first = this.directions[sender as usize].first_waiting();
+            first.is_some_and(|first| this.is_due(sender, &first))
+        };
+        while let Some(sender) = Sender::BOTH.into_iter().find(|&sender| is_due(self, sender)) {
+            self.deliver_first(sender, deliver);
+        }
+    }
+
+    fn deliver_first(&mut self, sender: Sender, deliver: &mut impl Deliver) {
+        let direction = &mut self.directions[sender as usize];
+        if let Some((_, (mut run, bytes))) = direction.waiting.pop_first() {
+            // A message is complete when the last of its packets is seen, whichever that is.
+            run.time.at = run.time.at.max(direction.delivered);
+            self.waiting_bytes -= cost(&bytes);
+            self.deliver(sender, &run, &bytes, deliver);
+        }
+    }
+
+    /// Of the first waiting segment of each direction, the one that was sent earlier.
+    fn next_in_line(&self) -> Option<(Sender, ByteRun)> {
+        let [client, server] = self.directions.each_ref().map(TcpDirection::first_waiting);
+        let rank = |ours: ByteRun, theirs: Option<ByteRun>| {
+            (theirs.is_some_and(|theirs| ours.follows > theirs.start), ours.time.at)
+        };
+        let firsts = [(Sender::Client, client, server), (Sender::Server, server, client)];
+        let ranked = firsts.into_iter().filter_map(|(sender, ours, theirs)| {
+            ours.map(|ours| (rank(ours, theirs), sender, ours))
+        });
+        ranked.min_by_key(|(rank, ..)| *rank).map(|(_, sender, run)| (sender, run))
+    }
+
+    /// A single acknowledged byte that was never seen is a FIN.
+    fn skip_acknowledged(
+        &mut self,
+        sender: Sender,
+        to: i64,
+        time: PacketTime,
+        out: &mut impl Deliver,
+    ) {
+        if to > self.directions[sender as usize].next + 1 {
+            self.skip_to(sender, to, time, out);
+        }
+    }
+
+    fn skip_to(
+        &mut self,
+        sender: Sender,
+        offset: i64,
+        time: PacketTime,
+        deliver: &mut impl Deliver,
+    ) {
+        let direction = &mut self.directions[sender as usize];
+        if offset > direction.next {
+            deliver(sender, Delivery::Gap((offset - direction.next) as u64), time);
+            direction.next = offset;
+        }
+    }
+}
+
+fn cost(bytes: &[u8]) -> u64 {
+    OVERHEAD_BYTES + bytes.len() as u64
+}

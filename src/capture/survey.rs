@@ -1,0 +1,196 @@
+//! What a capture held, to tell its user what was missed or why nothing was found.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use foldhash::{HashMap, HashSet};
+use jitstat_core::fmt::{bytes, counted};
+use jitstat_core::observation::Sender;
+use jitstat_core::recorder::Recorder;
+use jitstat_core::wire::{Foreign, HEADER_BYTES};
+use pcap_parser::Linktype;
+
+use super::error::CaptureError;
+use super::flow::Flow;
+use super::packet::link_name;
+use super::segment::{Segment, SocketEnd};
+use crate::log::tracepoint;
+
+const LISTED: usize = 5;
+const REMEMBERED_SERVERS: usize = 256;
+/// The ends take turns, so this many from one alone show that the other is not captured.
+const ONE_WAY_MESSAGES: u64 = 10;
+
+#[derive(Default)]
+pub struct Survey {
+    pub is_live: bool,
+    pub packets: u64,
+    pub unreadable: u64,
+    pub unknown_link: Option<Linktype>,
+    pub damage: Option<String>,
+    /// Payloads of which not even a frame's header was captured.
+    headless: u64,
+    /// By the server's port, or where that is not known the lower one.
+    ports: HashMap<u16, PortTraffic>,
+    /// Those that were sent messages, and whether each has been announced.
+    servers: BTreeMap<SocketEnd, bool>,
+    /// Theirs, and those that they have beyond NAT or a proxy.
+    addresses: HashSet<SocketEnd>,
+    has_listed_servers: bool,
+    /// On any one connection.
+    most_messages: u64,
+    /// By sender: whether any packet was seen.
+    heard: [bool; 2],
+}
+
+#[derive(Default)]
+struct PortTraffic {
+    bytes: u64,
+    foreign: Option<Foreign>,
+}
+
+impl Survey {
+    /// Called until the first message is found.
+    pub fn segment(&mut self, segment: &Segment, captured: &[u8]) {
+        let known =
+            [segment.to.port, segment.from.port].into_iter().find(|it| self.ports.contains_key(it));
+        let port = match known {
+            _ if segment.opens() => segment.to.port,
+            Some(port) => port,
+            None => segment.to.port.min(segment.from.port),
+        };
+        let traffic = self.ports.entry(port).or_default();
+        traffic.bytes += u64::from(segment.length);
+        let foreign = Some(Foreign::recognise(captured)).filter(|&it| it != Foreign::Other);
+        traffic.foreign = traffic.foreign.or(foreign);
+        self.headless += u64::from(captured.len() < HEADER_BYTES.min(segment.length as usize));
+    }
+
+    pub fn connection(&mut self, flow: &Flow) {
+        self.most_messages = self.most_messages.max(flow.messages());
+        if flow.messages() > 0 {
+            self.heard = [0, 1].map(|sender| self.heard[sender] || flow.heard()[sender]);
+            if self.addresses.len() < REMEMBERED_SERVERS {
+                let addresses = flow.routes.iter().map(|route| route.server);
+                if !addresses.clone().any(|address| self.addresses.contains(&address)) {
+                    self.servers.insert(flow.routes[0].server, false);
+                }
+                self.addresses.extend(addresses);
+            }
+        }
+    }
+
+    /// Logs the servers that are new, if the capture is live.
+    pub fn announce_servers(&mut self) {
+        for (&server, announced) in &mut self.servers {
+            if self.is_live && !std::mem::replace(announced, true) {
+                tracepoint!(server_found(SocketAddr::from(server)));
+            }
+        }
+    }
+
+    /// Notes what the reader of the figures should know.
+    pub fn tell(&mut self, recorder: &Recorder, has_ended: bool) {
+        if let Some(link) = self.unknown_link {
+            recorder.note(format!("packets of link type {} were not read", link_name(link)));
+        }
+        let is_unheard = |it: &Sender| !self.heard[*it as usize] && self.heard[it.peer() as usize];
+        if let Some(sender) = Sender::BOTH.into_iter().find(is_unheard)
+            && (has_ended || self.most_messages > ONE_WAY_MESSAGES)
+        {
+            recorder.unobserved(sender);
+            recorder.note(format!(
+                "the capture has no packet from a {sender}, so its messages, outcomes and times are unknown; filter by `port`, not `src port` or `dst port`"
+            ));
+        }
+        // A proxy's two legs are folded only where their requests show what they are.
+        if self.servers.len() > 1 && !std::mem::replace(&mut self.has_listed_servers, true) {
+            let names = self.servers.keys().map(|&server| SocketAddr::from(server).to_string());
+            recorder.note(format!(
+                "warning: the figures add up several servers ({}); if one is a proxy for another, choose with --capture-port or tcpdump's filter",
+                list(names.collect())
+            ));
+        }
+    }
+
+    /// What an interface has shown instead of messages. It changes only with its kind.
+    #[cfg(target_os = "linux")]
+    pub fn live_finding(&self, watched: &[u16]) -> String {
+        let on_watched = || watched.iter().filter_map(|port| self.ports.get(port));
+        let ports = list(watched.iter().map(u16::to_string).collect());
+        if on_watched().any(|traffic| traffic.foreign == Some(Foreign::Tls)) {
+            format!("only TLS on port {ports}, which can be read only by --relay with the key")
+        } else if on_watched().any(|traffic| traffic.bytes > 0) {
+            format!("only another protocol on port {ports}; give JITServer's with --capture-port")
+        } else {
+            format!(
+                "nothing on port {ports}; check that a JVM is compiling, and give another port with --capture-port"
+            )
+        }
+    }
+
+    /// `watched` are the ports on which a server was assumed.
+    pub fn nothing_found(&self, watched: &[u16]) -> CaptureError {
+        if let Some(link) = self.unknown_link.filter(|_| self.ports.is_empty()) {
+            return CaptureError::LinkType(link_name(link));
+        }
+        let mut findings = vec![self.contents()];
+        findings.extend(self.damage.clone());
+        findings.extend(self.advice(watched));
+        CaptureError::NothingFound(findings.join("; "))
+    }
+
+    fn contents(&self) -> String {
+        let mut ports: Vec<_> = self.ports.iter().collect();
+        ports.sort_by_key(|&(port, traffic)| (std::cmp::Reverse(traffic.bytes), port));
+        let describe = |(port, traffic): (&u16, &PortTraffic)| match traffic.foreign {
+            _ if traffic.bytes == 0 => format!("{port} (no data)"),
+            Some(Foreign::Tls) => format!("{port} ({} of TLS)", bytes(traffic.bytes)),
+            Some(_) => format!("{port} ({} of HTTP)", bytes(traffic.bytes)),
+            None => format!("{port} ({})", bytes(traffic.bytes)),
+        };
+        let packets = counted(self.packets, "packet");
+        let (several, ports) = (ports.len() > 1, list(ports.into_iter().map(describe).collect()));
+        match (self.packets, ports.is_empty()) {
+            (0, _) => "it has no packets".to_owned(),
+            (_, true) => format!(
+                "it has {packets}, but no TCP that can be read (an encrypted or unknown tunnel must be captured from inside)"
+            ),
+            _ => format!(
+                "it has {packets}, with TCP on port{} {ports}",
+                if several { "s" } else { "" }
+            ),
+        }
+    }
+
+    fn advice(&self, watched: &[u16]) -> Vec<String> {
+        let on_watched = || watched.iter().filter_map(|port| self.ports.get(port));
+        let is_tls = |traffic: &PortTraffic| traffic.foreign == Some(Foreign::Tls);
+        let elsewhere = on_watched().all(|traffic| traffic.bytes == 0);
+        let mut advice = Vec::new();
+        if self.headless > 0 || self.unreadable > self.packets / 2 {
+            advice.push("packets are cut too short: capture with -s 256 or more".to_owned());
+        }
+        if on_watched().any(is_tls) || (elsewhere && self.ports.values().any(is_tls)) {
+            advice
+                .push("TLS cannot be read from a capture, only by --relay with the key".to_owned());
+        }
+        if elsewhere && self.ports.values().any(|traffic| traffic.bytes > 0) {
+            let watched = list(watched.iter().map(u16::to_string).collect());
+            advice
+                .push(format!("if JITServer's port is not {watched}, give it with --capture-port"));
+        } else if elsewhere && self.damage.is_none() {
+            advice
+                .push("check the interface and the filter, and that a JVM is compiling".to_owned());
+        }
+        advice
+    }
+}
+
+fn list(mut items: Vec<String>) -> String {
+    if items.len() > LISTED {
+        items.truncate(LISTED);
+        items.push("and more".to_owned());
+    }
+    items.join(", ")
+}

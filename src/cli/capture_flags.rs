@@ -1,0 +1,59 @@
+//! The flags that say where packets come from, and how to read them.
+
+use std::path::PathBuf;
+
+use jitstat_core::time::Period;
+
+use super::values;
+use crate::capture::{CaptureOptions, CaptureRequest, PacketSource};
+
+/// The daemon's.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Packets")]
+#[group(skip)]
+pub struct CaptureFlags {
+    /// Watch JITServer's packets on this network interface, or with `any` on all; needs Linux, and
+    /// root or CAP_NET_RAW
+    #[arg(long, value_name = "NAME|any", conflicts_with = "capture")]
+    interface: Option<String>,
+
+    /// Read packets from a pcap or pcapng file, compressed or not, or with - from tcpdump's pipe;
+    /// dump and exit at their end
+    #[arg(long, value_name = "FILE|-")]
+    capture: Option<PathBuf>,
+
+    #[command(flatten)]
+    packets: PacketFlags,
+}
+
+impl CaptureFlags {
+    pub fn request(&self) -> Option<CaptureRequest> {
+        let interface = self.interface.clone().map(PacketSource::Interface);
+        let source = interface.or_else(|| self.capture.clone().map(PacketSource::File))?;
+        Some(CaptureRequest { source, options: self.packets.options(Period::default()) })
+    }
+}
+
+/// Those of every command that reads packets.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct PacketFlags {
+    /// Read only the packets of the JITServer on this port; may be repeated [default: any port
+    /// that gets a first request, and 38400]
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    capture_port: Vec<u16>,
+
+    /// Memory for captured packets that wait for an earlier one; past it, the oldest gap is given
+    /// up [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, hide_short_help = true)]
+    max_reassembly: Option<u64>,
+}
+
+impl PacketFlags {
+    pub fn options(&self, period: impl Into<Period>) -> CaptureOptions {
+        let usual = CaptureOptions::default().reassembly_bytes;
+        let reassembly_bytes = self.max_reassembly.unwrap_or(usual);
+        CaptureOptions { ports: self.capture_port.clone(), reassembly_bytes, period: period.into() }
+    }
+}

@@ -1,0 +1,235 @@
+//! Reads inputs of every kind into snapshots.
+
+use std::io::Read;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use jitstat_core::catalog::Naming;
+use jitstat_core::formats::log::{self, LogError};
+use jitstat_core::formats::snapshot;
+use jitstat_core::formats::trace::TraceReader;
+use jitstat_core::formats::verbose_log::VerboseLog;
+use jitstat_core::recorder::{Limits, Recorder};
+use jitstat_core::snapshot::Snapshot;
+use jitstat_core::time::Period;
+
+use super::file::{FileKind, InputFile, diagnose};
+use super::location::{Location, name, names};
+use crate::capture::CaptureFile;
+use crate::cli::capture_flags::PacketFlags;
+use crate::cli::values;
+use crate::grpc::client::{self, TlsOptions};
+use crate::{capture, unpack};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
+const EMPTY: &str = "it is empty; OpenJ9 prints its table to stderr, and only with TR_PrintJITServerMsgStats=1 in its environment";
+
+/// The settings with which inputs are read. Its errors name the input.
+#[derive(Debug)]
+pub struct InputReader {
+    pub naming: Naming,
+    pub limits: Limits,
+    pub max_snapshot_bytes: u64,
+    pub packets: PacketFlags,
+    pub tls: TlsOptions,
+    /// Whether the bodies of a capture's messages are read.
+    pub inspect: bool,
+    pub method_names: VerboseLog,
+}
+
+#[derive(Debug)]
+pub struct Input {
+    pub snapshot: Snapshot,
+    /// For stderr. They are about the file, so the snapshot does not keep them.
+    pub remarks: Vec<String>,
+}
+
+impl InputReader {
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    pub fn read(&self, input: &Path) -> anyhow::Result<Input> {
+        self.read_within(&[input.to_owned()], Period::default())
+    }
+
+    /// One input, or the files of one capture. Only a trace or a capture can be read in part.
+    pub fn read_within(&self, inputs: &[PathBuf], period: Period) -> anyhow::Result<Input> {
+        let mut remarks = Vec::new();
+        let mut snapshot = match inputs {
+            [input] => {
+                self.read_one(input, period, &mut remarks).with_context(|| cannot_read(input))?
+            }
+            _ => {
+                let recorder = Recorder::new(self.limits);
+                self.record_captures(inputs, &recorder, period)?;
+                recorder.snapshot()
+            }
+        };
+        remarks
+            .extend(snapshot.unknown_keys_note().map(|note| format!("{}: {note}", names(inputs))));
+        self.method_names.name_methods(&mut snapshot);
+        Ok(Input { snapshot, remarks })
+    }
+
+    /// Reads the messages of a trace, or of the files of a capture, and refuses any other input.
+    pub fn replay_all(&self, inputs: &[PathBuf], recorder: &Arc<Recorder>) -> anyhow::Result<()> {
+        let [input] = inputs else {
+            return self.record_captures(inputs, recorder, Period::default());
+        };
+        let replay = || match Location::of(input) {
+            Location::File(path, table) => {
+                self.record(InputFile::open(path, table)?, recorder, Period::default())
+            }
+            _ => bail!("a daemon keeps only totals; start it with --timeline"),
+        };
+        replay().with_context(|| cannot_read(input))
+    }
+
+    fn read_one(
+        &self,
+        input: &Path,
+        period: Period,
+        remarks: &mut Vec<String>,
+    ) -> anyhow::Result<Snapshot> {
+        const UNCUT: &str = "--from and --to cut only traces and captures; for an interval, give an earlier reading with --since";
+        let (path, table) = match Location::of(input) {
+            Location::File(path, table) => (path, table),
+            _ if !period.is_whole() => bail!(UNCUT),
+            Location::Grpc(address) => return self.fetch_by_grpc(address),
+            Location::Http(url) => return self.fetch_by_http(url),
+        };
+        let file = InputFile::open(path, table)?;
+        match file.kind {
+            FileKind::Empty => bail!(EMPTY),
+            FileKind::Trace | FileKind::Capture => {
+                let recorder = Recorder::new(self.limits);
+                self.record(file, &recorder, period)?;
+                Ok(recorder.snapshot())
+            }
+            _ if !period.is_whole() => bail!(UNCUT),
+            FileKind::Snapshot => self.read_snapshot(file.content),
+            FileKind::Log => self.read_log(file, path, table, remarks),
+        }
+    }
+
+    fn read_snapshot(&self, json: impl Read) -> anyhow::Result<Snapshot> {
+        Ok(snapshot::read(json, self.max_snapshot_bytes)?)
+    }
+
+    fn fetch_by_grpc(&self, address: &str) -> anyhow::Result<Snapshot> {
+        let address = values::address(address).map_err(anyhow::Error::msg)?;
+        let json = client::fetch_snapshot_json(&address, &self.tls, self.max_snapshot_bytes)?;
+        self.read_snapshot(json.as_bytes())
+    }
+
+    fn fetch_by_http(&self, url: &str) -> anyhow::Result<Snapshot> {
+        ensure!(
+            url.starts_with("http://"),
+            "the metrics port has no TLS; behind a proxy that has, pipe `curl {url}/snapshot` into - as the input"
+        );
+        // Like grpc://, it talks to the address that it was given, and to no other.
+        let request = ureq::get(format!("{url}/snapshot")).config().proxy(None).max_redirects(0);
+        let request =
+            request.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_global(Some(FETCH_TIMEOUT));
+        let response = request.http_status_as_error(false).build().call().context(
+            "no answer in HTTP; give the address of --metrics, or that of --listen as grpc://ADDR",
+        )?;
+        match response.status() {
+            http::StatusCode::OK => self.read_snapshot(response.into_body().into_reader()),
+            http::StatusCode::NOT_FOUND => bail!(
+                "it has no /snapshot; give the address of a daemon's --metrics, or for an earlier release that of --listen as grpc://ADDR"
+            ),
+            status => bail!("it answers /snapshot with {status}"),
+        }
+    }
+
+    fn record(
+        &self,
+        file: InputFile,
+        recorder: &Arc<Recorder>,
+        period: Period,
+    ) -> anyhow::Result<()> {
+        match file.kind {
+            FileKind::Trace => {
+                TraceReader::new(file.content)?.record(recorder, &self.naming, period)?
+            }
+            FileKind::Capture => {
+                recorder.set_inspects(self.inspect);
+                capture::read(file.content, recorder, &self.naming, &self.packets.options(period))?;
+            }
+            FileKind::Empty => bail!("it is empty"),
+            kind => {
+                let totals = || {
+                    anyhow!(
+                        "it is no trace or capture, and snapshots and logs hold only totals; make a trace with jitstatd --record"
+                    )
+                };
+                return Err(diagnose(&file.head)
+                    .filter(|_| kind == FileKind::Log)
+                    .unwrap_or_else(totals));
+            }
+        }
+        Ok(())
+    }
+
+    fn record_captures(
+        &self,
+        inputs: &[PathBuf],
+        recorder: &Arc<Recorder>,
+        period: Period,
+    ) -> anyhow::Result<()> {
+        recorder.set_inspects(self.inspect);
+        let open = |input: &PathBuf| {
+            const OTHER_KIND: &str = "only the files of a capture are read together; add other inputs with jitstat merge";
+            let Location::File(path, table) = Location::of(input) else { bail!(OTHER_KIND) };
+            let file = InputFile::open(path, table)?;
+            match file.kind {
+                FileKind::Capture => Ok(Some(CaptureFile::new(path, file.content)?)),
+                // The file that tcpdump has just begun.
+                FileKind::Empty => Ok(None),
+                _ => Err(capture::misread(&file.head).map_or(anyhow!(OTHER_KIND), Into::into)),
+            }
+        };
+        let files = inputs.iter().map(|input| open(input).with_context(|| cannot_read(input)));
+        let files = files.filter_map(Result::transpose).collect::<anyhow::Result<Vec<_>>>()?;
+        ensure!(!files.is_empty(), "cannot read {}: they are empty", names(inputs));
+        capture::read_files(files, recorder, &self.naming, &self.packets.options(period))
+            .with_context(|| format!("cannot read {}", names(inputs)))
+    }
+
+    fn read_log(
+        &self,
+        file: InputFile,
+        path: &Path,
+        table: Option<&str>,
+        remarks: &mut Vec<String>,
+    ) -> anyhow::Result<Snapshot> {
+        let wanted = table.map(|digits| digits.parse::<NonZeroUsize>()).transpose();
+        let wanted = wanted.map_err(|_| anyhow!("a log's tables count from 1"))?;
+        let log =
+            log::read(file.content, wanted, &self.naming, self.limits.types).map_err(|error| {
+                let cause = diagnose(&file.head).filter(|_| matches!(error, LogError::NoTable));
+                cause.unwrap_or(error.into())
+            })?;
+        let (name, tables) = (name(path), log.tables);
+        if tables > 1 && wanted.is_none() {
+            let first = if unpack::is_stdin(path) { "-- -" } else { &name };
+            remarks.push(format!(
+                "{name} has {tables} tables, and this is the last; pick another with {first}#1"
+            ));
+        }
+        if let Some(line) = log.first_skipped_line {
+            remarks.push(format!("{name}, line {line}: skipped a row that lacks columns"));
+        }
+        Ok(log.snapshot)
+    }
+}
+
+fn cannot_read(input: &Path) -> String {
+    format!("cannot read {}", name(input))
+}

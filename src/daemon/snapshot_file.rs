@@ -1,0 +1,195 @@
+//! The snapshot file. It is written in the background, so that a slow disk delays nothing else.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, bail, ensure};
+use bytesize::ByteSize;
+use jitstat_core::formats::snapshot;
+use jitstat_core::recorder::{Limits, Scope};
+use jitstat_core::snapshot::{Loss, Losses, Snapshot};
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::context::Context;
+use crate::clock;
+use crate::log::tracepoint;
+use crate::output::atomic::link_target;
+use crate::output::lock::LockFile;
+use crate::output::snapshot::write_under_lock;
+
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct SnapshotFileOptions {
+    pub path: PathBuf,
+    pub every: Duration,
+    pub resume: bool,
+    /// The most that is read back.
+    pub max_bytes: u64,
+}
+
+pub struct SnapshotFile {
+    /// Not a link, so that two names of one file have one lock.
+    path: PathBuf,
+    lock: LockFile,
+    every: Duration,
+    resume: bool,
+    max_bytes: u64,
+    losses: Arc<Losses>,
+    /// Of the last write.
+    failure: Option<io::Error>,
+}
+
+/// Writes the file until it is finished.
+pub struct SnapshotWriter {
+    wanted: Arc<Notify>,
+    writing: JoinHandle<anyhow::Result<SnapshotFile>>,
+}
+
+/// Locks the file, and leaves it as it is.
+pub fn prepare(options: &SnapshotFileOptions, losses: Arc<Losses>) -> anyhow::Result<SnapshotFile> {
+    let &SnapshotFileOptions { path: ref given, every, resume, max_bytes } = options;
+    let (path, shown) = (link_target(given), given.display());
+    let is_special = fs::metadata(given).is_ok_and(|existing| !existing.is_file());
+    ensure!(!is_special, "{shown} is not a regular file; give --snapshot the name of one");
+    let lock = LockFile::take(path.with_added_extension("lock"))
+        .map_err(|error| unwritable(given, &error))?
+        .with_context(|| {
+            format!("another jitstatd is writing {shown}; give each its own --snapshot")
+        })?;
+    // A lock that was left behind opens even in a folder that has become read-only.
+    tempfile::tempfile_in(path.with_file_name("."))
+        .map(drop)
+        .or_else(unless_full)
+        .map_err(|error| unwritable(given, &error))?;
+    ensure!(
+        resume || !path.exists() || !path.with_added_extension("old").is_dir(),
+        "cannot keep the existing {shown} as {shown}.old, which is a folder; move that away"
+    );
+    Ok(SnapshotFile { path, lock, every, resume, max_bytes, losses, failure: None })
+}
+
+impl SnapshotFile {
+    /// What `--resume` carries on from. `None` at a first start.
+    pub fn earlier(&self, limits: Limits) -> anyhow::Result<Option<Snapshot>> {
+        if !self.resume {
+            return Ok(None);
+        }
+        let shown = self.path.display();
+        let read = match File::open(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened.map_err(Into::into).and_then(|f| snapshot::read(f, self.max_bytes)),
+        };
+        let earlier = read.map_err(|error| {
+            anyhow!(
+                "cannot resume from {shown}: {error}. It is left as it is; without --resume it is \
+                 kept as {shown}.old and counting starts afresh"
+            )
+        })?;
+        tracepoint!(snapshot_resumed(shown, earlier.total.messages()));
+        Ok(Some(earlier.resumable(limits.types, !self.lock.left_behind, clock::now())))
+    }
+
+    pub fn start(mut self, context: &Context) -> anyhow::Result<SnapshotWriter> {
+        if !self.resume {
+            self.set_aside()?;
+        }
+        self.write(&context.statistics.read(Scope::All));
+        if let Some(error) = self.failure.as_ref().filter(|error| !is_full(error)) {
+            return Err(unwritable(&self.path, error));
+        }
+        let wanted = Arc::new(Notify::new());
+        let writing = tokio::spawn(self.keep_writing(context.clone(), wanted.clone()));
+        Ok(SnapshotWriter { wanted, writing })
+    }
+
+    fn set_aside(&self) -> anyhow::Result<()> {
+        let old = self.path.with_added_extension("old");
+        let (shown, old_shown) = (self.path.display(), old.display());
+        match fs::rename(&self.path, &old) {
+            Ok(()) => tracepoint!(snapshot_set_aside(shown, old_shown)),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => bail!("cannot keep the existing {shown} as {old_shown}: {error}"),
+        }
+        Ok(())
+    }
+
+    async fn keep_writing(mut self, context: Context, wanted: Arc<Notify>) -> anyhow::Result<Self> {
+        let mut due = Instant::now() + self.every;
+        loop {
+            tokio::select! {
+                biased;
+                () = context.drained.cancelled() => return Ok(self),
+                () = wanted.notified() => {}
+                () = sleep_until(due) => {}
+            }
+            due = Instant::now() + self.every;
+            let statistics = context.statistics.clone();
+            self = spawn_blocking(move || {
+                self.write(&statistics.read(Scope::All));
+                self
+            })
+            .await?;
+        }
+    }
+
+    /// A failure is logged and counted, and leaves the file as it was.
+    fn write(&mut self, snapshot: &Snapshot) {
+        let (written, shown) = (write_under_lock(&self.path, snapshot), self.path.display());
+        match &written {
+            &Ok(bytes) if bytes > self.max_bytes => {
+                tracepoint!(snapshot_too_large(shown, ByteSize(bytes), ByteSize(self.max_bytes)));
+            }
+            Ok(bytes) => tracepoint!(snapshot_written(shown, bytes)),
+            Err(error) => {
+                self.losses.add(Loss::SnapshotWrites, 1);
+                tracepoint!(write_failed(shown, error));
+            }
+        }
+        self.failure = written.err();
+    }
+
+    fn close(mut self, last: &Snapshot) -> anyhow::Result<()> {
+        self.write(last);
+        self.lock.remove();
+        let Some(error) = self.failure else { return Ok(()) };
+        bail!("cannot write {}, so it lacks the latest figures: {error}", self.path.display())
+    }
+}
+
+impl SnapshotWriter {
+    pub fn write_soon(&self) {
+        self.wanted.notify_one();
+    }
+
+    /// The file is free for another daemon afterwards.
+    pub async fn finish(self, last: Arc<Snapshot>) -> anyhow::Result<()> {
+        let closed = async {
+            let file = self.writing.await??;
+            spawn_blocking(move || file.close(&last)).await?
+        };
+        let in_time = timeout(LAST_WRITE_TIMEOUT, closed).await;
+        in_time.map_err(|_| anyhow!("the last write of --snapshot did not end in time"))?
+    }
+}
+
+/// A full disk may pass, and is no reason to stay down.
+fn is_full(error: &io::Error) -> bool {
+    use ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+}
+
+fn unless_full(error: io::Error) -> io::Result<()> {
+    if is_full(&error) { Ok(()) } else { Err(error) }
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> anyhow::Error {
+    anyhow!(
+        "cannot write {}: {error}; --snapshot needs a folder that exists and that this user can write to",
+        path.display()
+    )
+}

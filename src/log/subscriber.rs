@@ -1,0 +1,82 @@
+//! Turns tracepoints into lines of text or JSON.
+
+use std::fmt::{self, Debug};
+use std::io;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use jitstat_core::fmt::{printable, printable_json};
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{Layer, Registry};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Gives each line, with its line end, to `print`.
+pub(crate) fn install(
+    format: LogFormat,
+    print: impl Fn(String) + Send + Sync + 'static,
+) -> anyhow::Result<()> {
+    let lines = tracing_subscriber::fmt::layer().with_writer(Arc::new(LineWriter(print)));
+    let lines = match format {
+        LogFormat::Text => lines.event_format(LogLine).boxed(),
+        LogFormat::Json => {
+            lines.json().flatten_event(true).with_target(false).with_current_span(false).boxed()
+        }
+    };
+    // Our libraries trace every frame.
+    let ours = Targets::new().with_target("jitstat", Level::TRACE);
+    Ok(tracing::subscriber::set_global_default(Registry::default().with(lines).with(ours))?)
+}
+
+struct LineWriter<F>(F);
+
+/// The subscriber writes each line with one call.
+impl<F: Fn(String)> io::Write for &LineWriter<F> {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        // JSON may hold raw most of what a terminal obeys. A text line has none of it left.
+        self.0(printable_json(&String::from_utf8_lossy(line)).into_owned());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// `2026-12-25T11:13:22.048Z  INFO  [2] gRPC listening on 127.0.0.1:38700`, with the tracepoint's id.
+struct LogLine;
+
+impl<S, N> FormatEvent<S, N> for LogLine
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        _: &FmtContext<'_, S, N>,
+        mut line: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let (mut id, mut message, mut suppressed) = Default::default();
+        event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
+            "tracepoint" => id = format!("[{value:?}]"),
+            "message" => message = format!("{value:?}"),
+            "suppressed" => suppressed = format!(" ({value:?} more like it were not shown)"),
+            _ => {}
+        });
+        let (time, level) =
+            (humantime::format_rfc3339_millis(SystemTime::now()), event.metadata().level());
+        writeln!(line, "{time} {level:>5} {id:>4} {}{suppressed}", printable(&message))
+    }
+}

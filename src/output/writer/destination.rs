@@ -1,0 +1,174 @@
+//! The file, pipe or device that a trace or timeline goes to.
+
+use std::borrow::Cow;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+/// How often a writer that waits asks whether it has been abandoned.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// A pipe takes this much whole or not at all, so its reader never gets half a record.
+const PIPE_CHUNK: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
+const FILE_CHUNK: usize = 64 * 1024;
+
+#[derive(Default)]
+pub struct Destination {
+    path: PathBuf,
+    /// `None` for a FIFO that has had no reader yet.
+    file: Option<File>,
+    is_regular: bool,
+    chunk_bytes: usize,
+    length: u64,
+    /// What the file has had to begin with. The recorder's limit on types bounds it.
+    heading: String,
+    abandoned: Arc<AtomicBool>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the limit on its size is reached")]
+struct SizeLimitReached;
+
+impl Destination {
+    /// Empties a file that exists. Returns at once, even for a FIFO without a reader.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let kind = fs::metadata(path).ok().map(|existing| existing.file_type());
+        let is_regular = kind.is_none_or(|kind| kind.is_file());
+        let file = match kind {
+            Some(kind) if kind.is_fifo() => open_fifo(path)?,
+            _ => Some(open_options().create(true).open(path)?),
+        };
+        file.iter().filter(|_| is_regular).try_for_each(|file| file.set_len(0))?;
+        let chunk_bytes = if is_regular { FILE_CHUNK } else { PIPE_CHUNK };
+        Ok(Self { path: path.into(), file, is_regular, chunk_bytes, ..Self::default() })
+    }
+
+    pub fn stdout() -> io::Result<Self> {
+        let file = Some(io::stdout().as_fd().try_clone_to_owned()?.into());
+        Ok(Self { path: "stdout".into(), file, chunk_bytes: FILE_CHUNK, ..Self::default() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn is_regular(&self) -> bool {
+        self.is_regular
+    }
+
+    pub(super) fn chunk_bytes(&self) -> usize {
+        self.chunk_bytes
+    }
+
+    /// Setting it ends every wait.
+    pub(super) fn abandoned(&self) -> &Arc<AtomicBool> {
+        &self.abandoned
+    }
+
+    pub(super) fn is_limit(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|cause| cause.is::<SizeLimitReached>())
+    }
+
+    pub(super) fn await_reader(&mut self) -> io::Result<()> {
+        while self.file.is_none() {
+            self.check_abandoned()?;
+            thread::sleep(POLL_INTERVAL);
+            self.file = open_fifo(&self.path)?;
+        }
+        Ok(())
+    }
+
+    /// Writes all of `text`, of which `heading` is a part, unless the file would pass `limit`.
+    pub(super) fn append(&mut self, text: &str, heading: &str, limit: u64) -> io::Result<()> {
+        self.check_abandoned()?;
+        self.write(text, limit)?;
+        self.heading += heading;
+        Ok(())
+    }
+
+    /// Adds a few last bytes to a file that has begun.
+    pub(super) fn append_mark(&mut self, text: &str) -> io::Result<()> {
+        if self.length == 0 || text.is_empty() { Ok(()) } else { self.write(text, u64::MAX) }
+    }
+
+    /// After a failure, a regular file is as it was before.
+    fn write(&mut self, text: &str, limit: u64) -> io::Result<()> {
+        let file = self.file.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let mut text = Cow::Borrowed(text);
+        // logrotate's `copytruncate` has emptied it.
+        if self.is_regular && self.length > 0 && file.metadata()?.len() == 0 {
+            (self.length, text) = (0, Cow::Owned(self.heading.clone() + &text));
+        }
+        let bytes = self.packed(&text)?;
+        if self.length + bytes.len() as u64 > limit {
+            return Err(io::Error::other(SizeLimitReached));
+        }
+        if let Err(error) = self.write_all(file, &bytes) {
+            let _ = self.is_regular.then(|| file.set_len(self.length));
+            return Err(error);
+        }
+        self.length += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Each write is a gzip member of its own, so the file is always complete.
+    fn packed<'a>(&self, text: &'a str) -> io::Result<Cow<'a, [u8]>> {
+        if !self.path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gz")) {
+            return Ok(text.as_bytes().into());
+        }
+        let mut member = GzEncoder::new(Vec::new(), Compression::new(2));
+        member.write_all(text.as_bytes())?;
+        Ok(member.finish()?.into())
+    }
+
+    fn write_all(&self, mut file: &File, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match file.write(bytes) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(taken) => bytes = &bytes[taken..],
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    self.check_abandoned()?;
+                    let timeout = Timespec::try_from(POLL_INTERVAL).unwrap_or_default();
+                    // Whatever made `poll` fail shows again in the next write.
+                    let _ = poll(&mut [PollFd::new(file, PollFlags::OUT)], Some(&timeout));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_abandoned(&self) -> io::Result<()> {
+        if !self.abandoned.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let cause = if self.file.is_some() { "it did not keep up" } else { "nobody read it" };
+        Err(io::Error::new(io::ErrorKind::TimedOut, format!("{cause} within --drain")))
+    }
+}
+
+/// Appending leaves no hole in a file that has been emptied meanwhile.
+fn open_options() -> fs::OpenOptions {
+    let mut options = File::options();
+    options.append(true).custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits().cast_signed());
+    options
+}
+
+fn open_fifo(path: &Path) -> io::Result<Option<File>> {
+    match open_options().open(path) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => Ok(None),
+        opened => opened.map(Some),
+    }
+}

@@ -1,0 +1,206 @@
+//! Joins the decoder to the recorder, for the relay and for captures.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use jitstat_core::catalog::{Naming, Numbering};
+use jitstat_core::observation::{Observation, Sender, Source};
+use jitstat_core::recorder::{Feed, Origin, Recorder};
+use jitstat_core::snapshot::Loss;
+use jitstat_core::time::Timestamp;
+use jitstat_core::wire::{Decoder, Foreign, Missed, Server, Sink, Start};
+
+use crate::log::tracepoint;
+
+/// One observed JITServer. Its clones share what its connections show about its numbering.
+#[derive(Clone)]
+pub struct Tap {
+    recorder: Arc<Recorder>,
+    source: Source,
+    server: Arc<Server>,
+    explained: Explained,
+}
+
+/// For each kind of foreign traffic, whether the user has been told.
+type Explained = Arc<[AtomicBool; Foreign::ALL.len()]>;
+
+impl Tap {
+    pub fn new(recorder: &Arc<Recorder>, naming: &Naming, source: Source) -> Self {
+        let server = match recorder.inspects() {
+            true => Server::inspected(naming.clone(), recorder.limits().methods),
+            false => Server::new(naming.clone()),
+        };
+        Self { recorder: recorder.clone(), source, server, explained: Arc::default() }
+    }
+
+    /// For a second server, which may be of another release.
+    pub fn another(&self) -> Self {
+        Self { server: self.server.another(), ..self.clone() }
+    }
+
+    /// The two have turned out to be one server, under two addresses.
+    pub fn join(&self, other: &Self) {
+        self.server.share_numbering(&other.server);
+        other.server.share_numbering(&self.server);
+    }
+
+    /// A connection that is seen from its first byte. Nothing is counted until one comes.
+    pub fn open(&self, client: SocketAddr) -> TappedConnection {
+        self.open_at(client, Start::FirstByte)
+    }
+
+    pub(crate) fn open_at(&self, client: SocketAddr, start: Start) -> TappedConnection {
+        let Self { recorder, source, server, explained } = self.clone();
+        let recording = Recording {
+            recorder,
+            source,
+            explained,
+            client,
+            feed: None,
+            counting: true,
+            messages: 0,
+        };
+        TappedConnection { decoder: Decoder::new(server, start), recording }
+    }
+}
+
+/// One TCP connection. Dropping it closes the connection, and counts a message that was cut off.
+pub struct TappedConnection {
+    decoder: Decoder,
+    recording: Recording,
+}
+
+impl TappedConnection {
+    /// Decodes and records the next bytes from `sender`, seen at a Unix time.
+    pub fn bytes(&mut self, sender: Sender, bytes: &[u8], time: Option<Timestamp>) {
+        self.packet(sender, bytes, 0, time);
+    }
+
+    /// How many of the `available` bytes, which have not been fed yet, may go out in one write:
+    /// never past the end of a frame, 0 while only the first 1 to 3 bytes of one are in hand, and
+    /// all of them if the traffic is not decoded.
+    pub fn piece(&self, sender: Sender, available: &[u8]) -> usize {
+        self.decoder.piece(sender, available)
+    }
+
+    /// Whether a compilation or a frame is under way. This may wait for the recorder.
+    pub fn in_flight(&self) -> bool {
+        self.decoder.in_frame() || self.recording.feed.as_ref().is_some_and(Feed::is_compiling)
+    }
+
+    /// Like [`Self::bytes`], for a packet whose last bytes were not captured.
+    pub fn packet(
+        &mut self,
+        sender: Sender,
+        bytes: &[u8],
+        uncaptured: u64,
+        time: Option<Timestamp>,
+    ) {
+        self.decoder.bytes(sender, bytes, uncaptured, time, &mut self.recording);
+    }
+
+    /// Counts bytes that are missing from a capture.
+    pub fn gap(&mut self, sender: Sender, missing: u64, time: Option<Timestamp>) {
+        self.recording.lose(Loss::CaptureGaps, 1);
+        self.recording.lose(Loss::CaptureGapBytes, missing);
+        tracepoint!(capture_gap(
+            format_args!("the connection from {}", self.recording.client),
+            missing
+        ));
+        self.decoder.gap(sender, missing, time, &mut self.recording);
+    }
+
+    /// While this is off, traffic is followed but nothing is recorded.
+    pub fn set_counting(&mut self, counting: bool) {
+        self.recording.counting = counting;
+    }
+
+    /// How many have been decoded, counted or not.
+    pub fn messages(&self) -> u64 {
+        self.recording.messages
+    }
+
+    /// For a capture that ends before the connection does: a compilation in flight is not lost.
+    pub fn leave_open(mut self) {
+        if let Some(feed) = self.recording.feed.take() {
+            feed.leave_open();
+        }
+    }
+}
+
+impl Drop for TappedConnection {
+    fn drop(&mut self) {
+        self.decoder.end(&mut self.recording);
+    }
+}
+
+struct Recording {
+    recorder: Arc<Recorder>,
+    source: Source,
+    explained: Explained,
+    client: SocketAddr,
+    /// Opened by the first message, so that a probe costs nothing.
+    feed: Option<Feed>,
+    counting: bool,
+    messages: u64,
+}
+
+impl Recording {
+    fn lose(&self, loss: Loss, amount: u64) {
+        if self.counting {
+            self.recorder.losses().add(loss, amount);
+        }
+    }
+}
+
+impl Sink for Recording {
+    #[inline]
+    fn message(&mut self, message: &Observation, numbering: &Arc<Numbering>) {
+        self.messages += 1;
+        if !self.counting {
+            return;
+        }
+        let feed = self.feed.get_or_insert_with(|| {
+            let address = Some(self.client.ip().to_canonical().to_string());
+            self.recorder.feed(Origin {
+                source: self.source,
+                numbering: numbering.clone(),
+                address,
+            })
+        });
+        if !Arc::ptr_eq(feed.numbering(), numbering) {
+            feed.renumber(numbering.clone());
+        }
+        feed.hand_over(message);
+    }
+
+    fn missed_messages(&mut self, sender: Sender) {
+        if let Some(feed) = self.feed.as_mut().filter(|_| self.counting) {
+            feed.miss_messages(sender);
+        }
+    }
+
+    fn learnt(&mut self, numbering: &Numbering) {
+        tracepoint!(numbering_learnt(numbering.edition().describe()));
+        numbering.doubt().inspect(|doubt| tracepoint!(numbering_uncertain(doubt)));
+    }
+
+    fn missed(&mut self, missed: Missed) {
+        match missed {
+            Missed::Bytes(count) => self.lose(Loss::UndecodedBytes, count),
+            Missed::Message(_) => self.lose(Loss::IncompleteMessages, 1),
+            Missed::Fields => self.lose(Loss::UnreadFields, 1),
+            Missed::Boundary => {
+                tracepoint!(undecoded(self.client, "a message is followed by bytes that are none"));
+            }
+            Missed::Connection(foreign) => {
+                self.lose(Loss::UndecodedConnections, 1);
+                if !self.explained[foreign as usize].swap(true, Ordering::Relaxed) {
+                    tracepoint!(undecoded(self.client, foreign));
+                    self.recorder.note(format!("some traffic was not decoded: {foreign}"));
+                }
+            }
+        }
+    }
+}

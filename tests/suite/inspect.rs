@@ -1,0 +1,8 @@
+//! `--inspect`: the cost of each method, and the queries that were asked before.
+
+mod captures;
+mod limits;
+mod live;
+mod recording;
+#[path = "../../jitstat-core/src/wire/tests/requests.rs"]
+mod requests;
