@@ -7,8 +7,8 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use jitstatd::internal::files::unpack;
-use jitstatd::internal::stats::Snapshot;
+use jitstat_core::snapshot::Snapshot;
+use jitstatd::unpack;
 
 use crate::programs::{finish, ours};
 use crate::ratios::{Target, figure, interleave, ratio};
@@ -18,6 +18,17 @@ const ROUNDS: usize = 15;
 const COPIES: u32 = 10;
 const FILE_HEADER: usize = 24;
 const PACKET_HEADER: usize = 16;
+/// After the Ethernet and IPv4 headers.
+const TCP_AT: usize = 34;
+
+pub fn tcpdump() -> Command {
+    let mut command = Command::new("tcpdump");
+    // As root, tcpdump would give up the right to read the scratch folder.
+    if rustix::process::geteuid().is_root() {
+        command.args(["-Z", "root"]);
+    }
+    command
+}
 
 pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     let scratch = tempfile::tempdir()?;
@@ -42,14 +53,10 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         finish(command).map(|_| start.elapsed().as_secs_f64() * 1e3)
     };
     let report = |path: &Path| milliseconds(Command::new(ours("jitstat")).arg("report").arg(path));
-    // As root, tcpdump would give up the right to read the scratch folder.
-    let user = if rustix::process::geteuid().is_root() { &["-Z", "root"][..] } else { &[] };
     let [ours_once, ours_many, tcpdump] = interleave(
         ROUNDS,
         [&mut || report(&once), &mut || report(&many), &mut || {
-            milliseconds(
-                Command::new("tcpdump").args(user).arg("-nr").arg(&once).args(["-w", "/dev/null"]),
-            )
+            milliseconds(tcpdump().arg("-nr").arg(&once).args(["-w", "/dev/null"]))
         }],
     )?;
     ratio(
@@ -57,7 +64,7 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         &ours_once,
         &tcpdump,
         "ms",
-        Target::AtMost(1.0),
+        Target::AtMost(0.6),
     );
     let [ours_again, tshark] = interleave(
         3,
@@ -81,14 +88,15 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     )?;
     figure(
         "peak memory, ten times over",
-        kib.trim().parse::<f64>()? / 1024.0,
+        kib.lines().last().unwrap_or_default().parse::<f64>()? / 1024.0,
         "MiB",
-        Target::AtMost(32.0),
+        Target::AtMost(16.0),
     );
     Ok(())
 }
 
-/// Repeats the packets of a little-endian pcap, each copy a minute later.
+/// Repeats the packets of a little-endian pcap, each copy a minute later. Each is of
+/// another JVM, or it would count as the same connections again.
 fn write_copies(mut capture: Vec<u8>, path: &Path) -> anyhow::Result<()> {
     let mut file = File::create(path)?;
     file.write_all(&capture[..FILE_HEADER])?;
@@ -98,10 +106,24 @@ fn write_copies(mut capture: Vec<u8>, path: &Path) -> anyhow::Result<()> {
         while let Some((header, rest)) = packets.split_first_chunk_mut::<PACKET_HEADER>() {
             let [seconds, _, captured, _] = header.as_chunks_mut::<4>().0 else { break };
             *seconds = (u32::from_le_bytes(*seconds) + 60).to_le_bytes();
-            packets = rest
-                .get_mut(u32::from_le_bytes(*captured) as usize..)
-                .context("the capture is cut short")?;
+            let cut = rest.split_at_mut_checked(u32::from_le_bytes(*captured) as usize);
+            let frame;
+            (frame, packets) = cut.context("the capture is cut short")?;
+            become_another_jvm(frame.get_mut(TCP_AT..).context("a packet is cut short")?);
         }
     }
     Ok(file.sync_all()?)
+}
+
+fn become_another_jvm(tcp: &mut [u8]) {
+    const TIMESTAMPS: [u8; 4] = [1, 1, 8, 10];
+    let [_, sequence, ack, _, _, option, clock, ..] = tcp.as_chunks_mut::<4>().0 else { return };
+    let has_clock = *option == TIMESTAMPS;
+    for word in [sequence, ack].into_iter().chain(has_clock.then_some(clock)) {
+        *word = u32::from_be_bytes(*word).wrapping_add(0x1357_9bdf).to_be_bytes();
+    }
+    // The UID of a compilationRequest or a clientSessionTerminate, after 32 bytes of TCP header.
+    if let Some([8 | 10, 0, _, 0, 3, _, _, _, _, _, _, _, uid]) = tcp.get_mut(44..57) {
+        *uid = uid.wrapping_add(1);
+    }
 }

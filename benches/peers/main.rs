@@ -3,6 +3,8 @@
 mod capture;
 mod extremes;
 mod grpc;
+mod inspect;
+mod interface;
 mod load;
 mod programs;
 mod ratios;
@@ -10,18 +12,23 @@ mod record;
 mod relay;
 mod soak;
 mod traffic;
+mod watcher;
 
 use traffic::Traffic;
 
 type Section = fn(&Traffic) -> anyhow::Result<()>;
 
 fn main() -> anyhow::Result<()> {
-    let sections: [(&str, Section); 7] = [
+    let sections: [(&str, Section); 11] = [
         ("record", record::run),
         ("grpc", grpc::run),
         ("load", load::run),
         ("relay", relay::run),
         ("capture", capture::run),
+        ("interface", interface::run),
+        ("inspect", inspect::run),
+        ("watcher", watcher::run),
+        ("fleet", extremes::fleet),
         ("extremes", extremes::run),
         ("soak", soak::run),
     ];

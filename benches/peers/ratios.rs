@@ -12,7 +12,7 @@ pub enum Target {
 }
 
 pub fn say(line: &str) {
-    let _ = jitstatd::internal::cli::print(&format!("{line}\n"));
+    let _ = jitstatd::cli::print(&format!("{line}\n"));
 }
 
 /// One warm-up, then each contender once a round, starting with another each time.

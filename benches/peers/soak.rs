@@ -7,8 +7,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use jitstatd::internal::source::grpc::client::{TlsOptions, fetch_snapshot_json};
-use jitstatd::internal::stats::Snapshot;
+use jitstat_core::snapshot::Snapshot;
+use jitstatd::grpc::client::{TlsOptions, fetch_snapshot_json};
 
 use crate::load::scrape;
 use crate::programs::{Server, finish, free_address, joined, ours};

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
-use jitstatd::internal::catalog::{Naming, Numbering};
-use jitstatd::internal::files::trace::TraceReader;
-use jitstatd::internal::files::unpack;
-use jitstatd::internal::observation::Observation;
+use jitstat_core::catalog::{Naming, Numbering};
+use jitstat_core::formats::trace::TraceReader;
+use jitstat_core::observation::Observation;
+use jitstatd::unpack;
 
 pub struct Traffic {
     pub folder: PathBuf,
