@@ -1,10 +1,10 @@
 //! JITServer's frames, in any segmentation and with gaps, on two connections to one server.
 #![no_main]
 
-use jitstatd::internal::catalog::Naming;
-use jitstatd::internal::observation::{Level, Sender, Source};
-use jitstatd::internal::source::watch::Watch;
-use jitstatd::internal::wire::{ByteOrder, Frame};
+use jitstat_core::observation::{Level, Sender, Source};
+use jitstat_core::time::Timestamp;
+use jitstat_core::wire::{ByteOrder, Frame};
+use jitstatd::tap::Tap;
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 
 #[derive(Debug, Arbitrary)]
@@ -35,17 +35,18 @@ enum Action<'a> {
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step<'_>>| {
     jitstatd_fuzz::record(|recorder| {
-        let watch = Watch::new(recorder, &Naming::default(), Source::Capture);
-        let mut connections = [1, 2].map(|port| watch.open(([127, 0, 0, 1], port).into()));
+        let tap = Tap::new(recorder, &jitstatd_fuzz::naming(steps.len()), Source::Capture);
+        let mut connections = [1, 2].map(|port| tap.open(([127, 0, 0, 1], port).into()));
         for Step { second_connection, from_server, time_us, action } in steps {
+            let time = Some(Timestamp(time_us));
             let connection = &mut connections[usize::from(second_connection)];
             let sender = Sender::BOTH[usize::from(from_server)];
             match action {
                 Action::Packet { bytes, uncaptured } => {
                     assert!(connection.piece(sender, bytes) <= bytes.len());
-                    connection.packet(sender, bytes, uncaptured.into(), time_us);
+                    connection.packet(sender, bytes, uncaptured.into(), time);
                 }
-                Action::Gap(missing) => connection.gap(sender, missing.into(), time_us),
+                Action::Gap(missing) => connection.gap(sender, missing.into(), time),
                 Action::Frame { type_id, length, client, big, edits, piece } => {
                     let (id, length) = (type_id.into(), u32::from(length) * 4);
                     let request = |uid: u8| Frame::request(id, length, uid.into(), Level::Warm);
@@ -55,7 +56,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<Step<'_>>| {
                     let size = bytes.len();
                     edits.into_iter().for_each(|(at, byte)| bytes[usize::from(at) % size] = byte);
                     for piece in bytes.chunks(usize::from(piece) + 1) {
-                        connection.bytes(sender, piece, time_us);
+                        connection.bytes(sender, piece, time);
                     }
                 }
             }

@@ -3,16 +3,18 @@
 
 use std::sync::Arc;
 
-use jitstatd::internal::source::grpc::Session;
+use jitstat_core::time::Timestamp;
+use jitstatd::grpc::{Batch, HeaderCache, RecordSession};
 
-const NOW_US: u64 = 1_800_000_000_000_000;
+const NOW: Timestamp = Timestamp(1_800_000_000_000_000);
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let batches = input.split(|&byte| byte == 0xfe);
+    let batches = input.split(|&byte| byte == 0xfe).map(|bytes| Batch(bytes.to_vec().into()));
     let mut accepted = 0;
     let snapshot = jitstatd_fuzz::record(|recorder| {
-        let mut session = Session::new(recorder.clone(), Arc::default(), None);
-        accepted = batches.filter_map(|batch| session.record(batch, NOW_US).ok()).sum();
+        let headers = Arc::new(HeaderCache::new(Arc::default(), 1 << 20));
+        let mut session = RecordSession::new(recorder.clone(), headers, None);
+        accepted = batches.filter_map(|batch| session.record(&batch, NOW).ok()).sum();
     });
     assert_eq!(snapshot.total.messages(), accepted as u64);
 });

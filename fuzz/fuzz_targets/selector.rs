@@ -1,7 +1,7 @@
 //! The language of `--tracepoints`.
 #![no_main]
 
-use jitstatd::internal::tracepoints::Selection;
+use jitstatd::log::Selection;
 
 libfuzzer_sys::fuzz_target!(|spec: &str| {
     if spec.parse::<Selection>().is_ok() {

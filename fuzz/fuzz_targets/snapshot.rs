@@ -1,12 +1,12 @@
-//! One snapshot, or two with a zero byte between them.
+//! Snapshots. One that is accepted must survive being written and read again.
 #![no_main]
 
-use jitstatd::internal::files::snapshot;
+use jitstat_core::formats::snapshot;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let mut read = input.split(|&byte| byte == 0).map(|json| snapshot::read(json, u64::MAX).ok());
-    if let Some(first) = read.next().flatten() {
-        jitstatd_fuzz::assert_reads_back(&first);
-        jitstatd_fuzz::use_in_every_way(&first, read.next().flatten().as_ref().unwrap_or(&first));
+    snapshot::is_snapshot(input);
+    if let Ok(accepted) = snapshot::read(input, u64::MAX) {
+        let json = snapshot::to_json(&accepted);
+        assert_eq!(snapshot::to_json(&snapshot::read(json.as_bytes(), u64::MAX).unwrap()), json);
     }
 });

@@ -1,8 +1,8 @@
 //! The file of `--types`.
 #![no_main]
 
-use jitstatd::internal::catalog::{Edition, Naming};
-use jitstatd::internal::files::type_file;
+use jitstat_core::catalog::{Edition, Naming};
+use jitstat_core::formats::type_file;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(types) = type_file::parse(input) {
