@@ -16,6 +16,8 @@ mod inputs;
 mod inspect;
 mod intervals;
 mod logging;
+#[cfg(feature = "message-size-stats")]
+mod manual;
 mod names;
 mod production;
 mod relay;
