@@ -50,6 +50,18 @@ fn inputs_are_told_apart_by_content_however_they_are_saved() {
     }
 }
 
+/// OpenJ9 0.56 prints no table on SIGTERM, so waiting for the shutdown is no advice.
+#[test]
+fn a_server_s_log_without_a_table_and_the_manual_say_how_to_get_one() {
+    let scratch = Scratch::new();
+    let log = scratch.file("server.log", "JITServer is ready to accept incoming requests\n");
+    let manual = include_str!("../../../docs/watch-jvms.md");
+    for advice in ["-Xdump:jit:events=user", "kill -3"] {
+        report(&[&log]).refused(advice);
+        assert!(manual.contains(advice), "{advice}");
+    }
+}
+
 #[test]
 fn what_cannot_be_read_is_refused_with_its_cause() {
     let (scratch, trace) = (Scratch::new(), data("tiny/trace.tsv.gz"));
