@@ -54,10 +54,12 @@ fn inputs_are_told_apart_by_content_however_they_are_saved() {
 #[test]
 fn a_server_s_log_without_a_table_and_the_manual_say_how_to_get_one() {
     let scratch = Scratch::new();
-    let log = scratch.file("server.log", "JITServer is ready to accept incoming requests\n");
+    let log = scratch.file("quiet.log", "JITServer is ready\n");
+    let refusal = report(&[&log]).refused("TR_PrintJITServerMsgStats");
+    assert_eq!(refusal.stdout, "");
     let manual = include_str!("../../../docs/watch-jvms.md");
     for advice in ["-Xdump:jit:events=user", "kill -3"] {
-        report(&[&log]).refused(advice);
+        assert!(refusal.stderr.contains(advice), "{}", refusal.stderr);
         assert!(manual.contains(advice), "{advice}");
     }
 }
@@ -70,7 +72,6 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         (scratch.path("missing"), "No such file"),
         (scratch.path(""), "directory"),
         (scratch.file("empty", ""), "it is empty"),
-        (scratch.file("quiet.log", "JITServer is ready\n"), "TR_PrintJITServerMsgStats"),
         (scratch.file("log.bz2", b"BZh91AY&SY"), "bzip2 -dc"),
         (scratch.file("cut.gz", &packed[..packed.len() - 200]), "cut.gz"),
         (scratch.file("trace", "sender\ttype\nclient\tx\n"), "lacks the column `bytes`"),
