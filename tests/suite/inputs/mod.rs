@@ -4,6 +4,7 @@ mod merging;
 mod parts;
 mod reading;
 mod recordings;
+mod releases;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

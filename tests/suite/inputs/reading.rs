@@ -152,22 +152,6 @@ fn a_running_daemon_is_an_input_and_since_gives_what_it_saw_meanwhile() {
     report(&["--since", &earlier, &format!("grpc://{}", other.grpc())]).refused("same daemon run");
 }
 
-/// The fixture was made from `tiny/capture.pcap.gz`. Never make it again: it stands for the files
-/// that users have kept.
-#[test]
-fn a_version_1_snapshot_opens_for_ever() {
-    let fixture = data("snapshot-v1.json.gz");
-    for side in ["server", "client"] {
-        let expected = tables(&text(data(&format!("tiny/{side}.log")))).remove(0);
-        assert_eq!(openj9(&[&fixture, "--side", side]), expected);
-    }
-    let saved: serde_json::Value = serde_json::from_str(&unpacked(&fixture)).unwrap();
-    let opened = serde_json::to_value(snapshot(&[&fixture])).unwrap();
-    for (key, value) in saved.as_object().unwrap() {
-        assert!(opened[key] == *value, "{key} was not kept");
-    }
-}
-
 #[test]
 fn only_the_files_of_a_capture_are_read_together() {
     let (scratch, capture) = (Scratch::new(), data("tiny/capture.pcap.gz"));
