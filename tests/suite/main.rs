@@ -10,6 +10,8 @@ mod support;
 mod capture;
 mod counting;
 mod diff;
+#[cfg(feature = "message-size-stats")]
+mod golden;
 mod grpc;
 mod html;
 mod inputs;
