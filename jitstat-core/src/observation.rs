@@ -78,6 +78,7 @@ pub enum Method {
 
 /// What a request tells of a method whose name is not certain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Unnamed {
     /// In the client. Another method may have it once this one's class is unloaded.
     pub address: Option<u64>,
@@ -99,9 +100,6 @@ pub enum UnnamedCause {
     Malformed,
     UnknownLayout,
     Limit,
-    /// One that a later release wrote into a snapshot.
-    #[serde(other)]
-    Other,
 }
 
 impl Method {

@@ -14,6 +14,7 @@ pub struct Timestamp(pub u64);
 pub struct Micros(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Span {
     #[serde(rename = "start_us")]
     pub start: Timestamp,

@@ -2,21 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-use super::vocabulary::{known, known_keys};
 use super::{Measure, add_count, add_entries, total};
 use crate::catalog::{FailureReason, Outcome};
 use crate::observation::Level;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Compilations {
     /// Requests, by the level that they ask for.
-    #[serde(deserialize_with = "by_level")]
     pub requested: BTreeMap<Level, u64>,
-    #[serde(deserialize_with = "by_outcome")]
     pub ended: BTreeMap<Outcome, BTreeMap<Level, Ended>>,
-    #[serde(deserialize_with = "by_reason")]
     pub failures: BTreeMap<FailureReason, u64>,
     /// The statuses behind [`FailureReason::OtherStatus`].
     pub other_statuses: BTreeMap<u8, u64>,
@@ -27,6 +24,7 @@ pub struct Compilations {
 
 /// The measures cover the compilations that were followed from their request on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Ended {
     pub count: u64,
     #[serde(default, skip_serializing_if = "Measure::is_empty")]
@@ -79,26 +77,4 @@ impl Ended {
         self.round_trips.add(&other.round_trips);
         self.duration_us.add(&other.duration_us);
     }
-}
-
-pub(super) fn by_level<'de, D: Deserializer<'de>>(
-    input: D,
-) -> Result<BTreeMap<Level, u64>, D::Error> {
-    Ok(known_keys(BTreeMap::deserialize(input)?, Level::Unknown, add_count))
-}
-
-fn by_reason<'de, D: Deserializer<'de>>(
-    input: D,
-) -> Result<BTreeMap<FailureReason, u64>, D::Error> {
-    Ok(known_keys(BTreeMap::deserialize(input)?, FailureReason::Unknown, add_count))
-}
-
-fn by_outcome<'de, D: Deserializer<'de>>(
-    input: D,
-) -> Result<BTreeMap<Outcome, BTreeMap<Level, Ended>>, D::Error> {
-    let outcomes = BTreeMap::<String, _>::deserialize(input)?.into_iter();
-    let entry = |(word, levels): (String, _)| {
-        Some((known(&word)?, known_keys(levels, Level::Unknown, Ended::add)))
-    };
-    Ok(outcomes.filter_map(entry).collect())
 }

@@ -14,7 +14,7 @@ use crate::time::Micros;
 pub(crate) const ASKED_TYPES: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Inspection {
     /// The rows are shared, since a total and every reading repeat most of them unchanged.
     #[serde(with = "pairs")]
@@ -27,7 +27,7 @@ pub struct Inspection {
 
 /// The compilations of one method, from request to end and in both directions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct MethodCost {
     /// Requests, whether they have ended or not.
     pub compilations: u64,
@@ -36,7 +36,6 @@ pub struct MethodCost {
     pub bytes: u64,
     /// For answers to queries. `None` without times.
     pub wait_us: Option<Micros>,
-    #[serde(deserialize_with = "super::compilations::by_level")]
     pub levels: BTreeMap<Level, u64>,
     /// The types that it asked most, with the most frequent first.
     pub asked: Vec<(Name, u64)>,
@@ -48,7 +47,7 @@ pub struct MethodCost {
 
 /// The queries of one type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Repeats {
     pub queries: u64,
     /// Those whose values are unknown.
@@ -63,7 +62,7 @@ pub struct Repeats {
 
 /// Repeated queries and their answers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct RoundTrips {
     pub count: u64,
     pub bytes: u64,

@@ -57,6 +57,12 @@ losses! {
     UnbucketedValues "unbucketed_values" "values left out of histograms, whose memory was used up (see --max-types)";
 }
 
+impl Loss {
+    pub(crate) fn with_key(key: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|loss| loss.key() == key)
+    }
+}
+
 /// The counters of a running recorder.
 #[derive(Debug, Default)]
 pub struct Losses([AtomicU64; Loss::ALL.len()]);

@@ -6,6 +6,7 @@ use super::{add_count, total};
 
 /// A field that is `None` is unknown, as after a subtraction.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Measure {
     pub count: u64,
     pub sum: u64,

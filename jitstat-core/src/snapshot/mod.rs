@@ -13,7 +13,6 @@ mod subtract;
 mod sums;
 mod table;
 mod timing;
-pub(crate) mod vocabulary;
 
 pub use compilations::{Compilations, Ended};
 pub use completeness::Completeness;

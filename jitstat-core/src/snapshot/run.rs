@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::inspection::Inspection;
 use super::{Compilations, Loss, Table, Timing, add_optional, total};
 use crate::catalog::{Edition, Name, Role};
-use crate::fmt::quoted;
 use crate::observation::{Sender, Source};
 use crate::time::Span;
 
-/// Raised only by a change that an older reader would misread.
+/// A key may be added within a version, since a reader refuses a key that it does not know.
 pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Snapshot {
     /// The format version. Its key also marks a file as a snapshot.
     pub jitstat_snapshot: u32,
@@ -30,10 +30,6 @@ pub struct Snapshot {
     /// Why messages are missing, as its source put it. See [`Self::why_partial`] for all causes.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub missing: BTreeSet<String>,
-    /// The keys of its file that this release does not know.
-    #[serde(skip)]
-    pub unknown_keys: BTreeSet<String>,
-    #[serde(deserialize_with = "super::vocabulary::known_set")]
     pub observed_by: BTreeSet<Source>,
     /// The (id, name) of each type seen, by the numbering that it was seen in.
     pub numberings: BTreeMap<Edition, BTreeSet<(u32, Name)>>,
@@ -57,6 +53,7 @@ pub struct Snapshot {
 
 /// The figures of a run or of one client. What was not measured is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Tally {
     /// What OpenJ9 prints on the server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -77,6 +74,7 @@ pub struct Tally {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Client {
     /// From 1, in order of first connection.
     pub number: u64,
@@ -91,6 +89,7 @@ pub struct Client {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Folded {
     pub clients: u64,
     pub tally: Tally,
@@ -105,7 +104,6 @@ impl Default for Snapshot {
             stretches: BTreeMap::new(),
             unobserved: BTreeSet::new(),
             missing: BTreeSet::new(),
-            unknown_keys: BTreeSet::new(),
             observed_by: BTreeSet::new(),
             numberings: BTreeMap::new(),
             notes: BTreeSet::new(),
@@ -124,19 +122,11 @@ impl Snapshot {
         self.losses.get(loss.key()).copied().unwrap_or(0)
     }
 
-    /// What to tell the user about the keys that were not read.
-    pub fn unknown_keys_note(&self) -> Option<String> {
-        let keys: Vec<_> = self.unknown_keys.iter().map(|key| quoted(key)).collect();
-        let note = "keys that this release does not know are left out, so use a newer jitstat to keep them";
-        (!keys.is_empty()).then(|| format!("{note}: {}", keys.join(", ")))
-    }
-
-    /// Each loss and what it counts. One that a later release added is described by its key.
+    /// Each loss and what it counts.
     pub fn described_losses(&self) -> impl Iterator<Item = (u64, &str)> {
-        self.losses.iter().map(|(key, &count)| {
-            let known = Loss::ALL.iter().find(|loss| loss.key() == key);
-            (count, known.map_or(key.as_str(), |loss| loss.description()))
-        })
+        let described =
+            |(key, &count): (&String, _)| Some((count, Loss::with_key(key)?.description()));
+        self.losses.iter().filter_map(described)
     }
 
     /// Of clients' types and queries, which are most of a large snapshot's memory.

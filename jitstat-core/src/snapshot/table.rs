@@ -8,6 +8,7 @@ use super::{Measure, add_count, add_entries, add_optional, total};
 use crate::catalog::Name;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Table {
     /// Of all types together. Known even where the size of each type is not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -27,6 +28,7 @@ pub struct Table {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Row {
     pub count: u64,
     /// May cover fewer than `count` messages, after a merge with an input that has no sizes.
@@ -38,6 +40,7 @@ pub struct Row {
 
 /// What a log's row says that cannot be recomputed. It holds only until rows are added.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Printed {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mean: Option<String>,

@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-use super::vocabulary::known;
 use super::{Measure, add_count, add_entries, add_optional, total};
 use crate::catalog::{Name, Outcome};
 use crate::observation::{Level, Method};
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Timing {
     pub phases: Phases,
     pub queries: BTreeMap<Name, Query>,
@@ -19,7 +19,6 @@ pub struct Timing {
     #[serde(default, skip_serializing_if = "Measure::is_empty")]
     pub first_reply_us: Measure,
     /// The longest compilations, longest first.
-    #[serde(deserialize_with = "with_known_outcomes")]
     pub slowest: Vec<Slow>,
 }
 
@@ -33,6 +32,7 @@ pub enum Phase {
 
 /// Each phase across workers. A worker is a connection. A phase without data is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Phases {
     pub span_us: Option<Spread>,
     pub server_us: Option<Spread>,
@@ -46,6 +46,7 @@ pub struct Phases {
 
 /// One value for each worker that has one. After a subtraction only the sum is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Spread {
     pub sum: u64,
     pub min: Option<u64>,
@@ -55,12 +56,14 @@ pub struct Spread {
 
 /// The queries whose types share a prefix.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Family<T> {
     pub wait_us: T,
     pub round_trips: T,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Worker {
     #[serde(rename = "start_us")]
     pub start: Timestamp,
@@ -70,6 +73,7 @@ pub struct Worker {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Query {
     /// One value for each round trip.
     pub wait_us: Measure,
@@ -81,12 +85,13 @@ pub struct Query {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Slow<O = Outcome, L = Level> {
+#[serde(deny_unknown_fields)]
+pub struct Slow {
     pub duration_us: u64,
     #[serde(rename = "start_us")]
     pub start: Timestamp,
-    pub outcome: O,
-    pub level: L,
+    pub outcome: Outcome,
+    pub level: Level,
     pub round_trips: u64,
     /// The query type that it waited longest for, and how long.
     pub dominant_query: Option<(Name, u64)>,
@@ -94,25 +99,6 @@ pub struct Slow<O = Outcome, L = Level> {
     pub client: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub method: Option<Method>,
-}
-
-fn with_known_outcomes<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Slow>, D::Error> {
-    let typed = |slow: Slow<String, String>| {
-        let Slow { duration_us, start, round_trips, dominant_query, client, method, .. } = slow;
-        let (outcome, level) =
-            (known(&slow.outcome)?, known(&slow.level).unwrap_or(Level::Unknown));
-        Some(Slow {
-            duration_us,
-            start,
-            outcome,
-            level,
-            round_trips,
-            dominant_query,
-            client,
-            method,
-        })
-    };
-    Ok(Vec::deserialize(input)?.into_iter().filter_map(typed).collect())
 }
 
 impl Timing {

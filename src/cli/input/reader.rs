@@ -70,8 +70,6 @@ impl InputReader {
                 recorder.snapshot()
             }
         };
-        remarks
-            .extend(snapshot.unknown_keys_note().map(|note| format!("{}: {note}", names(inputs))));
         self.method_names.name_methods(&mut snapshot);
         Ok(Input { snapshot, remarks })
     }

@@ -57,13 +57,9 @@ fn a_refused_merge_leaves_the_output_as_it_was() {
 }
 
 #[test]
-fn a_merge_names_what_it_drops_and_what_will_not_open() {
+fn a_merge_says_if_its_sum_is_too_large_to_open() {
     let scratch = Scratch::new();
-    let later = unpacked(&data("snapshot-v1.json.gz")).replacen('{', r#"{"added_later":1,"#, 1);
-    let (later, sum) = (scratch.file("later", later), scratch.path("sum"));
-    assert!(merge(&[&later], &sum).exited(0).stderr.contains("added_later"));
-    assert!(report(&[&sum]).success().contains("added_later"));
-
+    let sum = scratch.path("sum");
     let small = merge(&[&data("tiny/server.log"), "--max-snapshot-size", "1KiB"], &sum).exited(0);
     assert!(small.stderr.contains("--max-snapshot-size"), "{}", small.stderr);
 }

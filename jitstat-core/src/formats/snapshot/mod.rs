@@ -3,7 +3,6 @@
 mod consistency;
 #[cfg(test)]
 mod tests;
-mod unknown;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -13,7 +12,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::lines::decoded;
-use crate::snapshot::{FORMAT_VERSION, Snapshot};
+use crate::fmt::quoted;
+use crate::snapshot::{FORMAT_VERSION, Loss, Snapshot};
 
 /// The default limit on a snapshot's unpacked size.
 pub const MAX_BYTES: u64 = 256 << 20;
@@ -32,6 +32,11 @@ pub enum SnapshotError {
         "the snapshot has format version {0}, and this release reads version {FORMAT_VERSION}; use a newer jitstat"
     )]
     Newer(u64),
+    #[error(
+        "the snapshot holds {}, which this release does not know; use a newer jitstat",
+        quoted(.0)
+    )]
+    UnknownWord(String),
     #[error("the snapshot is damaged: {0}")]
     Damaged(String),
     #[error("it is not a snapshot, which is JSON with the key `{VERSION_KEY}`")]
@@ -88,8 +93,9 @@ pub fn read(input: impl Read, limit: u64) -> Result<Snapshot, SnapshotError> {
     if estimated_memory(&text) > limit.max(MAX_BYTES).saturating_mul(MEMORY_PER_BYTE) {
         return Err(SnapshotError::TooManyEntries);
     }
-    let (snapshot, rest) = match unknown::parse(&text) {
-        Ok(parsed) => parsed,
+    let mut values = serde_json::Deserializer::from_slice(&text).into_iter::<Snapshot>();
+    let snapshot = match values.next().ok_or(SnapshotError::Damaged("it is empty".to_owned()))? {
+        Ok(snapshot) => snapshot,
         Err(error) => {
             return match first_value::<GrpcResponse>(&text) {
                 Ok(GrpcResponse { snapshot_json, .. }) if !snapshot_json.is_empty() => {
@@ -106,7 +112,10 @@ pub fn read(input: impl Read, limit: u64) -> Result<Snapshot, SnapshotError> {
     if snapshot.jitstat_snapshot > FORMAT_VERSION {
         return Err(SnapshotError::Newer(snapshot.jitstat_snapshot.into()));
     }
-    match rest.trim_ascii_start().first() {
+    if let Some(key) = snapshot.losses.keys().find(|key| Loss::with_key(key).is_none()) {
+        return Err(SnapshotError::UnknownWord(key.clone()));
+    }
+    match text[values.byte_offset()..].trim_ascii_start().first() {
         None => {}
         Some(b'{') => return Err(SnapshotError::Several),
         Some(_) => return Err(SnapshotError::Damaged("other text follows its end".to_owned())),
@@ -151,11 +160,18 @@ fn refusal(text: &[u8], error: &serde_json::Error) -> SnapshotError {
 
     match first_value::<FormatVersion>(text).map(|version| version.jitstat_snapshot) {
         Ok(version) if version > FORMAT_VERSION.into() => SnapshotError::Newer(version),
-        _ if text.is_empty() => SnapshotError::Damaged("it is empty".to_owned()),
         _ if error.is_eof() => SnapshotError::Damaged("it is cut short".to_owned()),
         _ if !mentions_version(text) => SnapshotError::NotSnapshot,
-        _ => SnapshotError::Damaged(shortened(error)),
+        _ => match unknown_word(error) {
+            Some(word) => SnapshotError::UnknownWord(word),
+            None => SnapshotError::Damaged(shortened(error)),
+        },
     }
+}
+
+/// serde names an unknown key or value only in its message, as in "unknown field `x`, expected …".
+fn unknown_word(error: &serde_json::Error) -> Option<String> {
+    Some(error.to_string().strip_prefix("unknown ")?.split('`').nth(1)?.to_owned())
 }
 
 /// The error repeats a wrong value, however long.

@@ -47,25 +47,19 @@ fn layout_order_and_encoding_make_no_difference() {
 }
 
 #[test]
-fn what_a_later_release_added_is_named() {
-    let later = to_json(&sample())
-        .replacen('{', r#"{"added_later":[1],"#, 1)
-        .replace(r#""dominant_query""#, r#""inlined":3,"dominant_query""#)
-        .replace(r#"["trace"]"#, r#"["ebpf","trace"]"#)
-        .replace(r#""requested":{"#, r#""requested":{"blazing":5,"#)
-        .replace(r#""failures":{"#, r#""failures":{"timeout":2"#)
-        .replace("connection_lost", "abandoned")
-        .replace(r#""level":"unknown""#, r#""level":"blazing""#);
-    let opened = read(later.as_bytes(), MAX_BYTES).unwrap();
-    assert_eq!(opened.total.from_client, sample().total.from_client);
-    assert_eq!(opened.observed_by, sample().observed_by);
-    let compilations = opened.total.compilations.as_ref().unwrap();
-    assert_eq!((compilations.requests(), compilations.failures.values().sum()), (7, 2));
-
-    let sum = Snapshot::merge([opened, sample()]).unwrap();
-    let notes = read(to_json(&sum).as_bytes(), MAX_BYTES).unwrap().notes;
-    for word in ["added_later", "inlined", "ebpf", "blazing", "timeout", "abandoned"] {
-        assert!(notes.iter().any(|note| note.contains(word)), "{word}: {notes:?}");
+fn what_a_later_release_added_is_refused_by_name() {
+    let text = to_json(&sample());
+    for (known, later) in [
+        ("{", r#"{"later":[1],"#),
+        (r#""dominant_query""#, r#""later":3,"dominant_query""#),
+        (r#"["trace"]"#, r#"["later","trace"]"#),
+        (r#""requested":{"#, r#""requested":{"later":5,"#),
+        (r#""failures":{"#, r#""failures":{"later":2"#),
+        (r#""losses":{"#, r#""losses":{"later":2"#),
+        ("connection_lost", "later"),
+    ] {
+        let refusal = refusal_of(&text.replacen(known, later, 1));
+        assert!(refusal.contains("\"later\"") && refusal.contains("a newer jitstat"), "{refusal}");
     }
 }
 

@@ -53,11 +53,10 @@ fn users_text_is_escaped_wherever_it_appears() {
     const HOSTILE: &str = "<i>\"'\x1b\n_x";
     let mut snapshot = snapshot(&[HOSTILE.to_owned()], 1);
     snapshot.notes.insert(format!("note {HOSTILE}"));
-    snapshot.losses.insert(format!("loss {HOSTILE}"), 1);
     snapshot.clients[0].address = Some(format!("address {HOSTILE}"));
     let html = report(&snapshot).unwrap();
     assert!(!html.contains("<i>") && !html.contains('\x1b'));
-    for place in [">", "note ", "loss ", "address "] {
+    for place in [">", "note ", "address "] {
         assert!(html.contains(&format!(r"{place}&#60;i&#62;&#34;&#39;\u{{1b}}\n_x")), "{place}");
     }
 }

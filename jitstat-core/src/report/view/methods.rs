@@ -222,6 +222,5 @@ fn explain(cause: UnnamedCause) -> (&'static str, &'static str) {
             "limit",
             "their classes were not seen, or there was no room for their names (see --max-methods)",
         ),
-        UnnamedCause::Other => ("other", "a later release of jitstat could tell"),
     }
 }

@@ -43,7 +43,6 @@ impl Sum {
         sum.span = join_spans(sum.span, input.span);
         sum.unobserved.extend(input.unobserved);
         sum.missing.extend(input.missing);
-        sum.unknown_keys.extend(input.unknown_keys);
         sum.observed_by.extend(input.observed_by);
         for (edition, ids) in input.numberings {
             sum.numberings.entry(edition).or_default().extend(ids);
@@ -88,8 +87,6 @@ impl Sum {
         if self.has_undated_span && sum.span.is_some_and(|span| span.start.is_wall_clock()) {
             sum.notes.insert("the span leaves out the merged inputs that have no dates".to_owned());
         }
-        sum.notes.extend(sum.unknown_keys_note());
-        sum.unknown_keys.clear();
         if let Some(timing) = &mut sum.total.timing {
             timing.slowest = self.slowest;
         }
