@@ -5,11 +5,15 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::time::Timestamp;
 
 /// The end of a connection that sent a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Sender {
     /// The JVM.
     Client,
@@ -21,10 +25,7 @@ impl Sender {
     pub const BOTH: [Self; 2] = [Self::Client, Self::Server];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Client => "client",
-            Self::Server => "server",
-        }
+        self.into()
     }
 
     pub fn peer(self) -> Self {
@@ -32,12 +33,6 @@ impl Sender {
             Self::Client => Self::Server,
             Self::Server => Self::Client,
         }
-    }
-}
-
-impl fmt::Display for Sender {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
 
@@ -155,8 +150,21 @@ impl Observation {
 }
 
 /// An optimisation level, in the order of OMR's `TR_Hotness`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
 pub enum Level {
     NoOpt,
     Cold,
@@ -169,28 +177,8 @@ pub enum Level {
 }
 
 impl Level {
-    pub const ALL: [Self; 8] = [
-        Self::NoOpt,
-        Self::Cold,
-        Self::Warm,
-        Self::Hot,
-        Self::VeryHot,
-        Self::Scorching,
-        Self::ReducedWarm,
-        Self::Unknown,
-    ];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::NoOpt => "noOpt",
-            Self::Cold => "cold",
-            Self::Warm => "warm",
-            Self::Hot => "hot",
-            Self::VeryHot => "veryHot",
-            Self::Scorching => "scorching",
-            Self::ReducedWarm => "reducedWarm",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 

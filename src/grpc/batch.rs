@@ -12,6 +12,7 @@ use jitstat_core::time::Timestamp;
 use jitstat_core::wire::digest;
 use prost::Message as _;
 use prost::encoding::{DecodeContext, decode_key, message};
+use strum::VariantArray;
 use tonic::Status;
 use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
 use tonic_prost::ProstEncoder;
@@ -221,7 +222,7 @@ fn observation(message: &proto::Message) -> Result<Observation, String> {
         time: message.time_us.map(Timestamp),
         level: match message.level {
             0 => None,
-            level @ 1..=7 => Some(Level::ALL[level as usize - 1]),
+            level @ 1..=7 => Some(Level::VARIANTS[level as usize - 1]),
             _ => Some(Level::Unknown),
         },
         status: message.status,

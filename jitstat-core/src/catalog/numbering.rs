@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
+use strum::VariantArray;
 
 use super::{Edition, FailureReason, Name, Role};
 use crate::observation::Level;
@@ -126,7 +127,7 @@ impl Numbering {
 
     /// Reads the level in a request's optimisation plan.
     pub fn level(&self, hotness: u8) -> Level {
-        match Level::ALL.get(usize::from(hotness)) {
+        match Level::VARIANTS.get(usize::from(hotness)) {
             Some(Level::ReducedWarm) if self.minor() > LAST_MINOR_WITH_REDUCED_WARM => {
                 Level::Unknown
             }

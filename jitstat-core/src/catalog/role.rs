@@ -1,6 +1,7 @@
 //! What a message means for the compilation that it is part of.
 
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::observation::Sender;
 
@@ -80,8 +81,22 @@ impl Role {
 }
 
 /// How a compilation ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Code,
     AotCacheHit,
@@ -93,16 +108,6 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub const ALL: [Self; 7] = [
-        Self::Code,
-        Self::AotCacheHit,
-        Self::AotStore,
-        Self::Failure,
-        Self::Interruption,
-        Self::Crash,
-        Self::ConnectionLost,
-    ];
-
     /// For people.
     pub fn name(self) -> &'static str {
         match self {
@@ -118,17 +123,25 @@ impl Outcome {
 
     /// For programs, as in a snapshot.
     pub fn key(self) -> &'static str {
-        match self {
-            Self::AotCacheHit => "aot_cache_hit",
-            Self::AotStore => "aot_store",
-            Self::ConnectionLost => "connection_lost",
-            _ => self.name(),
-        }
+        self.into()
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum FailureReason {
     VersionMismatch,
     LowMemory,
@@ -139,9 +152,6 @@ pub enum FailureReason {
 }
 
 impl FailureReason {
-    pub const ALL: [Self; 5] =
-        [Self::VersionMismatch, Self::LowMemory, Self::AotCache, Self::OtherStatus, Self::Unknown];
-
     /// For people.
     pub fn name(self) -> &'static str {
         match self {
@@ -155,12 +165,6 @@ impl FailureReason {
 
     /// For programs, as in a snapshot.
     pub fn key(self) -> &'static str {
-        match self {
-            Self::VersionMismatch => "version_mismatch",
-            Self::LowMemory => "low_memory",
-            Self::AotCache => "aot_cache",
-            Self::OtherStatus => "other_status",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }

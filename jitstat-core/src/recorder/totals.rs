@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use strum::VariantArray;
 
 use super::counters::Counters;
 use super::diagnostic::Diagnostic;
@@ -35,7 +36,7 @@ impl HistogramKey {
     /// Small, and different for each. The kinds take turns, so none needs a known count.
     #[inline]
     pub fn number(self) -> usize {
-        let ending = |outcome, level| outcome as usize * Level::ALL.len() + level as usize;
+        let ending = |outcome, level| outcome as usize * Level::VARIANTS.len() + level as usize;
         let (kind, within) = match self {
             Self::Size(index, sender) => (sender as usize, index.0.into()),
             Self::Wait(index) => (2, index.0.into()),

@@ -125,7 +125,7 @@ impl Snapshot {
     /// Each loss and what it counts.
     pub fn described_losses(&self) -> impl Iterator<Item = (u64, &str)> {
         let described =
-            |(key, &count): (&String, _)| Some((count, Loss::with_key(key)?.description()));
+            |(key, &count): (&String, _)| Some((count, key.parse::<Loss>().ok()?.description()));
         self.losses.iter().filter_map(described)
     }
 

@@ -5,6 +5,7 @@ use std::fs;
 use jitstat_core::report::view::View;
 use jitstat_core::report::{Format, RenderOptions, ViewOptions};
 use jitstat_core::snapshot::{Loss, Snapshot};
+use strum::VariantArray;
 use tempfile::TempDir;
 
 use crate::caller::{batch, message, record};
@@ -63,7 +64,7 @@ fn each_direction_is_whole_a_part_empty_or_not_in_the_input() {
 #[test]
 fn every_loss_and_what_is_missing_come_first_also_for_one_client() {
     let mut lossy = snapshot(&[&data("tiny/trace.tsv.gz")]);
-    lossy.losses.extend(Loss::ALL.iter().map(|loss| (loss.key().to_owned(), 7)));
+    lossy.losses.extend(Loss::VARIANTS.iter().map(|loss| (loss.key().to_owned(), 7)));
     lossy.missing.insert("the capture was cut".to_owned());
     lossy.notes.insert("warning: some may count twice".to_owned());
     for client in [None, Some("1".to_owned())] {
@@ -75,7 +76,7 @@ fn every_loss_and_what_is_missing_come_first_also_for_one_client() {
         let first = [top(&render(Format::Summary).text), render(Format::Csv).warnings.concat()];
         for text in first {
             assert!(text.contains("the capture was cut") && text.contains("count twice"), "{text}");
-            assert!(Loss::ALL.iter().all(|loss| text.contains(loss.description())), "{text}");
+            assert!(Loss::VARIANTS.iter().all(|loss| text.contains(loss.description())), "{text}");
         }
     }
 }

@@ -112,7 +112,7 @@ pub fn read(input: impl Read, limit: u64) -> Result<Snapshot, SnapshotError> {
     if snapshot.jitstat_snapshot > FORMAT_VERSION {
         return Err(SnapshotError::Newer(snapshot.jitstat_snapshot.into()));
     }
-    if let Some(key) = snapshot.losses.keys().find(|key| Loss::with_key(key).is_none()) {
+    if let Some(key) = snapshot.losses.keys().find(|key| key.parse::<Loss>().is_err()) {
         return Err(SnapshotError::UnknownWord(key.clone()));
     }
     match text[values.byte_offset()..].trim_ascii_start().first() {

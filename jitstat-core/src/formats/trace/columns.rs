@@ -2,6 +2,8 @@
 
 use std::num::NonZeroU64;
 
+use strum::VariantArray;
+
 use super::header::json_name;
 use crate::catalog::MAX_NAME_BYTES;
 use crate::fmt::quoted;
@@ -147,9 +149,11 @@ fn read_cell(
         TraceColumn::Connection => row.connection = NonZeroU64::new(wide()?),
         TraceColumn::Level | TraceColumn::Status if cell == "-" => {}
         TraceColumn::Level => {
-            let named =
-                Level::ALL.into_iter().find(|level| cell.eq_ignore_ascii_case(level.name()));
-            let numbered = || Level::ALL.get(narrow().ok()? as usize).copied();
+            let named = Level::VARIANTS
+                .iter()
+                .copied()
+                .find(|level| cell.eq_ignore_ascii_case(level.name()));
+            let numbered = || Level::VARIANTS.get(narrow().ok()? as usize).copied();
             row.level = Some(named.or_else(numbered).ok_or("an optimisation level like warm")?);
         }
         TraceColumn::Status => row.status = Some(narrow()?),

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use strum::VariantArray;
+
 use super::families::{ended, seconds};
 use super::family::{MetricFamily, SeriesValue, counter, gauge};
 use crate::catalog::Outcome;
@@ -68,9 +70,8 @@ fn labels(client: &Client) -> [(&'static str, String); 3] {
 }
 
 fn outcomes(family: MetricFamily, tally: &Tally) -> MetricFamily {
-    let series = tally
-        .compilations
-        .iter()
-        .flat_map(|all| Outcome::ALL.map(|outcome| ([outcome.key()], ended(all, outcome))));
+    let series = tally.compilations.iter().flat_map(|all| {
+        Outcome::VARIANTS.iter().map(|&outcome| ([outcome.key()], ended(all, outcome)))
+    });
     family.by(["outcome"], series)
 }

@@ -6,6 +6,8 @@
 
 use std::collections::BTreeMap;
 
+use strum::VariantArray;
+
 use super::buckets::{BYTES, MICROSECONDS, MetricHistogram};
 use super::family::{MetricFamily, SeriesValue, counter, gauge, histogram, info};
 use crate::catalog::status::shared_status_name;
@@ -73,9 +75,11 @@ fn sizes(tables: &[(&str, &Table)]) -> [MetricFamily; 2] {
 
 fn compilations(all: &Compilations) -> [MetricFamily; 5] {
     let whole = |count: Option<&u64>| SeriesValue::Whole(count.copied().unwrap_or(0));
-    let requests = Level::ALL.map(|level| ([level.name()], whole(all.requested.get(&level))));
-    let outcomes = Outcome::ALL.map(|outcome| ([outcome.key()], ended(all, outcome)));
-    let failures = FailureReason::ALL.map(|why| ([why.key()], whole(all.failures.get(&why))));
+    let requests =
+        Level::VARIANTS.iter().map(|&level| ([level.name()], whole(all.requested.get(&level))));
+    let outcomes = Outcome::VARIANTS.iter().map(|&outcome| ([outcome.key()], ended(all, outcome)));
+    let failures =
+        FailureReason::VARIANTS.iter().map(|&why| ([why.key()], whole(all.failures.get(&why))));
     let oldest_us = if all.in_flight == 0 { Some(0) } else { all.oldest_in_flight_us };
     [
         counter("jitstat_compilation_requests", "Compilations requested, by optimisation level.")
@@ -128,7 +132,7 @@ fn times(timing: &Timing) -> [MetricFamily; 3] {
 }
 
 fn time_histograms(timing: &Timing, compilations: &Compilations) -> [MetricFamily; 3] {
-    let durations = Outcome::ALL.map(|outcome| {
+    let durations = Outcome::VARIANTS.iter().map(|&outcome| {
         let levels = compilations.ended.get(&outcome).into_iter().flat_map(BTreeMap::values);
         ([outcome.key()], spread_in_seconds(levels.map(|ended| &ended.duration_us)))
     });
@@ -143,7 +147,8 @@ fn time_histograms(timing: &Timing, compilations: &Compilations) -> [MetricFamil
 }
 
 fn daemon(snapshot: &Snapshot) -> [MetricFamily; 5] {
-    let mut losses: BTreeMap<&str, u64> = Loss::ALL.iter().map(|loss| (loss.key(), 0)).collect();
+    let mut losses: BTreeMap<&str, u64> =
+        Loss::VARIANTS.iter().map(|loss| (loss.key(), 0)).collect();
     losses.extend(snapshot.losses.iter().map(|(kind, &count)| (kind.as_str(), count)));
     let losses = losses.into_iter().map(|(kind, count)| ([kind], SeriesValue::Whole(count)));
     let folded = snapshot.folded.as_ref().map_or(0, |folded| folded.clients);

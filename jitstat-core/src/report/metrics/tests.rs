@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 use prometheus_client::encoding::prometheus_protobuf::prometheus_data_model::MetricFamily;
 use proptest::prelude::*;
 use prost::Message;
+use strum::VariantArray;
 
 use super::*;
 use crate::catalog::Naming;
@@ -101,7 +102,7 @@ fn sizes_and_histograms_are_absent_without_the_feature() {
 #[test]
 fn rare_events_start_from_zero_and_unmeasured_things_are_absent() {
     let text = text(&recorded(&[]), Exposition::Text);
-    for loss in Loss::ALL {
+    for loss in Loss::VARIANTS {
         assert_has(&text, &[&format!("jitstat_losses_total{{kind=\"{}\"}} 0", loss.key())]);
     }
     let expected = [

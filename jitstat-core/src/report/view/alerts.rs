@@ -1,5 +1,7 @@
 //! What must be read before any figure: what is missing, what was lost, and what went wrong.
 
+use strum::VariantArray;
+
 use super::grid::Tone;
 use super::model::Finding;
 use super::notes::doubts;
@@ -104,7 +106,7 @@ fn crashes(tally: &Tally) -> Option<String> {
 }
 
 fn no_success(tally: &Tally) -> Option<String> {
-    let (failed, all) = (ended(tally, &[Outcome::Failure]), ended(tally, &Outcome::ALL));
+    let (failed, all) = (ended(tally, &[Outcome::Failure]), ended(tally, Outcome::VARIANTS));
     let succeeded = ended(tally, &[Outcome::Code, Outcome::AotCacheHit, Outcome::AotStore]);
     (failed > 0 && succeeded == 0)
         .then(|| format!("no compilation succeeded: {} of {} failed", count(failed), count(all)))

@@ -3,6 +3,8 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use strum::VariantArray;
+
 use crate::catalog::{Naming, Numbering, Protocol};
 use crate::observation::{Level, Observation, Sender, Source};
 use crate::recorder::{Feed, Limits, Origin, Recorder};
@@ -31,7 +33,7 @@ pub fn messages(seed: u64) -> Vec<Observation> {
                 client: NonZeroU64::new(uids[connection % uids.len()]),
                 connection: NonZeroU64::new(connection as u64 + 1),
                 time: Some(Timestamp(time_us)),
-                level: (type_id == REQUEST).then(|| Level::ALL[random.usize(..4)]),
+                level: (type_id == REQUEST).then(|| Level::VARIANTS[random.usize(..4)]),
                 ..Observation::new(sender, type_id, random.u32(4..9000) * 4)
             });
         }
