@@ -12,7 +12,7 @@ use futures_util::future::try_join_all;
 use futures_util::stream;
 use jitstat_core::formats::snapshot;
 use jitstat_core::observation::{Level, Observation};
-use jitstat_core::recorder::Scope;
+use jitstat_core::snapshot::Scope;
 use jitstatd::cli;
 use jitstatd::grpc::client::GrpcClient;
 use jitstatd::grpc::proto::message::{Size, Type};

@@ -107,7 +107,7 @@ impl TopArguments {
         let (start, watcher) = (clock::now(), interface.watch(&recorder, &naming)?);
         let read = move |scope| {
             let watched = Span { start, end: clock::now() };
-            let mut snapshot = recorder.read(Some(watched), scope);
+            let mut snapshot = recorder.read(Some(watched)).within(scope);
             snapshot.set_run("top", watched);
             snapshot.notes.extend(watcher.finding());
             Ok(snapshot)

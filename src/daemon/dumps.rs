@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
-use jitstat_core::recorder::Scope;
 use jitstat_core::report::{Format, RenderOptions};
 use jitstat_core::snapshot::{Loss, Losses, Snapshot};
 use parking_lot::Mutex;
@@ -44,23 +43,11 @@ impl Dumps {
         })
     }
 
-    /// The usual dumps show no client's rows by type, which are most of a snapshot.
-    pub fn scope(&self) -> Scope {
-        let RenderOptions { formats, view, .. } = &self.options;
-        let whole = formats.iter().any(|format| matches!(format, Format::Json | Format::Html));
-        let drills_down = view.client.is_some() || view.type_name.is_some();
-        if whole || drills_down || self.context.recorder.inspects() {
-            Scope::All
-        } else {
-            Scope::ClientTotals
-        }
-    }
-
     /// A dump that fails is logged and counted, and the daemon carries on.
     pub fn dump(&mut self) {
         let asked = Instant::now();
         let printed = if self.stdout.has_room() {
-            self.print(&self.context.statistics.read(self.scope()), asked)
+            self.print(&self.context.statistics.read(), asked)
         } else {
             Err(anyhow!("the reader of stdout is not keeping up"))
         };

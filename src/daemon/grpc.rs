@@ -56,7 +56,7 @@ impl GrpcPort {
         let config = GrpcConfig {
             recorder: context.recorder.clone(),
             naming: context.naming.clone(),
-            read: Arc::new(move |scope| statistics.read(scope)),
+            read: Arc::new(move |asked| statistics.read_since(asked)),
             request_bytes: self.request_bytes,
             receive_bytes: self.receive_bytes,
             descriptors: context.descriptors.clone(),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{io, panic, thread};
 
 use anyhow::anyhow;
-use jitstat_core::recorder::{Recorder, Scope};
+use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::{Loss, Losses};
 use tokio::task::JoinError;
 use tokio::time::sleep;
@@ -194,8 +194,7 @@ impl Supervisor {
         http.shutdown().await;
         flush_log(&self.stderr);
         let asked = Instant::now();
-        let scope = if snapshot_file.is_some() { Scope::All } else { dumps.scope() };
-        let last = context.statistics.read(scope);
+        let last = context.statistics.read();
         // A capture that failed before its first message has nothing to show.
         if last.total.messages() > 0 || !(catch_up.is_some() && self.failed.is_cancelled()) {
             check(dumps.print(&last, asked));

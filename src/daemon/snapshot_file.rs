@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use jitstat_core::formats::snapshot;
-use jitstat_core::recorder::{Limits, Scope};
+use jitstat_core::recorder::Limits;
 use jitstat_core::snapshot::{Loss, Losses, Snapshot};
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -98,7 +98,7 @@ impl SnapshotFile {
         if !self.resume {
             self.set_aside()?;
         }
-        self.write(&context.statistics.read(Scope::All));
+        self.write(&context.statistics.read());
         if let Some(error) = self.failure.as_ref().filter(|error| !is_full(error)) {
             return Err(unwritable(&self.path, error));
         }
@@ -130,7 +130,7 @@ impl SnapshotFile {
             due = Instant::now() + self.every;
             let statistics = context.statistics.clone();
             self = spawn_blocking(move || {
-                self.write(&statistics.read(Scope::All));
+                self.write(&statistics.read());
                 self
             })
             .await?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use hyper_util::rt::TokioIo;
-use jitstat_core::recorder::Scope;
+use jitstat_core::snapshot::Scope;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;

@@ -1,6 +1,6 @@
 //! The code generated from `proto/`, and its conversions.
 
-use jitstat_core::{catalog, observation, recorder};
+use jitstat_core::{catalog, observation, snapshot};
 
 tonic::include_proto!("jitstat.v1");
 
@@ -16,24 +16,24 @@ impl From<observation::Sender> for Sender {
 }
 
 impl GetSnapshotRequest {
-    pub(super) fn for_json(scope: recorder::Scope) -> Self {
+    pub(super) fn for_json(scope: snapshot::Scope) -> Self {
         let (scope, client) = match scope {
-            recorder::Scope::All => (Scope::Unspecified, 0),
-            recorder::Scope::Totals => (Scope::Totals, 0),
-            recorder::Scope::ClientTotals => (Scope::ClientTotals, 0),
-            recorder::Scope::Client(number) => (Scope::OneClient, number),
+            snapshot::Scope::All => (Scope::Unspecified, 0),
+            snapshot::Scope::Totals => (Scope::Totals, 0),
+            snapshot::Scope::ClientTotals => (Scope::ClientTotals, 0),
+            snapshot::Scope::Client(number) => (Scope::OneClient, number),
         };
         Self { lossless: true, scope: scope.into(), client }
     }
 
     /// The least that answers it. A scope of a later release gets everything.
-    pub(super) fn needs(&self) -> recorder::Scope {
+    pub(super) fn needs(&self) -> snapshot::Scope {
         match self.scope() {
-            _ if !self.lossless => recorder::Scope::Totals,
-            Scope::Unspecified => recorder::Scope::All,
-            Scope::Totals => recorder::Scope::Totals,
-            Scope::ClientTotals => recorder::Scope::ClientTotals,
-            Scope::OneClient => recorder::Scope::Client(self.client),
+            _ if !self.lossless => snapshot::Scope::Totals,
+            Scope::Unspecified => snapshot::Scope::All,
+            Scope::Totals => snapshot::Scope::Totals,
+            Scope::ClientTotals => snapshot::Scope::ClientTotals,
+            Scope::OneClient => snapshot::Scope::Client(self.client),
         }
     }
 }

@@ -1,13 +1,13 @@
 //! The methods of `jitstat.v1.Statistics`.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::stream::{BoxStream, StreamExt};
 use jitstat_core::catalog::Naming;
 use jitstat_core::fmt;
-use jitstat_core::recorder::{Recorder, Scope};
-use jitstat_core::snapshot::{Row, Snapshot};
+use jitstat_core::recorder::Recorder;
+use jitstat_core::snapshot::{Row, Scope, Snapshot};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -39,20 +39,15 @@ const BATCHES_IN_A_ROW: u64 = 512;
 const QUICK_BATCH_BYTES: usize = 256 << 10;
 /// At shutdown, a stream that has been quiet for this long is taken to be idle.
 const QUIET: Duration = Duration::from_millis(200);
-/// A client's row as JSON, and once more in the encoded reply.
-const REPLY_BYTES_PER_ROW: usize = 300;
-/// A snapshot that takes no more than this to send never waits for memory.
-const SMALL_REPLY_BYTES: usize = 32 << 20;
 /// Snapshots that are being taken or sent at once.
 const MAX_SNAPSHOTS: usize = 2;
-const MAX_FULL_SNAPSHOTS: usize = 1;
 
 /// What the gRPC port serves, and within which limits.
 pub struct GrpcConfig {
     pub recorder: Arc<Recorder>,
     pub naming: Arc<Naming>,
-    /// May block.
-    pub read: Arc<dyn Fn(Scope) -> Arc<Snapshot> + Send + Sync>,
+    /// A snapshot that is no older than the instant. May block.
+    pub read: Arc<dyn Fn(Instant) -> Arc<Snapshot> + Send + Sync>,
     pub request_bytes: usize,
     /// For all requests that are being received, unpacked or decoded, and large snapshots being sent.
     pub receive_bytes: usize,
@@ -71,7 +66,6 @@ pub(super) struct StatisticsService {
     memory: Arc<Semaphore>,
     waiting_streams: Semaphore,
     snapshots: Arc<Semaphore>,
-    full_snapshots: Arc<Semaphore>,
 }
 
 impl StatisticsService {
@@ -81,7 +75,6 @@ impl StatisticsService {
             memory: Arc::new(Semaphore::new(kib(config.receive_bytes) as usize)),
             waiting_streams: Semaphore::new(MAX_WAITING_STREAMS),
             snapshots: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
-            full_snapshots: Arc::new(Semaphore::new(MAX_FULL_SNAPSHOTS)),
             config,
         })
     }
@@ -212,16 +205,13 @@ impl statistics_server::Statistics for StatisticsService {
         request: Request<GetSnapshotRequest>,
     ) -> Result<Response<GetSnapshotResponse>, Status> {
         let (read, request) = (self.config.read.clone(), request.into_inner());
-        let turns =
-            if request.needs() == Scope::All { &self.full_snapshots } else { &self.snapshots };
-        let mut permits = vec![turns.clone().acquire_owned().await.map_err(internal)?];
-        let snapshot = spawn_blocking(move || read(request.needs())).await.map_err(internal)?;
-        let bytes = snapshot.client_rows() * REPLY_BYTES_PER_ROW;
-        if bytes > SMALL_REPLY_BYTES {
-            let share = kib(bytes.min(self.config.receive_bytes));
-            permits.extend(self.memory.clone().acquire_many_owned(share).await);
-        }
+        let asked = Instant::now();
+        let permits = vec![self.snapshots.clone().acquire_owned().await.map_err(internal)?];
         let respond = move || {
+            let snapshot = match request.needs() {
+                Scope::All => read(asked),
+                scope => Arc::new(read(asked).within(scope)),
+            };
             let mut response = Response::new(figures(&snapshot, request.lossless)?);
             // The layer keeps these until the reply has been sent.
             response.extensions_mut().insert(ReplyPermits::from(permits));

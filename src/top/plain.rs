@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use anyhow::Context;
 use jitstat_core::fmt::{self, printable};
-use jitstat_core::recorder::Scope;
 use jitstat_core::report::rates::{Throughput, read_at};
 use jitstat_core::report::view::{Cell, Grid, RowKind, Section, left, right};
+use jitstat_core::snapshot::Scope;
 
 use super::readings::{Readings, Watched};
 use super::state::TopState;

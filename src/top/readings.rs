@@ -3,10 +3,9 @@
 use std::time::{Duration, Instant};
 
 use jitstat_core::fmt::counted;
-use jitstat_core::recorder::Scope;
 use jitstat_core::report::rates::RateHistory;
 use jitstat_core::report::view::{Finding, Tone, View};
-use jitstat_core::snapshot::Snapshot;
+use jitstat_core::snapshot::{Scope, Snapshot};
 
 pub(crate) struct Watched {
     /// As the user called it.

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jitstat_core::recorder::Scope;
 use jitstat_core::report::ViewOptions;
 use jitstat_core::report::view::{Finding, GridRow, RowKind, Section, Subject, View};
-use jitstat_core::snapshot::Snapshot;
+use jitstat_core::snapshot::{Scope, Snapshot};
 
 use super::readings::Readings;
 

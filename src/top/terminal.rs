@@ -5,8 +5,7 @@ use std::time::Instant;
 use std::{io, thread};
 
 use anyhow::Context;
-use jitstat_core::recorder::Scope;
-use jitstat_core::snapshot::Snapshot;
+use jitstat_core::snapshot::{Scope, Snapshot};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use jitstat_core::recorder::SIZES_MEASURED;
-use jitstat_core::snapshot::{Loss, Snapshot};
+use jitstat_core::snapshot::{Loss, SIZES_MEASURED, Snapshot};
 use jitstatd::grpc::proto::{Message, Sender};
 
 use crate::caller::{Stream, batch, block_on, message, record, row};

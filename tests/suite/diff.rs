@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Read;
 
-use jitstat_core::recorder::SIZES_MEASURED;
+use jitstat_core::snapshot::SIZES_MEASURED;
 use jitstatd::grpc::proto::{Message, Sender};
 use serde_json::Value;
 use tempfile::TempDir;

@@ -3,7 +3,7 @@
 mod alerts;
 mod drill_down;
 
-use jitstat_core::recorder::SIZES_MEASURED;
+use jitstat_core::snapshot::SIZES_MEASURED;
 use jitstatd::grpc::proto::Message;
 use unicode_width::UnicodeWidthStr;
 

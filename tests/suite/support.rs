@@ -8,8 +8,7 @@ use std::sync::{Arc, Once};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use jitstat_core::recorder::SIZES_MEASURED;
-use jitstat_core::snapshot::Snapshot;
+use jitstat_core::snapshot::{SIZES_MEASURED, Snapshot};
 use jitstatd::grpc::client;
 use parking_lot::Mutex;
 pub use rustix::process::Signal;

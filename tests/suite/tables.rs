@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use jitstat_core::recorder::SIZES_MEASURED;
+use jitstat_core::snapshot::SIZES_MEASURED;
 
 use crate::support::{Daemon, data, expected_table, shared, tables, traced_recordings};
 

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::by_type::ByType;
-use super::histograms::SIZES_MEASURED;
 use super::inspection::InspectionCounters;
 use crate::catalog::Outcome;
 use crate::conversation::TypeIndex;
 use crate::observation::{Level, Sender};
-use crate::snapshot::{Compilations, Measure, Phases, Slow, Timing};
+use crate::snapshot::{Compilations, Measure, Phases, SIZES_MEASURED, Slow, Timing};
 use crate::time::Span;
 
 #[derive(Clone, Debug, Default)]

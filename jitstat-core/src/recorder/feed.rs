@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::counting::{FeedId, Limits, LiveStatistics, Origin};
 use super::diagnostic::Diagnostic;
 use super::observer::Observer;
-use super::reading::{self, Scope};
+use super::reading;
 use crate::catalog::{self, Numbering, Role};
 use crate::observation::{Observation, Sender, Source};
 use crate::snapshot::{Losses, Snapshot};
@@ -152,22 +152,12 @@ impl Recorder {
 
     /// The figures of an input, spanning its messages.
     pub fn snapshot(&self) -> Snapshot {
-        self.read(None, Scope::All)
+        self.read(None)
     }
 
     /// `watched` is the span for which a daemon has been running.
-    pub fn read(&self, watched: Option<Span>, scope: Scope) -> Snapshot {
-        self.read_type(watched, scope, None)
-    }
-
-    /// The same, but clients keep their rows of `kept_type` whatever the scope.
-    pub fn read_type(
-        &self,
-        watched: Option<Span>,
-        scope: Scope,
-        kept_type: Option<&str>,
-    ) -> Snapshot {
-        let mut snapshot = reading::snapshot(&self.lock(), watched, scope, kept_type);
+    pub fn read(&self, watched: Option<Span>) -> Snapshot {
+        let mut snapshot = reading::snapshot(&self.lock(), watched);
         snapshot.notes.extend(self.notes.lock().iter().cloned());
         snapshot.missing.clone_from(&self.missing.lock());
         snapshot

@@ -2,8 +2,6 @@
 
 use hdrhistogram::Histogram;
 
-pub const SIZES_MEASURED: bool = true;
-
 /// Buckets at most 1/128 wide.
 const SIGNIFICANT_DIGITS: u8 = 2;
 /// Any size, and 71 minutes in microseconds. A longer time falls into the last bucket.

@@ -23,7 +23,5 @@ mod types;
 pub use counting::{Limits, Origin};
 pub use diagnostic::Diagnostic;
 pub use feed::{Feed, Recorder};
-pub use histograms::SIZES_MEASURED;
 pub use observer::{Observer, RecordedConnection, RecordedMessage};
-pub use reading::{ALL_TYPES, Scope};
 pub use types::TypeTable;

@@ -1,7 +1,5 @@
 //! Stands in for `histograms` without the feature `message-size-stats`.
 
-pub const SIZES_MEASURED: bool = false;
-
 #[derive(Debug)]
 pub struct Histograms;
 

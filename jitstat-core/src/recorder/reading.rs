@@ -8,45 +8,20 @@ use foldhash::HashMap;
 use super::clients::ClientKey;
 use super::counters::{Counters, Moments};
 use super::counting::LiveStatistics;
-use super::histograms::SIZES_MEASURED;
 use super::totals::{HistogramKey, Totals};
 use super::types::TypeTable;
 use crate::catalog::Name;
 use crate::observation::Sender;
 use crate::snapshot::{
-    Client, Ended, Folded, Inspection, Loss, Measure, Phases, Query, Row, Slow, Snapshot, Table,
-    Tally, Timing,
+    Client, Ended, Folded, Loss, Measure, Phases, Query, Row, SIZES_MEASURED, Slow, Snapshot,
+    Table, Tally, Timing,
 };
 use crate::time::{Span, Timestamp};
 
 /// 16 MiB, and thirty times what OpenJ9's traffic fills.
 const MAX_BUCKETS: usize = 1 << 20;
-/// Of all clients together, in a snapshot that is only for showing.
-const METHODS_SHOWN: usize = 500;
-/// The one row of a client in [`Scope::ClientTotals`].
-pub const ALL_TYPES: &str = "(all)";
 
-/// How much a reader needs. Clients' rows are most of a large snapshot.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
-    /// Clients are only counted, as folded ones. Methods and repeats are left out.
-    Totals,
-    /// Clients with one row for each direction, and only the costliest methods. Such a snapshot is
-    /// for showing, not for keeping.
-    ClientTotals,
-    /// The same, but with all rows of the client of this number.
-    Client(u64),
-    #[default]
-    All,
-}
-
-/// Clients keep their rows of `kept_type` in any scope.
-pub fn snapshot(
-    statistics: &LiveStatistics,
-    watched: Option<Span>,
-    scope: Scope,
-    kept_type: Option<&str>,
-) -> Snapshot {
+pub fn snapshot(statistics: &LiveStatistics, watched: Option<Span>) -> Snapshot {
     let LiveStatistics { types, clients, totals, hooks, .. } = statistics;
     let mut sum = Counters::default();
     clients.all_counters().for_each(|counters| sum.add(counters));
@@ -58,8 +33,8 @@ pub fn snapshot(
     let open = open_connections(statistics, watched.or(span).map(|span| span.end));
     open.values().for_each(|counters| sum.add(counters));
     let buckets_left = Cell::new(MAX_BUCKETS);
-    let inspects = statistics.inspections.is_on && scope != Scope::Totals;
-    let builder = TallyBuilder { types, totals: None, by_type: true, kept_type, inspects };
+    let inspects = statistics.inspections.is_on;
+    let builder = TallyBuilder { types, totals: None, inspects };
     let total = TallyBuilder { totals: Some((totals, &buckets_left)), ..builder }.tally(&sum);
     let (numberings, mut notes) = types.numberings();
     notes.extend(totals.notes.iter().map(|&note| note.to_owned()));
@@ -77,15 +52,7 @@ pub fn snapshot(
         total,
         ..Snapshot::default()
     };
-    if scope == Scope::Totals {
-        let clients = clients.entries.len() as u64 + snapshot.lost(Loss::FoldedClients);
-        snapshot.folded = Some(Folded { clients, tally: Tally::default() });
-    } else {
-        add_clients(&mut snapshot, statistics, open, scope, builder);
-    }
-    if scope != Scope::All {
-        snapshot.limit_methods(METHODS_SHOWN);
-    }
+    add_clients(&mut snapshot, statistics, open, builder);
     if let Some(sender) =
         statistics.unobserved.filter(|&unseen| sum.sizes[unseen as usize].is_empty())
     {
@@ -126,10 +93,8 @@ fn add_clients(
     snapshot: &mut Snapshot,
     statistics: &LiveStatistics,
     mut open: HashMap<Option<ClientKey>, Counters>,
-    scope: Scope,
     builder: TallyBuilder<'_>,
 ) {
-    let tally = |counters: &Counters, by_type| TallyBuilder { by_type, ..builder }.tally(counters);
     for (&key, entry) in &statistics.clients.entries {
         let mut counters = entry.counters.clone();
         open.remove(&Some(key)).inspect(|open| counters.add(open));
@@ -139,7 +104,7 @@ fn add_clients(
             address: entry.address.clone(),
             edition: entry.edition.clone(),
             seen: counters.seen,
-            tally: tally(&counters, [Scope::All, Scope::Client(entry.number)].contains(&scope)),
+            tally: builder.tally(&counters),
         });
     }
     snapshot.clients.sort_by_key(|client| client.number);
@@ -148,7 +113,7 @@ fn add_clients(
     if clients > 0 {
         let mut folded = statistics.clients.folded.clone();
         open.iter().filter(|(key, _)| key.is_some()).for_each(|(_, open)| folded.add(open));
-        snapshot.folded = Some(Folded { clients, tally: tally(&folded, scope == Scope::All) });
+        snapshot.folded = Some(Folded { clients, tally: builder.tally(&folded) });
     }
 }
 
@@ -158,8 +123,6 @@ struct TallyBuilder<'a> {
     types: &'a TypeTable,
     /// With the number of buckets that the snapshot can still take.
     totals: Option<(&'a Totals, &'a Cell<usize>)>,
-    by_type: bool,
-    kept_type: Option<&'a str>,
     inspects: bool,
 }
 
@@ -185,7 +148,7 @@ impl TallyBuilder<'_> {
             from_server,
             compilations: Some(compilations),
             timing,
-            inspection: self.inspects.then(|| self.inspection(counters)),
+            inspection: self.inspects.then(|| counters.inspection.read(self.types)),
             ..Tally::default()
         }
     }
@@ -197,22 +160,16 @@ impl TallyBuilder<'_> {
             let sizes =
                 SIZES_MEASURED.then(|| self.measure(moments, HistogramKey::Size(index, sender)));
             let row = Row { count: moments.count, sizes, ..Row::default() };
-            table.types.entry(self.row_name(self.types.name(index))).or_default().add(&row);
+            table.types.entry(self.types.name(index).clone()).or_default().add(&row);
         }
         Table { types: packed(table.types), ..table }
-    }
-
-    fn inspection(&self, counters: &Counters) -> Inspection {
-        let mut inspection = counters.inspection.read(self.types);
-        inspection.repeats.retain(|_, _| self.by_type);
-        inspection
     }
 
     fn timing(&self, counters: &Counters) -> Timing {
         let name = |index| self.types.name(index).clone();
         let mut queries = BTreeMap::<Name, Query>::new();
         for (index, counted) in counters.queries.iter() {
-            let query = queries.entry(self.row_name(self.types.name(index))).or_default();
+            let query = queries.entry(self.types.name(index).clone()).or_default();
             query.wait_us.add(&self.measure(&counted.wait, HistogramKey::Wait(index)));
             query.compilations += counted.compilations;
         }
@@ -232,16 +189,9 @@ impl TallyBuilder<'_> {
                 .map(|(index, (_, wait))| (name(index), *wait)),
             ..slow.clone()
         });
-        let mut phases = counters.phases.clone();
-        if !self.by_type {
-            phases.workers = Vec::new();
-        }
+        let phases = counters.phases.clone();
         let first_reply_us = self.measure(&counters.first_reply, HistogramKey::FirstReply);
         Timing { phases, queries: packed(queries), first_reply_us, slowest: slowest.collect() }
-    }
-
-    fn row_name(&self, name: &Name) -> Name {
-        if self.by_type || self.kept_type == Some(name) { name.clone() } else { ALL_TYPES.into() }
     }
 
     fn measure(&self, moments: &Moments, key: HistogramKey) -> Measure {

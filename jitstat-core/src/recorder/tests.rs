@@ -13,6 +13,7 @@ use crate::catalog::{Edition, FailureReason, Naming, Numbering, Outcome, Protoco
 use crate::observation::Sender::{Client, Server};
 use crate::observation::{Observation, Sender, Source};
 use crate::snapshot::{Compilations, Loss, Measure, Snapshot, Tally};
+use crate::snapshot::{SIZES_MEASURED, Scope};
 use crate::time::{Micros, Span, Timestamp};
 
 const REQUEST: &str = "compilationRequest";
@@ -348,7 +349,7 @@ fn an_hour_that_is_reported_at_once_is_the_hour_that_has_just_ended() {
     let mut feed = feed(&recorder, unstated());
     let batch = observations(&mut feed, &[sent(0, Client, REQUEST), sent(HOUR, Server, CODE)]);
     feed.record_received(&batch, NOW);
-    let snapshot = recorder.read(Some(Span::at(NOW)), Scope::All);
+    let snapshot = recorder.read(Some(Span::at(NOW)));
     let hour = Span { start: Timestamp(NOW.0 - HOUR), end: NOW };
     assert_eq!((snapshot.span, snapshot.clients[0].seen), (Some(hour), Some(hour)));
     assert_eq!(hour.duration(), Micros(snapshot.total.timing.unwrap().slowest[0].duration_us));
@@ -392,7 +393,7 @@ fn every_scope_has_the_same_totals() {
     ];
     play(&mut feed(&recorder, openj9()), &messages);
     let rows = |scope| {
-        let snapshot = recorder.read(None, scope);
+        let snapshot = recorder.snapshot().within(scope);
         assert_eq!(snapshot.total, recorder.snapshot().total);
         let tables = snapshot.clients.iter().filter_map(|client| client.tally.from_client.as_ref());
         tables

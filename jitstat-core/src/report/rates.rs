@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::view::{Cell, Grid, GridRow, Section, Subject, View, right};
 use crate::catalog::Outcome;
 use crate::observation::Sender;
-use crate::recorder::ALL_TYPES;
-use crate::snapshot::{Snapshot, Tally, total};
+use crate::snapshot::{ALL_TYPES, Snapshot, Tally, total};
 use crate::time::{Micros, Timestamp};
 
 /// More intervals than any screen has columns for.

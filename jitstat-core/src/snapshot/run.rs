@@ -129,15 +129,6 @@ impl Snapshot {
         self.losses.iter().filter_map(described)
     }
 
-    /// Of clients' types and queries, which are most of a large snapshot's memory.
-    pub fn client_rows(&self) -> usize {
-        let rows = |tally: &Tally| {
-            let queries = tally.timing.as_ref().map_or(0, |timing| timing.queries.len());
-            queries + tally.tables().map(|(_, table)| table.types.len()).sum::<usize>()
-        };
-        self.clients.iter().map(|client| rows(&client.tally)).sum()
-    }
-
     /// The total, each client's, and that of the folded clients.
     pub(crate) fn tallies_mut(&mut self) -> impl Iterator<Item = &mut Tally> {
         let clients = self.clients.iter_mut().map(|client| &mut client.tally);

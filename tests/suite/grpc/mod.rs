@@ -9,8 +9,7 @@ mod specification;
 mod stalls;
 
 use jitstat_core::observation::Level;
-use jitstat_core::recorder::{SIZES_MEASURED, Scope};
-use jitstat_core::snapshot::{Loss, Snapshot};
+use jitstat_core::snapshot::{Loss, SIZES_MEASURED, Scope, Snapshot};
 use jitstatd::grpc::client::{SnapshotClient, TlsOptions};
 use jitstatd::grpc::proto::header::Numbering;
 use jitstatd::grpc::proto::message::{Size, Type};

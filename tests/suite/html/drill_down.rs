@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jitstat_core::recorder::SIZES_MEASURED;
+use jitstat_core::snapshot::SIZES_MEASURED;
 
 use super::browser::Browser;
 use crate::support::{Daemon, client_sim, jitstat, run};

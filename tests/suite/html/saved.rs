@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use jitstat_core::recorder::SIZES_MEASURED;
+use jitstat_core::snapshot::SIZES_MEASURED;
 use serde_json::json;
 use tempfile::TempDir;
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use jitstat_core::recorder::SIZES_MEASURED;
+use jitstat_core::snapshot::SIZES_MEASURED;
 
 use super::*;
 use crate::support::{shared, shared_recordings, traced_recordings};

@@ -5,8 +5,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use jitstat_core::recorder::SIZES_MEASURED;
-use jitstat_core::snapshot::{Measure, Row, Snapshot};
+use jitstat_core::snapshot::{Measure, Row, SIZES_MEASURED, Snapshot};
 use serde_json::{Value, json};
 
 use super::{FREE_PORT, get, read_snapshot, request, tool};

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::thread;
 
 use jitstat_core::formats::snapshot;
-use jitstat_core::recorder::SIZES_MEASURED;
+use jitstat_core::snapshot::SIZES_MEASURED;
 use prometheus_client::encoding::prometheus_protobuf::prometheus_data_model::MetricFamily;
 use prost::Message;
 

@@ -1,6 +1,6 @@
 //! The page of a running daemon, which its script asks for again and again.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
 use askama::Template;
 use hashlink::LruCache;
@@ -10,11 +10,10 @@ use serde::Deserialize;
 use super::page::Page;
 use super::pane::{LiveStatus, Pane, RateCard, view_of};
 use crate::fmt::{counted, duration};
-use crate::recorder::Scope;
 use crate::report::options::ViewOptions;
 use crate::report::rates::{RateHistory, Rates, Throughput, read_at};
 use crate::report::view::{Cell, Finding, Grid, Subject, Tone, View, narrow};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Scope, Snapshot};
 use crate::time::{Micros, Timestamp};
 
 /// The overview and the clients whose rates are kept at one time.
@@ -50,16 +49,19 @@ impl LivePage {
         Self { options, waiting_for, histories: Mutex::new(LruCache::new(MAX_HISTORIES)) }
     }
 
-    /// `read` is asked for no more than the page shows: a scope, and a type that clients keep in it.
     pub fn render(
         &self,
         query: &PageQuery,
-        read: impl Fn(Scope, Option<&str>) -> Arc<Snapshot>,
+        whole: &Snapshot,
         now: Timestamp,
     ) -> anyhow::Result<String> {
         let opened = query.client.filter(|_| self.options.client.is_none()).map(Subject::Client);
         let subject = query.type_name.clone().map(Subject::Type).or(opened);
-        let (snapshot, client) = self.read(subject.as_ref(), read);
+        let client = self.shown_client(subject.as_ref(), whole);
+        let snapshot = match (&subject, client) {
+            (Some(Subject::Type(_)), None) => Cow::Borrowed(whole),
+            _ => Cow::Owned(whole.within(client.map_or(Scope::ClientTotals, Scope::Client))),
+        };
 
         let mut live = LiveStatus {
             read_at: Cell::Second(now).text(),
@@ -90,28 +92,13 @@ impl LivePage {
         Page { main, is_live: true, ..Page::default() }.finish()
     }
 
-    /// With the number of the one client that is shown, if there is one.
-    fn read(
-        &self,
-        subject: Option<&Subject>,
-        read: impl Fn(Scope, Option<&str>) -> Arc<Snapshot>,
-    ) -> (Arc<Snapshot>, Option<u64>) {
-        let number = match (&self.options.client, subject) {
-            (None, Some(Subject::Client(number))) => *number,
-            (None, Some(Subject::Type(name))) => {
-                return (read(Scope::ClientTotals, Some(name)), None);
-            }
-            (None, None) => return (read(Scope::ClientTotals, None), None),
-            (Some(who), _) => {
-                let all = read(Scope::ClientTotals, None);
-                let found = narrow(&all, Some(who)).ok();
-                match found.and_then(|found| Some(found.clients.first()?.number)) {
-                    Some(number) => number,
-                    None => return (all, None),
-                }
-            }
-        };
-        (read(Scope::Client(number), None), Some(number))
+    /// The number of the one client that is shown, if there is one.
+    fn shown_client(&self, subject: Option<&Subject>, snapshot: &Snapshot) -> Option<u64> {
+        match (&self.options.client, subject) {
+            (Some(who), _) => Some(narrow(snapshot, Some(who)).ok()?.clients.first()?.number),
+            (None, Some(Subject::Client(number))) => Some(*number),
+            (None, _) => None,
+        }
     }
 
     fn add_rates(

@@ -1,12 +1,10 @@
-use std::cell::RefCell;
 use std::num::NonZeroU64;
-use std::sync::Arc;
 
 use super::axis::Axis;
 use super::{LivePage, MAX_ROWS, PageQuery, saved};
 use crate::catalog::{Edition, Naming};
 use crate::observation::{Observation, Sender, Source};
-use crate::recorder::{Limits, Origin, Recorder, Scope};
+use crate::recorder::{Limits, Origin, Recorder};
 use crate::report::ViewOptions;
 use crate::report::view::{Cell, Unit};
 use crate::snapshot::{Measure, Snapshot};
@@ -95,34 +93,26 @@ fn a_small_histogram_has_values_tells_small_bins_apart_and_reaches_its_largest()
 }
 
 /// The page at `second`, when each of two clients has had `compilations`, and what it read.
-fn live(page: &LivePage, query: &str, second: u64, compilations: usize) -> (String, Vec<Scope>) {
+fn live(page: &LivePage, query: &str, second: u64, compilations: usize) -> String {
     let now = Timestamp(second * 1_000_000);
     let mut reading = snapshot(&vec!["query".to_owned(); 2 * compilations], 2);
     reading.set_run("run", Span { start: Timestamp(0), end: now });
     reading.span = Some(Span { start: Timestamp(0), end: now });
-    let (reading, scopes) = (Arc::new(reading), RefCell::new(Vec::new()));
-    let read = |scope, _: Option<&str>| {
-        scopes.borrow_mut().push(scope);
-        reading.clone()
-    };
     let query: PageQuery = serde_json::from_str(query).unwrap();
-    (page.render(&query, read, now).unwrap(), scopes.take())
+    page.render(&query, &reading, now).unwrap()
 }
 
 #[test]
-fn a_live_page_reads_only_what_it_shows() {
+fn a_live_page_suggests_a_type_for_a_misspelt_one() {
     let page = LivePage::new(&ViewOptions::default(), Vec::new());
-    assert_eq!(live(&page, "{}", 1, 1).1, [Scope::ClientTotals]);
-    assert_eq!(live(&page, r#"{"client": 2}"#, 1, 1).1, [Scope::Client(2)]);
-    assert_eq!(live(&page, r#"{"type": "query"}"#, 1, 1).1, [Scope::ClientTotals]);
-    assert!(live(&page, r#"{"type": "qeury"}"#, 1, 1).0.contains("the nearest are query"));
+    assert!(live(&page, r#"{"type": "qeury"}"#, 1, 1).contains("the nearest are query"));
 }
 
 #[test]
 fn rates_are_of_what_is_shown_and_of_a_recent_interval() {
     let page = LivePage::new(&ViewOptions::default(), Vec::new());
     let compilation_rate = |query, second, compilations| {
-        let (html, _) = live(&page, query, second, compilations);
+        let html = live(&page, query, second, compilations);
         html.split(r#"class="figure">"#).nth(1).unwrap().split('<').next().unwrap().to_owned()
     };
     let readings = [(1, 10), (3, 50), (3, 51), (5, 50), (500, 90)];

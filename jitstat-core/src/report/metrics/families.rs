@@ -13,9 +13,9 @@ use super::family::{MetricFamily, SeriesValue, counter, gauge, histogram, info};
 use crate::catalog::status::shared_status_name;
 use crate::catalog::{FailureReason, Outcome};
 use crate::observation::{Level, Sender};
-use crate::recorder::SIZES_MEASURED;
 use crate::snapshot::{
-    Compilations, Completeness, Loss, Measure, Phase, Snapshot, Table, Timing, total,
+    Compilations, Completeness, Loss, Measure, Phase, SIZES_MEASURED, Snapshot, Table, Timing,
+    total,
 };
 
 pub fn all(snapshot: &Snapshot) -> Vec<MetricFamily> {

@@ -10,8 +10,8 @@ use super::*;
 use crate::catalog::Naming;
 use crate::observation::Sender::{Client, Server};
 use crate::observation::{Observation, Sender, Source};
-use crate::recorder::{Limits, Origin, Recorder, SIZES_MEASURED};
-use crate::snapshot::Loss;
+use crate::recorder::{Limits, Origin, Recorder};
+use crate::snapshot::{Loss, SIZES_MEASURED};
 use crate::time::{Span, Timestamp};
 
 /// One client's messages on one connection: (time in microseconds, sender, type, bytes).

@@ -1,0 +1,115 @@
+//! Cuts a snapshot down to what a watcher shows. Clients' rows by type are most of its size.
+
+use std::collections::BTreeMap;
+
+use super::{Client, Folded, Inspection, Phases, Query, Row, Snapshot, Table, Tally, Timing};
+
+/// The name of a client's only row, where its types are added up.
+pub const ALL_TYPES: &str = "(all)";
+/// Of all clients together.
+const METHODS_SHOWN: usize = 500;
+
+/// How much of a snapshot a reader needs. Only `All` is fit to be kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Clients are only counted, as folded ones. Methods and repeats are left out.
+    Totals,
+    /// Clients have one row for each direction, and only the costliest methods are kept.
+    ClientTotals,
+    /// The same, but the client of this number keeps all its rows.
+    Client(u64),
+    All,
+}
+
+impl Snapshot {
+    pub fn within(&self, scope: Scope) -> Self {
+        match scope {
+            Scope::All => self.clone(),
+            Scope::Totals => self.totals(),
+            Scope::ClientTotals => self.client_totals(None),
+            Scope::Client(number) => self.client_totals(Some(number)),
+        }
+    }
+
+    fn totals(&self) -> Self {
+        let mut totals = self.without_clients();
+        let folded = self.folded.as_ref().map_or(0, |folded| folded.clients);
+        let clients = folded.saturating_add(self.clients.len() as u64);
+        totals.folded = Some(Folded { clients, tally: Tally::default() });
+        totals.total.inspection = None;
+        totals
+    }
+
+    fn client_totals(&self, in_full: Option<u64>) -> Self {
+        let clients = self.clients.iter().map(|client| match in_full {
+            Some(number) if number == client.number => client.clone(),
+            _ => Client {
+                address: client.address.clone(),
+                edition: client.edition.clone(),
+                tally: summed(&client.tally),
+                ..*client
+            },
+        });
+        let folded = self.folded.as_ref().map(|it| Folded { tally: summed(&it.tally), ..*it });
+        let mut totals = Self { clients: clients.collect(), folded, ..self.without_clients() };
+        totals.limit_methods(METHODS_SHOWN);
+        totals
+    }
+
+    fn without_clients(&self) -> Self {
+        Self {
+            runs: self.runs.clone(),
+            stretches: self.stretches.clone(),
+            unobserved: self.unobserved.clone(),
+            missing: self.missing.clone(),
+            observed_by: self.observed_by.clone(),
+            numberings: self.numberings.clone(),
+            notes: self.notes.clone(),
+            losses: self.losses.clone(),
+            total: self.total.clone(),
+            clients: Vec::new(),
+            folded: None,
+            ..*self
+        }
+    }
+}
+
+/// With all types in one row.
+fn summed(tally: &Tally) -> Tally {
+    let without_repeats = |inspection: &Inspection| Inspection {
+        repeats: BTreeMap::new(),
+        methods: inspection.methods.clone(),
+        ..*inspection
+    };
+    Tally {
+        from_client: tally.from_client.as_ref().map(summed_table),
+        from_server: tally.from_server.as_ref().map(summed_table),
+        from_unknown: tally.from_unknown.as_ref().map(summed_table),
+        compilations: tally.compilations.clone(),
+        timing: tally.timing.as_ref().map(summed_timing),
+        inspection: tally.inspection.as_ref().map(without_repeats),
+    }
+}
+
+fn summed_table(table: &Table) -> Table {
+    let mut types = BTreeMap::new();
+    if !table.types.is_empty() {
+        let sum: &mut Row = types.entry(ALL_TYPES.into()).or_default();
+        table.types.values().for_each(|row| sum.add(row));
+    }
+    Table { types, footer: None, ..*table }
+}
+
+fn summed_timing(timing: &Timing) -> Timing {
+    let mut queries = BTreeMap::new();
+    if !timing.queries.is_empty() {
+        let sum: &mut Query = queries.entry(ALL_TYPES.into()).or_default();
+        timing.queries.values().for_each(|query| sum.add(query));
+    }
+    Timing {
+        phases: Phases { workers: Vec::new(), ..timing.phases.clone() },
+        queries,
+        first_reply_us: timing.first_reply_us.clone(),
+        slowest: timing.slowest.clone(),
+    }
+}
