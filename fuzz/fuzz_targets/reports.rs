@@ -57,7 +57,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut inputs = inputs.split(|&byte| byte == 0).map(read);
     let Some(first) = inputs.next().flatten() else { return };
     let second = inputs.next().flatten().unwrap_or_else(|| first.clone());
-    let resumed = || first.followed_by(second.clone(), LIMITS.types, LIMITS.clients);
+    let resumed = || first.followed_by(second.clone(), LIMITS);
     let snapshot = match what % 8 {
         0 => return compare(first, second, *how),
         1 => {

@@ -91,7 +91,7 @@ impl SnapshotFile {
             )
         })?;
         tracepoint!(snapshot_resumed(shown, earlier.total.messages()));
-        Ok(Some(earlier.resumable(limits.types, !self.lock.left_behind, clock::now())))
+        Ok(Some(earlier.resumable(limits, !self.lock.left_behind, clock::now())))
     }
 
     pub fn start(mut self, context: &Context) -> anyhow::Result<SnapshotWriter> {

@@ -44,11 +44,10 @@ impl Statistics {
         let watched = Span { start: self.started, end: clock::now() };
         let mut live = self.recorder.read(Some(watched));
         live.set_run(&self.run, watched);
-        let Some(earlier) = &self.earlier else { return live };
-        let limits = self.recorder.limits();
-        let mut sum = earlier.followed_by(live, limits.types, limits.clients);
-        sum.limit_methods(limits.methods);
-        sum
+        match &self.earlier {
+            Some(earlier) => earlier.followed_by(live, self.recorder.limits()),
+            None => live,
+        }
     }
 }
 

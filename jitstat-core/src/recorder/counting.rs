@@ -20,30 +20,12 @@ use super::types::TypeTable;
 use crate::catalog::{Numbering, Role};
 use crate::conversation::{Conversation, Event, MessageType};
 use crate::observation::{Observation, Sender, Source};
-use crate::snapshot::{Loss, Losses};
+use crate::snapshot::{Limits, Loss, Losses};
 use crate::time::{Span, Timestamp};
 
 /// Twice as many as any OpenJ9 has.
 const CACHED_TYPES: usize = 512;
 const OPENJ9_INITIAL_BUFFER: u32 = 32 * 1024;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// Distinct message types. Further ones share an overflow row.
-    pub types: u16,
-    /// Clients kept apart. Past it, the longest-idle ones fold into one row.
-    pub clients: usize,
-    /// Connections followed at once. Past it, the longest-idle ones are forgotten.
-    pub connections: usize,
-    /// Methods kept apart. Past it, the cheapest fold into one row.
-    pub methods: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { types: 4096, clients: 256, connections: 10_000, methods: 20_000 }
-    }
-}
 
 /// Where a feed's messages come from.
 #[derive(Clone, Debug)]

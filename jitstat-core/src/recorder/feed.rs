@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::counting::{FeedId, Limits, LiveStatistics, Origin};
+use super::counting::{FeedId, LiveStatistics, Origin};
 use super::diagnostic::Diagnostic;
 use super::observer::Observer;
 use super::reading;
 use crate::catalog::{self, Numbering, Role};
 use crate::observation::{Observation, Sender, Source};
-use crate::snapshot::{Losses, Snapshot};
+use crate::snapshot::{Limits, Losses, Snapshot};
 use crate::time::{Span, Timestamp};
 
 /// Twelve seconds of a busy JVM, while the lock is held for at most a batch or a snapshot. Past it

@@ -20,8 +20,10 @@ mod tests;
 mod totals;
 mod types;
 
-pub use counting::{Limits, Origin};
+pub use counting::Origin;
 pub use diagnostic::Diagnostic;
 pub use feed::{Feed, Recorder};
 pub use observer::{Observer, RecordedConnection, RecordedMessage};
 pub use types::TypeTable;
+
+pub use crate::snapshot::Limits;

@@ -23,7 +23,7 @@ pub(crate) use inspection_rows::rows_taken;
 pub use loss::{Loss, Losses};
 pub use measure::Measure;
 pub use merge::{Merger, SharedRun};
-pub use run::{Client, FORMAT_VERSION, Folded, Snapshot, Tally};
+pub use run::{Client, FORMAT_VERSION, Folded, Limits, Snapshot, Tally};
 pub use scope::{ALL_TYPES, Scope};
 pub use sums::total;
 pub(crate) use sums::{add_count, add_entries, add_optional};

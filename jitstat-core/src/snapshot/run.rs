@@ -95,6 +95,25 @@ pub struct Folded {
     pub tally: Tally,
 }
 
+/// How much a recorder keeps apart, and with it a snapshot that is resumed.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Distinct message types. Further ones share an overflow row.
+    pub types: u16,
+    /// Clients kept apart. Past it, the longest-idle ones fold into one row.
+    pub clients: usize,
+    /// Connections followed at once. Past it, the longest-idle ones are forgotten.
+    pub connections: usize,
+    /// Methods kept apart. Past it, the cheapest fold into one row.
+    pub methods: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { types: 4096, clients: 256, connections: 10_000, methods: 20_000 }
+    }
+}
+
 impl Default for Snapshot {
     fn default() -> Self {
         Self {

@@ -1,4 +1,4 @@
-//! Continues the run of an earlier snapshot, within limits that hold over any number of restarts.
+//! Continues the run of an earlier snapshot, within the recorder's limits.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,17 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::sum::Sum;
 use crate::catalog::{Name, Role};
 use crate::observation::Source;
-use crate::snapshot::{Loss, OVERFLOW_TYPE, Snapshot, add_count, stretch, total};
+use crate::snapshot::{Limits, Loss, OVERFLOW_TYPE, Snapshot, add_count, stretch, total};
 use crate::time::{Span, Timestamp};
-
-const MAX_NOTES: usize = 256;
-const MAX_EDITIONS: usize = 256;
-const MAX_FAMILIES: usize = 128;
-const MAX_UNOBSERVED: usize = 256;
 
 impl Snapshot {
     /// What a daemon that starts `now` keeps of an earlier one's snapshot.
-    pub fn resumable(mut self, max_types: u16, ended_cleanly: bool, now: Timestamp) -> Self {
+    pub fn resumable(mut self, limits: Limits, ended_cleanly: bool, now: Timestamp) -> Self {
         (self.open_connections, self.connected_clients) = (0, 0);
         for compilations in self.tallies_mut().filter_map(|tally| tally.compilations.as_mut()) {
             (compilations.in_flight, compilations.oldest_in_flight_us) = (0, None);
@@ -26,18 +21,14 @@ impl Snapshot {
             let last_read = self.held().values().flatten().filter_map(|it| stretch::end(it)).max();
             self.unobserved.extend(last_read.map(|start| Span { start, end: now.max(start) }));
         }
-        while self.unobserved.len() > MAX_UNOBSERVED {
-            let oldest = Span::union(self.unobserved.pop_first(), self.unobserved.pop_first());
-            self.unobserved.extend(oldest);
-        }
-        let names = by_weight(&self).into_iter().skip(max_types.into()).collect();
+        let names = by_weight(&self).into_iter().skip(limits.types.into()).collect();
         overflow(&mut self, names);
         self
     }
 
     /// What the restarted daemon shows: this [resumable](Self::resumable) snapshot, under its run
     /// id and with its client numbers, plus `live`.
-    pub fn followed_by(&self, mut live: Self, max_types: u16, max_clients: usize) -> Self {
+    pub fn followed_by(&self, mut live: Self, limits: Limits) -> Self {
         let (mut held, live_held) = (self.held(), live.held());
         let now = live_held.values().flatten().filter_map(|spans| stretch::end(spans)).max();
         for last in held.values_mut().flatten().filter_map(|spans| spans.last_mut()) {
@@ -46,7 +37,7 @@ impl Snapshot {
         number_after(self, &mut live);
         let old: BTreeSet<Name> = by_weight(self).into_iter().collect();
         let new = by_weight(&live).into_iter().filter(|name| !old.contains(name));
-        let past_limit = new.skip(usize::from(max_types).saturating_sub(old.len())).collect();
+        let past_limit = new.skip(usize::from(limits.types).saturating_sub(old.len())).collect();
         overflow(&mut live, past_limit);
 
         let mut sum = Sum::default();
@@ -54,13 +45,8 @@ impl Snapshot {
         sum.add(live);
         let mut resumed = sum.finish(|_| {});
         resumed.hold(if held.is_empty() { live_held } else { held });
-        fold_longest_idle(&mut resumed, max_clients);
-        keep_last(&mut resumed.numberings, MAX_EDITIONS);
-        resumed.notes = resumed.notes.into_iter().take(MAX_NOTES).collect();
-        resumed.missing = resumed.missing.into_iter().take(MAX_NOTES).collect();
-        for timing in resumed.tallies_mut().filter_map(|tally| tally.timing.as_mut()) {
-            keep_last(&mut timing.phases.families, MAX_FAMILIES);
-        }
+        fold_longest_idle(&mut resumed, limits.clients);
+        resumed.limit_methods(limits.methods);
         resumed
     }
 }
@@ -119,11 +105,5 @@ fn fold_longest_idle(snapshot: &mut Snapshot, max_clients: usize) {
 fn lose(snapshot: &mut Snapshot, loss: Loss, amount: u64) {
     if amount > 0 {
         add_count(snapshot.losses.entry(loss.key().to_owned()).or_default(), &amount);
-    }
-}
-
-fn keep_last<K: Ord, V>(entries: &mut BTreeMap<K, V>, limit: usize) {
-    while entries.len() > limit {
-        entries.pop_first();
     }
 }

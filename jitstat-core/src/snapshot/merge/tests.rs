@@ -113,8 +113,10 @@ fn only_a_restart_that_may_have_missed_messages_makes_a_part() {
         [(Source::Relay, true, false), (Source::Relay, false, true), (Source::Capture, true, true)]
     {
         let earlier = read_at(source, "first", 0, 2_000_000);
-        let kept = earlier.clone().resumable(4096, ended_cleanly, Timestamp(5_000_000));
-        let resumed = kept.followed_by(read_at(source, "second", 5_000_000, 6_000_000), 4096, 256);
+        let kept =
+            earlier.clone().resumable(Limits::default(), ended_cleanly, Timestamp(5_000_000));
+        let resumed =
+            kept.followed_by(read_at(source, "second", 5_000_000, 6_000_000), Limits::default());
         let causes = ["no daemon was watching from +2.000 s to +5.000 s (3.00 s)"];
         assert_eq!(resumed.why_partial(), causes[..usize::from(is_part)]);
         assert_eq!(resumed.since(&earlier).unwrap().why_partial(), resumed.why_partial());
@@ -162,11 +164,10 @@ fn a_resumed_run_keeps_its_id_and_numbers_but_not_its_gauges() {
     assert_eq!(earlier.total.compilations.as_ref().unwrap().in_flight, 1);
 
     let live = [&messages(2)[..1], &all[all.len() - 1..], &messages(3)[..1]].concat();
-    let resumed = earlier.clone().resumable(4096, true, Timestamp(0)).followed_by(
-        of_run("second", recorded(&live)),
-        4096,
-        256,
-    );
+    let resumed = earlier
+        .clone()
+        .resumable(Limits::default(), true, Timestamp(0))
+        .followed_by(of_run("second", recorded(&live)), Limits::default());
     assert_eq!(resumed.runs, earlier.runs);
     assert_eq!(resumed.total.messages(), all.len() as u64 + 2);
     assert_eq!((resumed.open_connections, resumed.connected_clients), (0, 0));
@@ -185,7 +186,9 @@ fn many_restarts_stay_within_the_limits_and_lose_no_message() {
             .map(|n| (format!("t{restart}_{n}").into(), Row { count: 1, ..Row::default() }));
         live.total.from_client.as_mut().unwrap().types.extend(new_types);
         sent += live.total.messages();
-        state = state.resumable(4096, true, Timestamp(0)).followed_by(live, 4096, 8);
+        state = state
+            .resumable(Limits::default(), true, Timestamp(0))
+            .followed_by(live, Limits { clients: 8, ..Limits::default() });
     }
     assert_eq!(state.total.messages(), sent);
     let table = state.total.from_client.as_ref().unwrap();
