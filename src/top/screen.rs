@@ -9,7 +9,6 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{List, ListState, Paragraph, RenderDirection, Sparkline};
-use unicode_width::UnicodeWidthStr;
 
 use super::keys::KEY_HELP;
 use super::state::{NOTES, TopState, tab_label};
@@ -198,14 +197,7 @@ fn key_line(state: &TopState) -> Line<'static> {
 
 /// Lines after the first are indented.
 fn wrapped(finding: &Finding, width: usize) -> Vec<Line<'static>> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in printable(&finding.text).split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.width() + word.width() < width => *line += &format!(" {word}"),
-            Some(_) => lines.push(format!("  {word}")),
-            None => lines.push(word.to_owned()),
-        }
-    }
+    let lines = fmt::wrapped(&finding.text, "", width);
     lines.into_iter().map(|line| Line::styled(line, style(finding.tone))).collect()
 }
 

@@ -3,5 +3,5 @@
 mod text;
 mod units;
 
-pub use text::{printable, printable_json, quoted};
+pub use text::{printable, printable_json, quoted, wrapped};
 pub use units::*;

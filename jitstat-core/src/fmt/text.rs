@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use textwrap::WordSplitter;
+
 /// Escapes the characters that a terminal obeys instead of showing.
 pub fn printable(text: &str) -> Cow<'_, str> {
     escaped(text, is_control, |character| character.escape_default().to_string())
@@ -18,6 +20,18 @@ fn escaped(text: &str, needs_it: fn(char) -> bool, escape: fn(char) -> String) -
         return Cow::Borrowed(text);
     }
     text.chars().map(|c| if needs_it(c) { escape(c) } else { c.to_string() }).collect()
+}
+
+/// The printable lines of a sentence. All but the first are indented by two more spaces.
+pub fn wrapped(sentence: &str, indent: &str, width: usize) -> Vec<String> {
+    let further = format!("{indent}  ");
+    let options = textwrap::Options::new(width)
+        .initial_indent(indent)
+        .subsequent_indent(&further)
+        // Flags and names have hyphens, and are of no use in pieces.
+        .word_splitter(WordSplitter::NoHyphenation)
+        .break_words(false);
+    textwrap::wrap(&printable(sentence), options).into_iter().map(Cow::into_owned).collect()
 }
 
 /// The start of a user's value, quoted for an error message.

@@ -4,7 +4,7 @@ use anstyle::{AnsiColor, Style};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::view::{Cell, Finding, Grid, GridRow, RowKind, Section, Tone, View};
-use crate::fmt::printable;
+use crate::fmt::{printable, wrapped};
 
 const WIDTH: usize = 120;
 const INDENT: &str = "  ";
@@ -135,17 +135,9 @@ impl TextReport {
     }
 
     fn wrapped(&mut self, indent: &str, style: Style, sentence: &str) {
-        let mut line = indent.to_owned();
-        for (index, word) in printable(sentence).split(' ').enumerate() {
-            if index > 0 && line.width() + 1 + word.width() > WIDTH {
-                self.line(style, &line);
-                line = format!("{indent}{INDENT}");
-            } else if index > 0 {
-                line.push(' ');
-            }
-            line.push_str(word);
+        for line in wrapped(sentence, indent, WIDTH) {
+            self.line(style, &line);
         }
-        self.line(style, &line);
     }
 
     fn line(&mut self, style: Style, line: &str) {
