@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use jitstat_core::catalog::Naming;
 use jitstat_core::recorder::Recorder;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::statistics::Statistics;
@@ -18,8 +17,6 @@ pub struct Context {
     pub recorder: Arc<Recorder>,
     pub naming: Arc<Naming>,
     pub statistics: Arc<Statistics>,
-    /// A permit for each socket that a source may still open.
-    pub descriptors: Arc<Semaphore>,
     /// Shutdown has begun: take no new work, and finish what is in flight.
     pub stop: CancellationToken,
     /// The time to finish is over: close everything.

@@ -46,7 +46,7 @@ impl GrpcPort {
         address.map_or_else(|_| "gRPC calls".into(), |address| format!("gRPC calls on {address}"))
     }
 
-    pub fn start(self, context: &Context) -> anyhow::Result<Task> {
+    pub fn start(self, context: &Context, max_connections: usize) -> anyhow::Result<Task> {
         let address = self.listener.local_addr()?;
         tracepoint!(listening("gRPC", address));
         if self.tls.is_none() && !address.ip().to_canonical().is_loopback() {
@@ -59,7 +59,7 @@ impl GrpcPort {
             read: Arc::new(move |asked| statistics.read_since(asked)),
             request_bytes: self.request_bytes,
             receive_bytes: self.receive_bytes,
-            descriptors: context.descriptors.clone(),
+            descriptors: Arc::new(tokio::sync::Semaphore::new(max_connections)),
             stop: context.stop.clone(),
             deadline: context.deadline.clone(),
         };

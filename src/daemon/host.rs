@@ -11,50 +11,26 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::log::tracepoint;
 
-/// A relayed connection has two sockets.
-const FILES_PER_CONNECTION: u64 = 2;
 /// For listeners, scrapers, pollers and the files being written.
 const SPARE_FILES: u64 = 256;
-/// For writing a snapshot, looking up a name, reading /proc, and each port's refusals.
-const KEPT_FOR_FILES: u64 = 10;
-/// Where they cannot be counted.
-const USUALLY_OPEN: u64 = 32;
-const MORE_THAN_ENOUGH: u64 = 1 << 24;
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Raises the soft limit to what the connections could need, as far as the hard limit allows.
-pub fn raise_open_file_limit(max_connections: usize) {
-    let needed =
-        (max_connections as u64).saturating_mul(FILES_PER_CONNECTION).saturating_add(SPARE_FILES);
-    let Rlimit { current: Some(soft), maximum } = getrlimit(Resource::Nofile) else { return };
-    if soft >= needed {
-        return;
-    }
-    let wanted = maximum.map_or(needed, |hard| hard.min(needed));
+/// Raises the open-file limit to what so many connections need, as far as the hard limit allows.
+/// Returns how many fit, so that no number of peers keeps the daemon from writing its files.
+pub fn make_room_for(connections: usize, sockets_each: u64) -> usize {
+    let needed = (connections as u64).saturating_mul(sockets_each).saturating_add(SPARE_FILES);
+    let Rlimit { current: Some(soft), maximum } = getrlimit(Resource::Nofile) else {
+        return connections;
+    };
+    let wanted = maximum.map_or(needed, |hard| hard.min(needed)).max(soft);
     let raised = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     let limit = if raised.is_ok() { wanted } else { soft };
-    if limit < needed {
-        tracepoint!(open_file_limit(limit, needed));
+    if limit >= needed || sockets_each == 0 {
+        return connections;
     }
-}
-
-/// How many more descriptors the ports may take, so that files can still be written.
-pub fn spare_descriptors() -> usize {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(MORE_THAN_ENOUGH);
-    let open = usage().and_then(|usage| usage.open_files).unwrap_or(USUALLY_OPEN);
-    limit.saturating_sub(open + KEPT_FOR_FILES) as usize
-}
-
-/// Left alone, glibc raises this threshold to 32 MiB and gives each thread an arena, so that each
-/// keeps the requests and snapshots that it has freed.
-pub fn return_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[allow(unsafe_code)]
-    // SAFETY: each call takes no pointer, and sets a number under the allocator's own lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    }
+    tracepoint!(open_file_limit(limit, needed));
+    let for_sockets = limit.saturating_sub(SPARE_FILES).max(limit / 4);
+    connections.min((for_sockets / sockets_each) as usize)
 }
 
 pub fn notify_ready() {

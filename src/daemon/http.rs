@@ -23,7 +23,7 @@ use super::{listener, routes};
 use crate::log::tracepoint;
 
 const SERVICE: &str = "metrics";
-pub const MAX_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 const MAX_REQUEST_BYTES: usize = 32 * 1024;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// From the start of a connection until the whole reply has been taken.
@@ -49,19 +49,14 @@ pub fn prepare(options: &HttpOptions) -> anyhow::Result<HttpPort> {
 }
 
 impl HttpPort {
-    pub fn start(
-        self,
-        context: &Context,
-        page: LivePage,
-        max_connections: usize,
-    ) -> anyhow::Result<Task> {
+    pub fn start(self, context: &Context, page: LivePage) -> anyhow::Result<Task> {
         let listener = TcpListener::from_std(self.listener).context("cannot serve --metrics")?;
         tracepoint!(listening(SERVICE, listener.local_addr()?));
-        Ok(Box::pin(accept(listener, routes::router(context, page, self.clients), max_connections)))
+        Ok(Box::pin(accept(listener, routes::router(context, page, self.clients))))
     }
 }
 
-async fn accept(listener: TcpListener, router: Router, limit: usize) -> anyhow::Result<()> {
+async fn accept(listener: TcpListener, router: Router) -> anyhow::Result<()> {
     let mut open = VecDeque::<(SocketAddr, AbortOnDropHandle<()>)>::new();
     loop {
         let (stream, peer) = match listener.accept().await {
@@ -74,7 +69,7 @@ async fn accept(listener: TcpListener, router: Router, limit: usize) -> anyhow::
         };
         open.retain(|(_, task)| !task.is_finished());
         // The oldest gives way. Refusing the newest would let idle peers fail the health check.
-        if open.len() >= limit
+        if open.len() >= MAX_CONNECTIONS
             && let Some((oldest, task)) = open.pop_front()
         {
             tracepoint!(connection_dropped(SERVICE, oldest, "it gave way to a newer connection"));

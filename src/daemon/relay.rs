@@ -31,7 +31,7 @@ pub struct RelayPort {
     settings: RelaySettings,
 }
 
-pub fn prepare(options: &RelayOptions) -> anyhow::Result<RelayPort> {
+pub fn prepare(options: &RelayOptions, max_connections: usize) -> anyhow::Result<RelayPort> {
     let RelayOptions { address, upstream, .. } = options;
     if upstream.ends_with(":0") {
         bail!("--upstream needs the port that the JITServer listens on, usually 38400");
@@ -41,6 +41,7 @@ pub fn prepare(options: &RelayOptions) -> anyhow::Result<RelayPort> {
         tls: options.client_tls()?,
         spin: options.spin,
         timeouts: RelayTimeouts::default(),
+        max_connections,
     };
     let listener = listener::bind(address, "--relay")?;
     let address = listener.local_addr()?;
@@ -82,8 +83,7 @@ impl RelayPort {
     pub fn start(self, context: &Context) -> anyhow::Result<Task> {
         let (recorder, stop) = (context.recorder.clone(), context.stop.clone());
         let tap = Tap::new(&recorder, &context.naming, Source::Relay);
-        let descriptors = context.descriptors.clone();
-        let relay = Relay::start(self.listener, self.settings, recorder, tap, descriptors, stop)
+        let relay = Relay::start(self.listener, self.settings, recorder, tap, stop)
             .context("cannot start the relay")?;
         let deadline = context.deadline.clone();
         Ok(Box::pin(async move {

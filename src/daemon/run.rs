@@ -36,7 +36,6 @@ pub fn run(
     options: anyhow::Result<DaemonOptions>,
     listen_for_signals: impl FnOnce() -> io::Result<Signals>,
 ) -> anyhow::Result<u8> {
-    host::return_freed_memory();
     // Before any thread starts, since each thread keeps the capabilities that it started with.
     let opened = options.and_then(|options| {
         let capture = capture::open(options.capture.clone(), options.inspect)?;

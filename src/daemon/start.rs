@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::ensure;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::report::html::LivePage;
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -38,9 +37,13 @@ pub fn start(
     capture: Option<PacketInput>,
     recorder: Arc<Recorder>,
 ) -> anyhow::Result<Parts> {
+    // A relayed connection has two sockets.
+    let sockets = u64::from(options.grpc.is_some()) + 2 * u64::from(options.relay.is_some());
+    let connections = host::make_room_for(recorder.limits().connections, sockets);
+
     // Check and acquire everything.
     let grpc = options.grpc.as_ref().map(grpc::prepare).transpose()?;
-    let relay = options.relay.as_ref().map(relay::prepare).transpose()?;
+    let relay = options.relay.as_ref().map(|it| relay::prepare(it, connections)).transpose()?;
     let http = options.http.as_ref().map(http::prepare).transpose()?;
     ensure!(
         grpc.is_some() || relay.is_some() || capture.is_some(),
@@ -53,17 +56,10 @@ pub fn start(
     let earlier =
         snapshot_file.as_ref().map_or(Ok(None), |file| file.earlier(recorder.limits()))?;
 
-    if grpc.is_some() || relay.is_some() {
-        host::raise_open_file_limit(recorder.limits().connections);
-    }
-    let spare = host::spare_descriptors();
-    // The metrics port has its own, so that no other port's peers can fail the health check.
-    let for_http = http.as_ref().map_or(0, |_| (spare / 4).clamp(1, http::MAX_CONNECTIONS));
     let context = Context {
         statistics: Arc::new(Statistics::new(recorder.clone(), earlier)),
         recorder,
         naming: options.naming.clone(),
-        descriptors: Arc::new(Semaphore::new(spare.saturating_sub(for_http))),
         stop: CancellationToken::new(),
         deadline: CancellationToken::new(),
         drained: CancellationToken::new(),
@@ -82,14 +78,12 @@ pub fn start(
     // Only now touch the user's files. Writers come before the sources that they must see.
     let writers = writers.start(&context, snapshot.is_some_and(|file| file.resume))?;
     let snapshot_file = snapshot_file.map(|file| file.start(&context)).transpose()?;
-    let http = http.map(|port| port.start(&context, page, for_http)).transpose()?;
+    let http = http.map(|port| port.start(&context, page)).transpose()?;
     let sources = [
-        grpc.map(|grpc| grpc.start(&context)).transpose()?,
+        grpc.map(|grpc| grpc.start(&context, connections)).transpose()?,
         relay.map(|relay| relay.start(&context)).transpose()?,
         capture.map(|capture| capture.start(&context)).transpose()?,
     ];
-    // The parts have opened descriptors of their own.
-    context.descriptors.forget_permits(spare.saturating_sub(host::spare_descriptors()));
     Ok(Parts {
         sources: sources.into_iter().flatten().collect(),
         writers: [writers].into_iter().collect(),

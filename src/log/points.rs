@@ -61,7 +61,7 @@ declare! {
     10 note(text) INFO 1 [dump] "note: {text}";
     11 connection_opened(service, peer) DEBUG 3 [connection] "{service}: connection from {peer}";
     12 connection_closed(service, peer, cause) DEBUG 3 [connection] "{service}: connection from {peer} ended: {cause}";
-    13 connection_refused(service, peer, limit) WARN 0 [connection] "{service}: refused {peer}, since {limit} connections are open; see --max-connections";
+    13 connection_refused(service, peer, limit) WARN 0 [connection] "{service}: refused {peer}, since {limit} connections are open; see --max-connections and ulimit -n";
     14 accept_failed(service, error) WARN 0 [connection] "{service}: cannot accept a connection: {error}";
     15 handshake_failed(service, peer, error) WARN 1 [connection, tls] "{service}: TLS handshake with {peer} failed: {error}";
     16 grpc_exposed(address) WARN 0 [grpc, tls] "gRPC on {address} is reachable beyond loopback without TLS, so anyone who reaches it can record and read; see --grpc-tls-cert";

@@ -23,8 +23,6 @@ use crate::tap::Tap;
 
 /// One for each core, up to this, which is ample for the JVMs of one JITServer.
 const MAX_WORKERS: usize = 4;
-/// What a runtime keeps open to poll and to be woken.
-const DESCRIPTORS_PER_WORKER: usize = 3;
 /// More than the listener's queue holds, yet finite, so that a flood cannot put off a stop.
 const LAST_ACCEPTS: usize = 8192;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
@@ -33,8 +31,7 @@ const TIME_TO_CLOSE: Duration = Duration::from_millis(250);
 
 pub struct Relay {
     state: Arc<RelayState>,
-    /// A permit for each socket that may be opened.
-    descriptors: Arc<Semaphore>,
+    max_connections: usize,
     workers: Vec<RelayWorker>,
     threads: TaskTracker,
     abort: CancellationToken,
@@ -47,10 +44,9 @@ impl Relay {
         settings: RelaySettings,
         recorder: Arc<Recorder>,
         tap: Tap,
-        descriptors: Arc<Semaphore>,
         stop: CancellationToken,
     ) -> io::Result<Arc<Self>> {
-        let RelaySettings { upstream, tls, spin, timeouts } = settings;
+        let RelaySettings { upstream, tls, spin, timeouts, max_connections } = settings;
         let tls = tls.map(|mut config| {
             // OpenJ9 never resumes a session, and a ticket left unread would turn its close into a reset.
             config.send_tls13_tickets = 0;
@@ -66,8 +62,8 @@ impl Relay {
         let workers = (0..count).map(|_| RelayWorker::start(spin, abort.clone(), threads.token()));
         let workers = workers.collect::<io::Result<_>>()?;
         threads.close();
-        descriptors.forget_permits(count * DESCRIPTORS_PER_WORKER);
-        let relay = Arc::new(Self { state: Arc::new(state), descriptors, workers, threads, abort });
+        let relay =
+            Arc::new(Self { state: Arc::new(state), max_connections, workers, threads, abort });
 
         let runtime = &relay.workers[0].runtime;
         let _entered = runtime.enter();
@@ -117,23 +113,14 @@ impl Relay {
 
     fn admit(&self, socket: TcpStream, peer: SocketAddr) {
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        let limit = self.state.recorder.limits().connections;
-        if self.open_connections() >= limit {
+        if self.open_connections() >= self.max_connections {
             self.state.lose(Loss::RefusedConnections);
-            return tracepoint!(connection_refused(SERVICE, peer, limit));
+            return tracepoint!(connection_refused(SERVICE, peer, self.max_connections));
         }
-        let Ok(descriptors) = self.descriptors.clone().try_acquire_many_owned(2) else {
-            let cause = "the open-file limit leaves no room for it; each connection takes two, so raise the limit (ulimit -n, LimitNOFILE)";
-            self.state.lose(Loss::RefusedConnections);
-            return tracepoint!(connection_dropped(SERVICE, peer, cause));
-        };
         if let Some(worker) = self.workers.iter().min_by_key(|it| it.connections.len()) {
             tracepoint!(connection_opened(SERVICE, peer));
             let (state, traffic) = (self.state.clone(), worker.traffic.clone());
-            let task = async move {
-                connection::serve(socket, peer, &state, traffic).await;
-                drop(descriptors);
-            };
+            let task = async move { connection::serve(socket, peer, &state, traffic).await };
             worker.connections.spawn_on(task, &worker.runtime);
         }
     }

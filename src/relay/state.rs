@@ -22,6 +22,7 @@ pub struct RelaySettings {
     /// How long a worker keeps polling after a message before it sleeps.
     pub spin: Duration,
     pub timeouts: RelayTimeouts,
+    pub max_connections: usize,
 }
 
 /// An idle connection has none. OpenJ9's own, by default, is 30 s.

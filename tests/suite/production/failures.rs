@@ -78,13 +78,13 @@ fn a_source_that_fails_ends_the_daemon_and_its_command_with_a_final_dump() {
 fn files_and_health_keep_their_descriptors_from_idle_peers() {
     let folder = tempfile::tempdir().unwrap();
     let (path, upstream) = (folder.path().join("s.json"), TcpListener::bind(FREE_PORT).unwrap());
-    let mut command = jitstatd_under(&["sh", "-c", r#"ulimit -n 64 && exec "$@""#, "sh"]);
+    let mut command = jitstatd_under(&["sh", "-c", r#"ulimit -n 300 && exec "$@""#, "sh"]);
     command.args(["--relay", FREE_PORT, "--upstream", &upstream.local_addr().unwrap().to_string()]);
     let daemon = Daemon::spawn(command.args(["--metrics", FREE_PORT, "--snapshot"]).arg(&path));
     replay_tiny(&daemon);
     let ports = ["gRPC", "relay", "metrics"].map(|service| daemon.address(service));
     let _idle: Vec<_> =
-        ports.iter().flat_map(|&port| (0..100).map(move |_| connect(port))).collect();
+        ports.iter().flat_map(|&port| (0..150).map(move |_| connect(port))).collect();
 
     assert_eq!(get(&daemon, "/healthz").status, 200);
     daemon.process.signal(Signal::QUIT);

@@ -56,8 +56,8 @@ fn the_open_file_limit_rises_as_far_as_is_needed_and_allowed() {
         (get(&daemon, "/metrics").sum("process_max_fds"), complained)
     };
     assert_eq!(limit_for("1"), (300.0, false));
-    assert_eq!(limit_for("372"), (1000.0, false));
-    assert_eq!(limit_for("100"), (456.0, false));
+    assert_eq!(limit_for("744"), (1000.0, false));
+    assert_eq!(limit_for("100"), (356.0, false));
     assert_eq!(limit_for("10000"), (1000.0, true));
 }
 

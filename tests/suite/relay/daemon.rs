@@ -229,7 +229,7 @@ fn running_out_of_descriptors_turns_jvms_away_and_passes() {
         let daemon = Daemon::spawn(&mut command);
         let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
         let mut flood: Vec<_> = (0..100).map(|_| connect(daemon.address("relay"))).collect();
-        daemon.process.logged("raise the limit");
+        daemon.process.logged("ulimit -n");
         expect_rest(&daemon);
         expect_end(&mut connect(daemon.address("relay")));
         compile(&mut jvm, &mut its_server, 1);

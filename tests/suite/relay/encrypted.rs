@@ -46,7 +46,7 @@ pub fn as_server(
 }
 
 fn rig(shown: Option<&Identity>, trusted: Option<&Identity>, timeout: Duration) -> Rig {
-    Rig::with(MockServer::up(), |settings, _| {
+    Rig::with(MockServer::up(), |settings| {
         settings.tls = shown.map(showing);
         settings.upstream.tls =
             trusted.map(|roots| UpstreamTls { config: trusting(roots), host_name: None });

@@ -17,7 +17,7 @@ use crate::support::eventually;
 fn any_segmentation_arrives_unchanged_and_counts_the_same() {
     for spin in [0, 50] {
         let rig =
-            Rig::with(MockServer::up(), |settings, _| settings.spin = Duration::from_micros(spin));
+            Rig::with(MockServer::up(), |settings| settings.spin = Duration::from_micros(spin));
         let (mut jvm, mut server) = rig.pair();
         let mut random = fastrand::Rng::with_seed(spin);
         let mut trickle =
@@ -112,7 +112,7 @@ fn a_reset_passes_either_way_behind_the_last_bytes() {
 fn a_reset_waits_for_a_slow_reader() {
     let server = MockServer::up();
     server.shrink_buffers();
-    let rig = Rig::with(server, |_, _| {});
+    let rig = Rig::with(server, |_| {});
     let (mut jvm, mut server) = rig.pair();
     let frame = request(1, 40_000);
     jvm.write_all(&frame).unwrap();
@@ -128,7 +128,7 @@ fn a_reset_waits_for_a_slow_reader() {
 #[test]
 fn a_peer_that_never_reads_is_dropped_some_time_after_the_other_resets() {
     let rig =
-        Rig::with(MockServer::up(), |settings, _| settings.timeouts.reset = Duration::from_secs(1));
+        Rig::with(MockServer::up(), |settings| settings.timeouts.reset = Duration::from_secs(1));
     let (mut jvm, mut server) = rig.pair();
     pass(&mut jvm, &mut server, &request(1, 2000));
     write_until_stalled(&mut jvm, &vec![0; 64 << 20]);
@@ -138,9 +138,9 @@ fn a_peer_that_never_reads_is_dropped_some_time_after_the_other_resets() {
 
 #[test]
 fn jvms_that_send_and_close_expire_if_the_upstream_never_reads() {
-    let rig = Rig::with(MockServer::up(), |settings, limits| {
+    let rig = Rig::with(MockServer::up(), |settings| {
         settings.timeouts.stall = Duration::from_secs(1);
-        limits.connections = 2;
+        settings.max_connections = 2;
     });
     // One's close reaches the relay, and the other's is stuck behind its bytes.
     let unread = [2000, 64 << 20].map(|length| {
@@ -163,7 +163,7 @@ fn jvms_that_send_and_close_expire_if_the_upstream_never_reads() {
 #[test]
 fn a_half_closed_connection_lasts_while_it_has_traffic() {
     let stall = Duration::from_secs(3);
-    let rig = Rig::with(MockServer::up(), |settings, _| settings.timeouts.stall = stall);
+    let rig = Rig::with(MockServer::up(), |settings| settings.timeouts.stall = stall);
     let (mut jvm, mut server) = rig.pair();
     pass(&mut jvm, &mut server, &request(1, 2000));
     jvm.shutdown(Shutdown::Write).unwrap();
@@ -246,7 +246,7 @@ fn a_lone_session_terminate_with_junk_words_counts_and_renames_nothing() {
 fn a_pause_longer_than_any_timeout_closes_nothing() {
     let limit = Duration::from_secs(1);
     let timeouts = RelayTimeouts { connect: limit, reset: limit, stall: limit };
-    let rig = Rig::with(MockServer::up(), |settings, _| settings.timeouts = timeouts);
+    let rig = Rig::with(MockServer::up(), |settings| settings.timeouts = timeouts);
     let (mut jvm, mut server) = rig.pair();
     compile(&mut jvm, &mut server, 1);
     thread::sleep(2 * limit);
@@ -259,7 +259,7 @@ fn jvms_are_turned_away_while_the_upstream_is_down() {
     for host in ["127.0.0.1", "localhost"] {
         let server = MockServer::down();
         let address = format!("{host}:{}", server.address().port());
-        let rig = Rig::with(server, |settings, _| settings.upstream.address = address);
+        let rig = Rig::with(server, |settings| settings.upstream.address = address);
         for _ in 0..5 {
             assert_eq!(next_read(&mut connect(rig.address)), Ok(0));
         }
@@ -273,7 +273,7 @@ fn jvms_are_turned_away_while_the_upstream_is_down() {
 
 #[test]
 fn connections_past_the_limit_are_refused_until_one_closes() {
-    let rig = Rig::with(MockServer::up(), |_, limits| limits.connections = 3);
+    let rig = Rig::with(MockServer::up(), |settings| settings.max_connections = 3);
     let mut open: Vec<_> = (0..3).map(|_| rig.pair()).collect();
     for _ in 0..50 {
         expect_end(&mut connect(rig.address));

@@ -13,7 +13,6 @@ use jitstat_core::wire::{ByteOrder, Frame, Version};
 use jitstatd::relay::{Relay, RelaySettings, RelayTimeouts, Upstream};
 use jitstatd::tap::Tap;
 use socket2::{Domain, SockRef, Socket, Type};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::support::DEADLINE;
@@ -109,24 +108,27 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Self {
-        Self::with(MockServer::up(), |_, _| {})
+        Self::with(MockServer::up(), |_| {})
     }
 
-    pub fn with(server: MockServer, adjust: impl FnOnce(&mut RelaySettings, &mut Limits)) -> Self {
+    pub fn with(server: MockServer, adjust: impl FnOnce(&mut RelaySettings)) -> Self {
         let upstream = Upstream { address: server.address().to_string(), tls: None };
         let timeouts = RelayTimeouts { connect: DEADLINE, reset: DEADLINE, stall: 2 * DEADLINE };
-        let mut settings = RelaySettings { upstream, tls: None, spin: Duration::ZERO, timeouts };
-        let mut limits = Limits::default();
-        adjust(&mut settings, &mut limits);
+        let mut settings = RelaySettings {
+            upstream,
+            tls: None,
+            spin: Duration::ZERO,
+            timeouts,
+            max_connections: 10_000,
+        };
+        adjust(&mut settings);
         let (listener, recorder) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Recorder::new(limits));
+            (TcpListener::bind("127.0.0.1:0").unwrap(), Recorder::new(Limits::default()));
         listener.set_nonblocking(true).unwrap();
         let address = listener.local_addr().unwrap();
         let tap = Tap::new(&recorder, &Naming::default(), Source::Relay);
-        let (descriptors, stop) = (Arc::new(Semaphore::new(1000)), CancellationToken::new());
-        let relay =
-            Relay::start(listener, settings, recorder.clone(), tap, descriptors, stop.clone())
-                .unwrap();
+        let stop = CancellationToken::new();
+        let relay = Relay::start(listener, settings, recorder.clone(), tap, stop.clone()).unwrap();
         Self { address, server, recorder, relay, stop }
     }
 
