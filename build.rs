@@ -11,21 +11,12 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out_dir.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
-    let builder = tonic_prost_build::configure()
+    tonic_prost_build::configure()
         .bytes(".jitstat.v1.Message")
         .btree_map(".")
-        .disable_comments([".jitstat.v1.Statistics.Record"]);
-    builder.clone().compile_fds(compiler.file_descriptor_set())?;
-
-    // The daemon's own server, whose codec keeps a small request from becoming a huge one.
-    fs::create_dir_all(out_dir.join("server"))?;
-    builder
-        .out_dir(out_dir.join("server"))
-        .build_client(false)
         .use_arc_self(true)
-        .extern_path(".jitstat.v1", "crate::grpc::proto")
-        .extern_path(".jitstat.v1.RecordRequest", "crate::grpc::batch::Batch")
-        .codec_path("crate::grpc::batch::BatchCodec")
+        .codec_path("crate::grpc::proto::CheckedCodec")
+        .disable_comments([".jitstat.v1.Statistics.Record"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

@@ -1,29 +1,37 @@
-//! The daemon's peak memory with every limit driven at once, and with a large fleet.
+//! The daemon's peak memory with a large fleet, with many reporters, and through each accident.
 
 use std::io::Write;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use futures_util::future::try_join_all;
-use futures_util::{StreamExt, stream};
+use futures_util::future::{BoxFuture, join_all, try_join_all};
+use futures_util::{FutureExt, StreamExt, stream};
 use jitstat_core::catalog::Role;
 use jitstat_core::observation::Observation;
-use jitstatd::grpc::client::{TlsOptions, fetch_snapshot_json};
+use jitstat_core::snapshot::Scope;
+use jitstatd::grpc::client::{SnapshotClient, TlsOptions};
 use jitstatd::grpc::proto::message::Size;
+use jitstatd::grpc::proto::statistics_client::StatisticsClient;
 use jitstatd::grpc::proto::{Message, Sender};
+use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::runtime::Builder;
+use tokio::sync::oneshot;
+use tokio::time::sleep;
 use tonic::Code;
-use tonic_health::pb::HealthCheckRequest;
-use tonic_health::pb::health_client::HealthClient;
+use tonic::body::Body;
 
-use crate::grpc::{call, encoded, ending, endpoint, framed, named};
+use crate::grpc::{Load, call, encoded, ending, endpoint, framed, named};
 use crate::load::{daemon, scrape};
 use crate::programs::{Server, finish, free_address, joined, ours};
 use crate::ratios::{Target, figure, seconds};
@@ -33,16 +41,16 @@ const CAP_MIB: f64 = 512.0;
 const FLEET_CAP_MIB: f64 = 128.0;
 const JVMS: usize = 200;
 const JVM_CONNECTIONS: u64 = 16;
-/// With those of the large requests, the limit of 1,024.
-const SMALL_STREAMS: usize = 1000;
-const LARGE_STREAMS: usize = 3;
-const IDLE_CONNECTIONS: usize = 3000;
+const STREAMS_CAP_MIB: f64 = 256.0;
+const STREAMS: u64 = 1000;
+/// Past the limit of 10,000.
+const IDLE_CONNECTIONS: usize = 10_100;
 
-pub fn run(_: &Traffic) -> anyhow::Result<()> {
+pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     let scratch = tempfile::tempdir()?;
-    every_limit(scratch.path())?;
+    reporters(scratch.path(), traffic)?;
 
     for (what, start, filler) in [
         ("snapshot", r#"{"jitstat_snapshot":1,"#, b' '),
@@ -60,27 +68,25 @@ pub fn run(_: &Traffic) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Fills a daemon, and runs `load` on it while it is dumped, scraped, saved and read.
+/// The peak memory of a daemon that takes `load` while it is dumped, scraped, saved and read.
 fn while_read(
     scratch: &Path,
     flags: &[&str],
-    fill: impl FnOnce(SocketAddr) -> anyhow::Result<()>,
     load: impl FnOnce(&Server) -> anyhow::Result<()>,
 ) -> anyhow::Result<f64> {
     let metrics = free_address()?;
     let (port, file) = (metrics.to_string(), scratch.join("snapshot.json").display().to_string());
     let own = ["--metrics", &port, "--snapshot", &file, "--every", "1s"];
     let server = daemon("jitstatd", &[&own, flags].concat())?;
-    fill(server.address)?;
-    let read =
-        || fetch_snapshot_json(&server.address.to_string(), &TlsOptions::default(), u64::MAX);
-    let readers: [&(dyn Fn() -> anyhow::Result<()> + Sync); 5] = [
-        &|| server.dump(),
-        &|| scrape(metrics),
-        &|| scrape(metrics),
-        &|| read().map(drop),
-        &|| read().map(drop),
-    ];
+    // It connects at once, so that it has a place when connections run out.
+    let mut client =
+        SnapshotClient::new(&server.address.to_string(), &TlsOptions::default(), u64::MAX)?;
+    client.fetch_json(Scope::All)?;
+    let client = Mutex::new(client);
+    let readers: [&(dyn Fn() -> anyhow::Result<()> + Sync); 4] =
+        [&|| server.dump(), &|| scrape(metrics), &|| scrape(metrics), &|| {
+            client.lock().fetch_json(Scope::All).map(drop)
+        }];
     let done = &AtomicBool::new(false);
     thread::scope(|scope| {
         let readers = readers.map(|read| {
@@ -107,18 +113,11 @@ pub fn fleet(traffic: &Traffic) -> anyhow::Result<()> {
     let (relay, mock) = (free_address()?.to_string(), free_address()?.to_string());
     let names = ["--openj9", "0.56", "--java", "8"];
     let flags = [&["--relay", &relay, "--upstream", &mock][..], &names].concat();
-    let mib = while_read(
-        scratch.path(),
-        &flags,
-        |_| Ok(()),
-        |_| {
-            let mut command = Command::new(ours("client-sim"));
-            command
-                .args(["--wire", "--server", &relay, "--mock-server", &mock, "--paced"])
-                .args(names);
-            finish(command.args(["--clients", &JVMS.to_string(), "--replay"]).arg(&trace)).map(drop)
-        },
-    )?;
+    let mib = while_read(scratch.path(), &flags, |_| {
+        let mut command = Command::new(ours("client-sim"));
+        command.args(["--wire", "--server", &relay, "--mock-server", &mock, "--paced"]).args(names);
+        finish(command.args(["--clients", &JVMS.to_string(), "--replay"]).arg(&trace)).map(drop)
+    })?;
     let what = "200 JVMs with 16 connections each, scraped and snapshotted";
     figure(what, mib, "MiB", Target::AtMost(FLEET_CAP_MIB));
     Ok(())
@@ -146,23 +145,101 @@ fn fleet_trace(traffic: &Traffic) -> String {
     trace
 }
 
-fn every_limit(scratch: &Path) -> anyhow::Result<()> {
-    let step = |what: &str, server: &Server| {
-        thread::sleep(Duration::from_secs(15));
-        figure(what, server.memory_mib("VmHWM")?, "MiB", Target::None);
-        anyhow::Ok(())
-    };
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let fill = |address| runtime.block_on(crowd(address));
-    let mib = while_read(scratch, &[], fill, |server| {
-        step("5,000 types from each of 300 clients, and their readers", server)?;
-        let _held = runtime.block_on(hold(server.address))?;
-        step("  and 1,000 streams never read, 256 watches, 3,000 idle peers", server)?;
-        runtime.block_on(flood(server.address))
-    })?;
-    figure("  and the largest requests: every limit at once", mib, "MiB", Target::AtMost(CAP_MIB));
+type Scenario<'a> = &'a dyn Fn(SocketAddr) -> BoxFuture<'a, anyhow::Result<()>>;
+
+/// Each scenario gets a daemon of its own.
+fn reporters(scratch: &Path, traffic: &Traffic) -> anyhow::Result<()> {
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let (streams_cap, cap) = (Target::AtMost(STREAMS_CAP_MIB), Target::AtMost(CAP_MIB));
+    let load = Load::encode(traffic, 256);
+    let empty_messages = framed(false, &[0x12, 0].repeat(30 << 20));
+    let bomb = framed(true, &gzip(&vec![0; 1 << 30])?);
+    let too_long = framed(false, &vec![0; 100 << 20]);
+    let largest = framed(false, &encoded(vec![with_payload(54); 1 << 20]));
+    let refused = Code::ResourceExhausted;
+    let scenarios: [(&str, Target, Scenario); 9] = [
+        ("1,000 ordinary streams", streams_cap, &|at| ordinary_streams(at, &load).boxed()),
+        ("a request of 100 MiB", cap, &|at| send(at, &too_long, refused).boxed()),
+        ("a request that unpacks to 1 GiB", cap, &|at| send(at, &bomb, refused).boxed()),
+        ("60 MiB of empty messages", cap, &|at| send(at, &empty_messages, refused).boxed()),
+        ("the largest request that is counted", cap, &|at| send(at, &largest, Code::Ok).boxed()),
+        ("5,000 streams at once", cap, &|at| too_many_streams(at).boxed()),
+        ("10,100 idle connections, whose peers then go", cap, &|at| idle_peers(at).boxed()),
+        ("a reporter that never reads", cap, &|at| deaf_reporter(at).boxed()),
+        ("5,000 types from each of 300 clients", Target::None, &|at| crowd(at).boxed()),
+    ];
+    for (what, target, scenario) in scenarios {
+        let mut elapsed = Duration::ZERO;
+        let mib = while_read(scratch, &[], |server| {
+            let start = Instant::now();
+            runtime.block_on(scenario(server.address))?;
+            elapsed = start.elapsed();
+            // So that each reader comes by once more.
+            thread::sleep(Duration::from_secs(2));
+            Ok(())
+        })?;
+        figure(&format!("{what} ({:.1} s)", elapsed.as_secs_f64()), mib, "MiB", target);
+    }
     Ok(())
+}
+
+/// Each has a connection, and sends a batch of javac's traffic every second, for ten seconds.
+async fn ordinary_streams(address: SocketAddr, load: &Load) -> anyhow::Result<()> {
+    let endpoint = endpoint(address)?;
+    let report = async |number: u64| {
+        let paced = stream::iter(load.requests(number as usize * 10, 10)).then(async |request| {
+            sleep(Duration::from_secs(1)).await;
+            request
+        });
+        expect(call(&endpoint, paced).await?, Code::Ok).await
+    };
+    try_join_all((0..STREAMS).map(report)).await.map(drop)
+}
+
+async fn send(address: SocketAddr, request: &Bytes, code: Code) -> anyhow::Result<()> {
+    expect(call(&endpoint(address)?, stream::iter([request.clone()])).await?, code).await
+}
+
+async fn expect(acknowledgements: Body, code: Code) -> anyhow::Result<()> {
+    let status = ending(acknowledgements).await?;
+    ensure!(status.code() == code, "expected {code:?}, but got {status}");
+    Ok(())
+}
+
+async fn too_many_streams(address: SocketAddr) -> anyhow::Result<()> {
+    let client = StatisticsClient::new(endpoint(address)?.connect().await?);
+    let open = async |_| client.clone().record(stream::pending()).await;
+    let taken = join_all((0..5000).map(open)).await.into_iter().flatten().count();
+    ensure!(taken == 1024, "{taken} streams were taken");
+    Ok(())
+}
+
+/// Returns when the daemon has given up on the first of them, which answers no ping.
+async fn idle_peers(address: SocketAddr) -> anyhow::Result<()> {
+    let mut idle = Vec::new();
+    for _ in 0..IDLE_CONNECTIONS {
+        let mut socket = TcpStream::connect(address).await?;
+        let _ = socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await;
+        idle.push(socket);
+    }
+    idle[0].read_to_end(&mut Vec::new()).await?;
+    Ok(())
+}
+
+/// Sends a million batches of one message, each in a frame of its own, before it reads.
+async fn deaf_reporter(address: SocketAddr) -> anyhow::Result<()> {
+    let one = framed(false, &encoded(vec![named(Sender::Client, "m".into(), 100)]));
+    let (done, all_sent) = oneshot::channel();
+    let end = stream::once(async { done.send(()) }).filter_map(async |_| None);
+    let requests = stream::repeat(one).take(1_000_000).chain(end).boxed();
+    let acknowledgements = call(&endpoint(address)?, requests).await?;
+    all_sent.await?;
+    expect(acknowledgements, Code::ResourceExhausted).await
+}
+
+fn with_payload(bytes: usize) -> Message {
+    let size = Some(Size::Payload(vec![0; bytes].into()));
+    Message { size, ..named(Sender::Client, "m".into(), 0) }
 }
 
 /// Every client is asked one query of every type, with sizes and waits all over their histograms.
@@ -182,60 +259,7 @@ async fn crowd(address: SocketAddr) -> anyhow::Result<()> {
             });
         framed(false, &encoded(messages.collect()))
     };
-    let status = ending(call(&endpoint(address)?, stream::iter(1..=300).map(batch)).await?).await?;
-    ensure!(status.code() == Code::Ok, "{status}");
-    Ok(())
-}
-
-/// Fills the limits on connections and calls, for as long as the result is kept.
-async fn hold(address: SocketAddr) -> anyhow::Result<impl Sized> {
-    let mut idle = Vec::new();
-    for _ in 0..IDLE_CONNECTIONS {
-        let mut socket = TcpStream::connect(address)?;
-        socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0")?;
-        idle.push(socket);
-    }
-    let mut health = HealthClient::new(endpoint(address)?.connect().await?);
-    let mut watches = Vec::new();
-    for _ in 0..256 {
-        watches.push(health.watch(HealthCheckRequest::default()).await?);
-    }
-    // Each batch has a frame of its own, and this window takes few acknowledgements.
-    let deaf = endpoint(address)?.initial_stream_window_size(1024);
-    let one = framed(false, &encoded(vec![named(Sender::Client, "Family_type1".into(), 100)]));
-    let requests = || stream::repeat(one.clone()).take(500).chain(stream::pending());
-    let streams = try_join_all((0..SMALL_STREAMS).map(|_| call(&deaf, requests()))).await?;
-    Ok((idle, watches, streams))
-}
-
-/// Sends the requests that take the most memory, all at once. Each must wait, not fail.
-async fn flood(address: SocketAddr) -> anyhow::Result<()> {
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut with_payload = |bytes: usize| {
-        let mut payload = vec![0; bytes];
-        random.fill(&mut payload);
-        Message {
-            size: Some(Size::Payload(payload.into())),
-            ..named(Sender::Client, "m".into(), 0)
-        }
-    };
-    let one_payload = encoded(vec![with_payload((64 << 20) - 100)]);
-    let most_messages = encoded((0..1 << 20).map(|_| with_payload(54)).collect());
-    let kinds = [
-        (framed(false, &one_payload), Code::Ok),
-        (framed(false, &most_messages), Code::Ok),
-        (framed(true, &gzip(&most_messages)?), Code::Ok),
-        (framed(true, &gzip(&[0x12, 0].repeat(30 << 20))?), Code::InvalidArgument),
-        (framed(true, &gzip(&vec![0; 1 << 30])?), Code::ResourceExhausted),
-    ];
-    let endpoint = &endpoint(address)?;
-    let calls =
-        kinds.iter().cycle().take(kinds.len() * LARGE_STREAMS).map(|(request, code)| async {
-            let status = ending(call(endpoint, stream::iter([request.clone()])).await?).await?;
-            ensure!(status.code() == *code, "expected {:?}, but got {status}", *code);
-            Ok(())
-        });
-    try_join_all(calls).await.map(drop)
+    expect(call(&endpoint(address)?, stream::iter(1..=300).map(batch)).await?, Code::Ok).await
 }
 
 fn gzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {

@@ -13,20 +13,19 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use jitstat_core::recorder::{Limits, Recorder};
 use jitstatd::grpc::proto::message::{Size, Type};
-use jitstatd::grpc::proto::statistics_server::{Statistics, StatisticsServer};
-use jitstatd::grpc::proto::{
-    GetSnapshotRequest, GetSnapshotResponse, RecordRequest, RecordResponse, header,
-};
+use jitstatd::grpc::proto::{RecordRequest, RecordResponse, header};
 use jitstatd::grpc::{self, GrpcConfig, proto};
 use prost::Message;
 use tokio::net::TcpListener;
 use tokio::runtime::Builder;
-use tokio::sync::Semaphore;
 use tonic::body::Body;
 use tonic::codec::CompressionEncoding::Gzip;
+use tonic::server::Grpc;
+use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Endpoint, Server};
 use tonic::{Code, Request, Response, Status, Streaming};
+use tonic_prost::ProstCodec;
 use tower::ServiceExt;
 
 use crate::ratios::{Target, interleave, ratio};
@@ -38,26 +37,14 @@ const ROUND: Duration = Duration::from_millis(200);
 pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let recording = runtime.block_on(serve_ours())?;
-    let same_settings = runtime.block_on(serve_peer(grpc::http2_server()))?;
-    // With tonic's connection window, h2 drops a connection on which many small frames wait.
-    let defaults = Server::builder().initial_connection_window_size(1 << 30);
-    let defaults = runtime.block_on(serve_peer(defaults))?;
-    for batch in [1, 256] {
+    let acknowledging = runtime.block_on(serve_peer())?;
+    for (batch, target) in [(1, Target::None), (256, Target::AtLeast(0.8))] {
         let load = Load::encode(traffic, batch);
         let rate = |address| load.send(address, 1, ROUND);
-        let [ours, peer, unbounded] = interleave(
-            ROUNDS,
-            [&mut || rate(recording), &mut || rate(same_settings), &mut || rate(defaults)],
-        )?;
+        let [ours, peer] =
+            interleave(ROUNDS, [&mut || rate(recording), &mut || rate(acknowledging)])?;
         let what = format!("throughput, batches of {batch} / a handler that acknowledges");
-        ratio(&what, &ours, &peer, "k/s", Target::AtLeast(0.8));
-        ratio(
-            "  / the same with tonic's 1 MiB window and no pings",
-            &ours,
-            &unbounded,
-            "k/s",
-            Target::None,
-        );
+        ratio(&what, &ours, &peer, "k/s", target);
     }
     Ok(())
 }
@@ -68,10 +55,10 @@ async fn serve_ours() -> anyhow::Result<SocketAddr> {
     let config = GrpcConfig {
         recorder: Recorder::new(Limits::default()),
         naming: Arc::default(),
-        read: Arc::new(|_| Arc::default()),
-        request_bytes: 64 << 20,
-        receive_bytes: 128 << 20,
-        descriptors: Arc::new(Semaphore::new(100)),
+        read: Box::new(|_| Arc::default()),
+        max_request_bytes: 64 << 20,
+        max_connections: 100,
+        timeouts: Default::default(),
         stop: Default::default(),
         deadline: Default::default(),
     };
@@ -79,39 +66,31 @@ async fn serve_ours() -> anyhow::Result<SocketAddr> {
     Ok(address)
 }
 
-async fn serve_peer(mut server: Server) -> anyhow::Result<SocketAddr> {
+/// tonic with prost's codec, and with its defaults but for one.
+async fn serve_peer() -> anyhow::Result<SocketAddr> {
     let incoming = TcpIncoming::bind("127.0.0.1:0".parse()?)?.with_nodelay(Some(true));
     let address = incoming.local_addr()?;
-    let service = StatisticsServer::new(OnlyAcknowledges).accept_compressed(Gzip);
-    tokio::spawn(server.add_service(service).serve_with_incoming(incoming));
+    let record = async |request: axum::extract::Request| {
+        let mut grpc = Grpc::new(ProstCodec::default()).accept_compressed(Gzip);
+        grpc.streaming(tower::service_fn(acknowledge), request).await
+    };
+    let routes = Routes::from(axum::Router::new().fallback(record));
+    // With tonic's connection window, h2 drops a connection on which many small frames wait.
+    let mut server = Server::builder().initial_connection_window_size(1 << 30);
+    tokio::spawn(server.add_routes(routes).serve_with_incoming(incoming));
     Ok(address)
 }
 
-struct OnlyAcknowledges;
-
-#[tonic::async_trait]
-impl Statistics for OnlyAcknowledges {
-    type RecordStream = BoxStream<'static, Result<RecordResponse, Status>>;
-
-    async fn record(
-        &self,
-        request: Request<Streaming<RecordRequest>>,
-    ) -> Result<Response<Self::RecordStream>, Status> {
-        let mut counted = RecordResponse::default();
-        let acknowledge = move |batch: RecordRequest| {
-            counted.batches += 1;
-            counted.messages += batch.messages.len() as u64;
-            counted
-        };
-        Ok(Response::new(request.into_inner().map_ok(acknowledge).boxed()))
-    }
-
-    async fn get_snapshot(
-        &self,
-        _: Request<GetSnapshotRequest>,
-    ) -> Result<Response<GetSnapshotResponse>, Status> {
-        Err(Status::unimplemented("it keeps nothing"))
-    }
+async fn acknowledge(
+    request: Request<Streaming<RecordRequest>>,
+) -> Result<Response<BoxStream<'static, Result<RecordResponse, Status>>>, Status> {
+    let mut counted = RecordResponse::default();
+    let count = move |batch: RecordRequest| {
+        counted.batches += 1;
+        counted.messages += batch.messages.len() as u64;
+        counted
+    };
+    Ok(Response::new(request.into_inner().map_ok(count).boxed()))
 }
 
 /// Sends batches of 210,000 messages over 300 clients and 700 types, at least one. Returns the
@@ -202,6 +181,12 @@ impl Load {
         });
         let header = RecordRequest { header, messages: Vec::new() }.encode_to_vec();
         Self { header: framed(false, &header), ..Self::of(batches) }
+    }
+
+    /// The header, and `count` batches from that of the number `first` on.
+    pub fn requests(&self, first: usize, count: usize) -> Vec<Bytes> {
+        let batches = self.batches.iter().cycle().skip(first).take(count);
+        [&self.header].into_iter().chain(batches).cloned().collect()
     }
 
     /// Thousands of messages acknowledged each second.

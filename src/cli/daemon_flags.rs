@@ -37,10 +37,6 @@ pub struct GrpcFlags {
     /// The largest gRPC request, once unpacked
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = values::size, hide_short_help = true)]
     max_request_size: u64,
-
-    /// Memory for all gRPC requests that are being received or decoded; further ones wait
-    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = values::size, hide_short_help = true)]
-    max_receive_memory: u64,
 }
 
 impl GrpcFlags {
@@ -52,7 +48,6 @@ impl GrpcFlags {
             tls: self.grpc_tls_cert.zip(self.grpc_tls_key),
             client_ca: self.grpc_client_ca,
             request_bytes: in_memory(self.max_request_size),
-            receive_bytes: in_memory(self.max_receive_memory),
         })
     }
 }

@@ -17,7 +17,6 @@ pub struct GrpcOptions {
     pub tls: Option<(PathBuf, PathBuf)>,
     pub client_ca: Option<PathBuf>,
     pub request_bytes: usize,
-    pub receive_bytes: usize,
 }
 
 /// Checked and bound, but not yet at work.
@@ -25,7 +24,6 @@ pub struct GrpcPort {
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
     request_bytes: usize,
-    receive_bytes: usize,
 }
 
 pub fn prepare(options: &GrpcOptions) -> anyhow::Result<GrpcPort> {
@@ -35,9 +33,9 @@ pub fn prepare(options: &GrpcOptions) -> anyhow::Result<GrpcPort> {
         config.alpn_protocols = vec![b"h2".to_vec()];
         tls = Some(TlsAcceptor::from(Arc::new(config)));
     }
-    let &GrpcOptions { request_bytes, receive_bytes, .. } = options;
+    let &GrpcOptions { request_bytes, .. } = options;
     let listener = listener::bind(&options.address, "--listen")?;
-    Ok(GrpcPort { listener, tls, request_bytes, receive_bytes })
+    Ok(GrpcPort { listener, tls, request_bytes })
 }
 
 impl GrpcPort {
@@ -56,10 +54,10 @@ impl GrpcPort {
         let config = GrpcConfig {
             recorder: context.recorder.clone(),
             naming: context.naming.clone(),
-            read: Arc::new(move |asked| statistics.read_since(asked)),
-            request_bytes: self.request_bytes,
-            receive_bytes: self.receive_bytes,
-            descriptors: Arc::new(tokio::sync::Semaphore::new(max_connections)),
+            read: Box::new(move |asked| statistics.read_since(asked)),
+            max_request_bytes: self.request_bytes,
+            max_connections,
+            timeouts: grpc::GrpcTimeouts::default(),
             stop: context.stop.clone(),
             deadline: context.deadline.clone(),
         };

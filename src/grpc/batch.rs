@@ -1,194 +1,76 @@
-//! Decodes the batches of one `Record` stream, checks them and counts them.
+//! Checks the batches of one `Record` stream, and counts them.
 
-use std::marker::PhantomData;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
-use jitstat_core::catalog::MAX_TYPE_ID;
+use jitstat_core::catalog::{
+    Edition, MAX_NAME_BYTES, MAX_TYPE_ID, Name, Naming, Numbering, Role, check_name, unnamed_id,
+};
+use jitstat_core::fmt::quoted;
 use jitstat_core::observation::{Level, Method, Observation, Sender, Source};
 use jitstat_core::recorder::{Feed, Origin, Recorder};
 use jitstat_core::time::Timestamp;
 use jitstat_core::wire::digest;
-use prost::Message as _;
-use prost::encoding::{DecodeContext, decode_key, message};
 use strum::VariantArray;
-use tonic::Status;
-use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
-use tonic_prost::ProstEncoder;
 
-use super::header::{HeaderCache, check_type_name};
 use super::proto::message::{Size, Type};
-use super::proto::{self, GetSnapshotRequest, RecordRequest};
+use super::proto::{self, RecordRequest, header};
 
-const MAX_MESSAGES: usize = 1 << 20;
-const MAX_HEADER_BYTES: usize = 4 << 20;
-const HEADER_FIELD: u32 = 1;
-const MESSAGES_FIELD: u32 = 2;
-/// The length of an encoded message that has a client, a connection and a time.
-const USUAL_MESSAGE_BYTES: usize = 16;
-/// What a method takes beside its text.
-const METHOD_OVERHEAD: usize = 80;
-/// The most that a batch takes once decoded.
-pub(super) const MAX_DECODED_BYTES: usize = MAX_MESSAGES * size_of::<Observation>() + (8 << 20);
-
-/// An encoded `RecordRequest`. Decoded at once, 60 MiB of empty messages would take gigabytes.
-pub struct Batch(pub Bytes);
-
-/// prost's codec, except that it leaves a [`Batch`] to be decoded one message at a time.
-pub(super) struct BatchCodec<T, U>(PhantomData<fn(T) -> U>);
-
-impl<T, U> Default for BatchCodec<T, U> {
-    fn default() -> Self {
-        Self(PhantomData)
-    }
-}
-
-impl<T: prost::Message + 'static, U: Send + 'static> Codec for BatchCodec<T, U>
-where
-    Self: Decoder<Item = U, Error = Status>,
-{
-    type Encode = T;
-    type Decode = U;
-    type Encoder = ProstEncoder<T>;
-    type Decoder = Self;
-
-    /// With small buffers, which each of a thousand streams may fill.
-    fn encoder(&mut self) -> Self::Encoder {
-        ProstEncoder::new(BufferSettings::new(1 << 10, 4 << 10))
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self::default()
-    }
-}
-
-impl<T> Decoder for BatchCodec<T, Batch> {
-    type Item = Batch;
-    type Error = Status;
-
-    fn decode(&mut self, request: &mut DecodeBuf<'_>) -> Result<Option<Batch>, Status> {
-        Ok(Some(Batch(request.copy_to_bytes(request.remaining()))))
-    }
-}
-
-impl<T> Decoder for BatchCodec<T, GetSnapshotRequest> {
-    type Item = GetSnapshotRequest;
-    type Error = Status;
-
-    fn decode(&mut self, request: &mut DecodeBuf<'_>) -> Result<Option<Self::Item>, Status> {
-        GetSnapshotRequest::decode(request).map(Some).map_err(malformed)
-    }
-}
-
-impl Batch {
-    /// Hands over each message as prost decodes it, and returns the header.
-    fn decode(
-        &self,
-        mut each: impl FnMut(&proto::Message) -> Result<(), Status>,
-    ) -> Result<Option<proto::Header>, Status> {
-        let (mut rest, mut request) = (&self.0[..], RecordRequest::default());
-        let mut header_bytes = 0_usize;
-        while !rest.is_empty() {
-            let (field, wire_type) = decode_key(&mut rest).map_err(malformed)?;
-            if field == HEADER_FIELD {
-                let length = prost::decode_length_delimiter(rest).map_err(malformed)?;
-                header_bytes = header_bytes.saturating_add(length);
-                if header_bytes > MAX_HEADER_BYTES {
-                    return Err(Status::resource_exhausted(
-                        "its header is over the limit of 4 MiB; give each message a type_name instead",
-                    ));
-                }
-            }
-            let context = DecodeContext::default();
-            if field == MESSAGES_FIELD {
-                let mut message = proto::Message::default();
-                message::merge(wire_type, &mut message, &mut rest, context).map_err(malformed)?;
-                each(&message)?;
-            } else {
-                request.merge_field(field, wire_type, &mut rest, context).map_err(malformed)?;
-            }
-        }
-        Ok(request.header)
-    }
-}
-
-fn malformed(error: prost::DecodeError) -> Status {
-    Status::invalid_argument(format!("it is not valid protobuf, or is cut short ({error})"))
-}
-
-/// What one `Record` stream has told the recorder. Dropping it closes the stream's connections.
-pub struct RecordSession {
+/// The other end of one `Record` stream. Dropping it closes the connections that it reported.
+pub struct Reporter {
     recorder: Arc<Recorder>,
-    headers: Arc<HeaderCache>,
+    naming: Arc<Naming>,
     address: Option<String>,
     /// Opened by the first batch.
     feed: Option<Feed>,
 }
 
-impl RecordSession {
-    pub fn new(
-        recorder: Arc<Recorder>,
-        headers: Arc<HeaderCache>,
-        address: Option<String>,
-    ) -> Self {
-        Self { recorder, headers, address, feed: None }
+impl Reporter {
+    pub fn new(recorder: Arc<Recorder>, naming: Arc<Naming>, address: Option<String>) -> Self {
+        Self { recorder, naming, address, feed: None }
     }
 
-    /// Counts a batch whole or not at all, and returns its number of messages.
-    pub fn record(&mut self, batch: &Batch, now: Timestamp) -> Result<usize, Status> {
-        let mut observations = Vec::with_capacity((batch.0.len() / USUAL_MESSAGE_BYTES).min(1024));
-        let (mut decoded_bytes, mut has_names) = (0, false);
-        let header = batch.decode(|message| {
-            decoded_bytes += size_of::<Observation>();
-            if !message.method.is_empty() {
-                decoded_bytes += METHOD_OVERHEAD + message.method.len();
-            }
-            if observations.len() == MAX_MESSAGES || decoded_bytes > MAX_DECODED_BYTES {
-                return Err(Status::resource_exhausted(format!(
-                    "it has more than {MAX_MESSAGES} messages, or methods that take as much room; send smaller batches"
-                )));
-            }
-            has_names |= matches!(message.r#type, Some(Type::TypeName(_)));
-            observations.push(observation(message).map_err(|problem| {
-                Status::invalid_argument(format!("message {}: {problem}", observations.len() + 1))
-            })?);
-            Ok(())
-        })?;
-
-        let feed = match &mut self.feed {
-            Some(_) if header.is_some() => {
-                return Err(Status::invalid_argument(
-                    "only a stream's first request may have a header; open another stream",
-                ));
-            }
-            Some(feed) => feed,
-            None => self.feed.insert(self.recorder.feed(Origin {
-                source: Source::Grpc,
-                numbering: self.headers.numbering(header.unwrap_or_default())?,
-                address: self.address.clone(),
-            })),
-        };
-        // Names become types only now that the batch is good. Reading them again saves keeping them.
-        if has_names {
-            let (mut observations, mut type_named) = (observations.iter_mut(), feed.type_namer());
-            batch.decode(|message| {
-                if let (Some(observation), Some(Type::TypeName(name))) =
-                    (observations.next(), &message.r#type)
-                {
-                    observation.type_id = type_named(name);
-                }
-                Ok(())
-            })?;
+    /// Counts the whole batch, or none of it and says what is wrong.
+    pub fn record(&mut self, batch: &RecordRequest, now: Timestamp) -> Result<(), String> {
+        let mut observations = Vec::with_capacity(batch.messages.len());
+        for (message, number) in batch.messages.iter().zip(1..) {
+            let checked = observation(message);
+            observations.push(checked.map_err(|problem| format!("message {number}: {problem}"))?);
         }
+        let feed = self.feed(batch.header.as_ref())?;
+
+        // Only now that the batch is good may its names become types.
+        let mut type_named = feed.type_namer();
+        for (observation, message) in observations.iter_mut().zip(&batch.messages) {
+            if let Some(Type::TypeName(name)) = &message.r#type {
+                observation.type_id = type_named(name);
+            }
+        }
+        drop(type_named);
         feed.record_received(&observations, now);
-        Ok(observations.len())
+        Ok(())
     }
 
-    /// Closes the stream's connections, or leaves their compilations in flight.
-    pub(super) fn end(self, leave_open: bool) {
-        if let Some(feed) = self.feed.filter(|_| leave_open) {
+    /// Leaves its compilations in flight, where dropping it would count them as lost.
+    pub(super) fn leave_open(self) {
+        if let Some(feed) = self.feed {
             feed.leave_open();
+        }
+    }
+
+    fn feed(&mut self, header: Option<&proto::Header>) -> Result<&mut Feed, String> {
+        match &mut self.feed {
+            Some(_) if header.is_some() => {
+                Err("only a stream's first request may have a header; open another stream".into())
+            }
+            Some(feed) => Ok(feed),
+            unopened => {
+                let numbering = numbering(header.unwrap_or(&Default::default()), &self.naming)
+                    .map_err(|problem| format!("header: {problem}"))?;
+                let origin =
+                    Origin { source: Source::Grpc, numbering, address: self.address.clone() };
+                Ok(unopened.insert(self.recorder.feed(origin)))
+            }
         }
     }
 }
@@ -232,8 +114,74 @@ fn observation(message: &proto::Message) -> Result<Observation, String> {
     })
 }
 
+fn numbering(header: &proto::Header, naming: &Naming) -> Result<Arc<Numbering>, String> {
+    let numbering = match &header.numbering {
+        Some(header::Numbering::Openj9(openj9)) => naming.declared(&edition(openj9)?),
+        Some(header::Numbering::TypeNames(list)) => own_numbering(&list.names)?,
+        None if header.roles.is_empty() => naming.declared(&Edition::default()),
+        None => own_numbering(&[])?,
+    };
+    if header.roles.is_empty() {
+        return Ok(numbering);
+    }
+    let roles = header.roles.iter().map(|(name, &number)| role(name, number));
+    Ok(Arc::new(numbering.with_roles(roles.collect::<Result<Vec<_>, _>>()?)))
+}
+
+fn edition(openj9: &proto::OpenJ9) -> Result<Edition, String> {
+    let mut edition = Edition::default();
+    let java = if openj9.java == 0 { String::new() } else { openj9.java.to_string() };
+    for (key, value) in
+        [("protocol", &openj9.protocol), ("release", &openj9.release), ("java", &java)]
+    {
+        if !value.is_empty() {
+            edition.set(key, value).map_err(|problem| problem.to_string())?;
+        }
+    }
+    Ok(edition)
+}
+
+fn own_numbering(names: &[String]) -> Result<Arc<Numbering>, String> {
+    if names.len() > MAX_TYPE_ID as usize + 1 {
+        return Err(format!("{} names are more than type_id can number", names.len()));
+    }
+    let name = |name: &String| match name.as_str() {
+        "" => Ok(None),
+        name => check_declared_name(name).map(|()| Some(Name::from(name))),
+    };
+    let names = names.iter().map(name).collect::<Result<_, _>>()?;
+    Ok(Arc::new(Numbering::of(Edition::default(), names)))
+}
+
+fn role(name: &str, number: i32) -> Result<(Name, Role), String> {
+    check_declared_name(name)?;
+    let Some((_, role)) = proto::ROLES.into_iter().find(|&(role, _)| role as i32 == number) else {
+        return Err(format!("the role of {} is {number}, which is not a Role", quoted(name)));
+    };
+    Ok((name.into(), role))
+}
+
+fn check_type_name(name: &str) -> Result<(), String> {
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Err(format!(
+            "the type name {} must be 1 to {MAX_NAME_BYTES} bytes long",
+            quoted(name)
+        ));
+    }
+    check_name(name)
+}
+
+fn check_declared_name(name: &str) -> Result<(), String> {
+    match unnamed_id(name) {
+        Some(id) => Err(format!("the name {name} is kept for the type id {id}; choose another")),
+        None => check_type_name(name),
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
+
     use super::*;
 
     fn message() -> proto::Message {

@@ -1,18 +1,14 @@
 //! The gRPC API, `jitstat.v1`.
 //!
-//! A request passes `server` (sockets), `limits` (a tower layer), `service` (tonic) and `batch`
-//! (prost), which hands it to the recorder.
+//! `server` accepts connections for tonic, `service` has the methods, and `batch` turns a request
+//! into observations for the recorder.
 
-mod acknowledgements;
 mod batch;
 pub mod client;
-mod header;
-mod limits;
 pub mod proto;
 mod server;
 mod service;
 
-pub use batch::{Batch, RecordSession};
-pub use header::HeaderCache;
-pub use server::{http2_server, serve};
-pub use service::GrpcConfig;
+pub use batch::Reporter;
+pub use server::serve;
+pub use service::{GrpcConfig, GrpcTimeouts};

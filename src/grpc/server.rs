@@ -4,321 +4,202 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::task::{Context, Poll};
+use std::time::Duration;
 
-use futures_util::stream;
 use jitstat_core::snapshot::Loss;
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::either::Either;
-use tokio_util::sync::{DropGuard, WaitForCancellationFutureOwned};
 use tonic::codec::CompressionEncoding::Gzip;
-use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::Connected;
+use tonic::transport::server::{Connected, TcpConnectInfo};
 use tonic_health::ServingStatus;
 
-use super::limits::{CallLimits, GrpcPeer, unless_slow};
-use super::proto::{self, statistics_server::SERVICE_NAME};
-use super::service::{GrpcConfig, StatisticsService};
+use super::proto::DESCRIPTORS;
+use super::proto::statistics_server::{SERVICE_NAME, StatisticsServer};
+use super::service::{GrpcConfig, SERVICE, StatisticsService};
 use crate::log::tracepoint;
 use crate::tls;
 
-const NAME: &str = "gRPC";
-/// What a stream may have sent that is not yet being worked on.
-const WINDOW_BYTES: u32 = 32 << 10;
-/// Above the limits on calls, because a client waits silently at HTTP/2's limit but fails at ours.
-const HTTP2_STREAMS: u32 = 4096;
-/// For every request but `Record`'s.
-const SMALL_REQUEST_BYTES: usize = 16 << 10;
-/// More connections than there can be calls. A gRPC client reconnects when it needs to.
-const MAX_KEPT: usize = 2048;
-/// A read of this length holds too few frames to matter.
-const SMALL_READ_BYTES: usize = 1 << 10;
-/// Connections past this many read small frames in such steps, which is slower.
-const FEW_CONNECTIONS: usize = 32;
-const NO_DESCRIPTOR: &str = "the open-file limit leaves no room; raise ulimit -n";
-const PING_INTERVAL: Duration = Duration::from_secs(60);
-/// Out of file descriptors, `accept` fails at once; this keeps it from spinning.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// For a connection to send its last acknowledgements, or to close.
+/// Each stream has tonic's own window. h2 also reckons from the connection's window how many small
+/// frames may wait, and with the usual one it hangs up on a reporter that sends single messages fast.
+const CONNECTION_WINDOW_BYTES: u32 = 256 << 20;
+/// An error like running out of files would come again at once.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+/// At shutdown, for connections to send their last acknowledgements.
 const FLUSH: Duration = Duration::from_millis(250);
 
-/// Serves until shutdown, and then until the calls in flight have ended or the deadline has come.
+/// Serves until shutdown, and then until the calls in flight have ended.
 pub async fn serve(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
     config: GrpcConfig,
 ) -> anyhow::Result<()> {
-    let config = Arc::new(config);
+    let config = &Arc::new(config);
+    let service = Arc::new(StatisticsService::new(config.clone()));
+    let statistics = StatisticsServer::from_arc(service.clone())
+        .max_decoding_message_size(config.max_request_bytes);
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    macro_rules! configured {
-        ($service:expr) => {
-            $service.accept_compressed(Gzip).max_decoding_message_size(SMALL_REQUEST_BYTES)
-        };
-    }
-    let routes = Routes::new(configured!(StatisticsService::server(config.clone())))
-        .add_service(configured!(health_service))
-        .add_service(configured!(reflection().build_v1()?))
-        .add_service(configured!(reflection().build_v1alpha()?));
 
-    let limits = CallLimits::new(config.recorder.losses().clone(), config.stop.clone());
-    let layer = tower::layer::layer_fn(|routes: Routes| {
-        let limits = limits.clone();
-        tower::service_fn(move |request| limits.clone().call(request, routes.clone()))
-    });
-    let (connections, mut incoming) = mpsc::unbounded_channel();
-    let incoming = stream::poll_fn(move |context| incoming.poll_recv(context));
-    let serving = http2_server()
-        .layer(layer)
-        .add_routes(routes)
-        .serve_with_incoming_shutdown(incoming, config.stop.cancelled());
+    let (greeted, connections) = mpsc::unbounded_channel();
+    let serving = Server::builder()
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .http2_keepalive_interval(Some(config.timeouts.silence))
+        .http2_keepalive_timeout(Some(config.timeouts.silence))
+        .add_service(statistics.accept_compressed(Gzip))
+        .add_service(health_service.accept_compressed(Gzip))
+        .add_service(reflection().build_v1()?.accept_compressed(Gzip))
+        .add_service(reflection().build_v1alpha()?.accept_compressed(Gzip))
+        .serve_with_incoming_shutdown(
+            UnboundedReceiverStream::new(connections),
+            config.stop.cancelled(),
+        );
 
-    let mut acceptor = GrpcAcceptor { config: config.clone(), tls, peers: Vec::new(), connections };
+    // tonic would wait for every peer to hang up, even for one that only watches our health.
     let drained = async {
-        config.stop.run_until_cancelled(acceptor.accept(listener)).await;
-        for service in ["", SERVICE_NAME] {
-            health.set_service_status(service, ServingStatus::NotServing).await;
+        config.stop.run_until_cancelled(accept(listener, tls, config, greeted)).await;
+        for name in ["", SERVICE_NAME] {
+            health.set_service_status(name, ServingStatus::NotServing).await;
         }
-        if config.deadline.run_until_cancelled(limits.drained()).await.is_some() {
-            return sleep(FLUSH).await;
-        }
-        let busy = acceptor.peers.iter().filter(|peer| peer.calls.lock().0 > 0).count();
-        if busy > 0 {
-            tracepoint!(drain_expired(NAME, busy));
-        }
+        service.idle().await;
+        sleep(FLUSH).await;
     };
     tokio::select! {
         served = serving => served?,
         () = drained => {}
     }
-    // With the sockets closed and the calls gone, nothing is counted after the final dump.
-    acceptor.peers.iter().for_each(|peer| peer.closed.cancel());
-    limits.drained().await;
+    service.idle().await;
     Ok(())
 }
 
-/// tonic's server with our HTTP/2 settings, and no service yet.
-pub fn http2_server() -> Server {
-    Server::builder()
-        .max_concurrent_streams(HTTP2_STREAMS)
-        .http2_max_pending_accept_reset_streams(Some(HTTP2_STREAMS as usize))
-        .initial_stream_window_size(WINDOW_BYTES)
-        // Never the limit, so that streams which wait for memory do not starve the others.
-        .initial_connection_window_size(1 << 30)
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(PING_INTERVAL))
-}
-
-struct GrpcAcceptor {
-    config: Arc<GrpcConfig>,
+/// Takes connections up to the limit, and passes on each that has greeted.
+async fn accept(
+    listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    peers: Vec<Arc<GrpcPeer>>,
-    /// Those that are ready for tonic.
-    connections: mpsc::UnboundedSender<io::Result<GrpcConnection>>,
-}
-
-impl GrpcAcceptor {
-    async fn accept(&mut self, listener: TcpListener) {
-        let recorder = self.config.recorder.clone();
-        loop {
-            let (socket, address) = match listener.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    tracepoint!(accept_failed(NAME, error));
-                    sleep(ACCEPT_PAUSE).await;
-                    continue;
-                }
-            };
-            self.peers.retain(|peer| !peer.closed.is_cancelled());
-            if self.peers.len() >= recorder.limits().connections {
-                tracepoint!(connection_refused(NAME, address, recorder.limits().connections));
-            } else if let Some(descriptor) = self.make_room().await {
-                self.open(socket, address, descriptor);
+    config: &Arc<GrpcConfig>,
+    greeted: mpsc::UnboundedSender<io::Result<Connection>>,
+) {
+    let places = Arc::new(Semaphore::new(config.max_connections.min(Semaphore::MAX_PERMITS)));
+    loop {
+        let (socket, address) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracepoint!(accept_failed(SERVICE, error));
+                sleep(PAUSE_AFTER_ERROR).await;
                 continue;
-            } else {
-                tracepoint!(connection_dropped(NAME, address, NO_DESCRIPTOR));
             }
-            recorder.losses().add(Loss::RefusedConnections, 1);
-        }
-    }
-
-    /// A descriptor for a new connection, if need be that of the one that has been idle longest.
-    async fn make_room(&self) -> Option<OwnedSemaphorePermit> {
-        let cause = match self.config.descriptors.clone().try_acquire_owned() {
-            Ok(descriptor) if self.peers.len() < MAX_KEPT => return Some(descriptor),
-            Ok(_) => format!("{MAX_KEPT} are open"),
-            Err(_) => NO_DESCRIPTOR.to_owned(),
         };
-        let idlest = self.peers.iter().min_by_key(|peer| *peer.calls.lock());
-        let idlest = idlest.filter(|peer| peer.calls.lock().0 == 0)?;
-        let cause = format!("it has no call, and {cause}");
-        tracepoint!(connection_dropped(NAME, idlest.address, cause));
-        idlest.closed.cancel();
-        timeout(FLUSH * 8, self.config.descriptors.clone().acquire_owned()).await.ok()?.ok()
-    }
-
-    fn open(&mut self, socket: TcpStream, address: SocketAddr, descriptor: OwnedSemaphorePermit) {
-        let peer = Arc::new(GrpcPeer {
-            address,
-            calls: Mutex::new((0, Instant::now())),
-            sends_large_frames: false.into(),
-            closed: Default::default(),
-        });
-        self.peers.push(peer.clone());
-        let (config, tls) = (self.config.clone(), self.tls.clone());
-        let (connections, is_crowded) =
-            (self.connections.clone(), self.peers.len() > FEW_CONNECTIONS);
+        let Ok(place) = places.clone().try_acquire_owned() else {
+            config.recorder.losses().add(Loss::RefusedConnections, 1);
+            tracepoint!(connection_refused(SERVICE, address, config.max_connections));
+            continue;
+        };
+        let (tls, config, greeted) = (tls.clone(), config.clone(), greeted.clone());
         tokio::spawn(async move {
-            let guard = peer.closed.clone().drop_guard();
-            let greeting = greet(socket, address, tls, &config);
-            let socket = peer.closed.run_until_cancelled(greeting).await??;
-            let closed = Box::pin(peer.closed.clone().cancelled_owned());
-            let (end, has_read, _held) = (None, false, (guard, descriptor));
-            let connection =
-                GrpcConnection { socket, peer, closed, end, has_read, is_crowded, _held };
-            connections.send(Ok(connection)).ok()
+            if let Some(socket) = greet(socket, address, tls, &config).await {
+                tracepoint!(connection_opened(SERVICE, address));
+                let _ = greeted.send(Ok(Connection { socket, address, _place: place }));
+            }
         });
     }
 }
 
-type GrpcSocket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// Waits for the peer to speak, and shakes hands if the port has TLS.
 async fn greet(
     socket: TcpStream,
-    peer: SocketAddr,
+    address: SocketAddr,
     tls: Option<TlsAcceptor>,
     config: &GrpcConfig,
-) -> Option<GrpcSocket> {
-    let refuse = |cause: &str| {
-        tracepoint!(connection_dropped(NAME, peer, cause));
-        None
-    };
+) -> Option<Socket> {
+    let patience = config.timeouts.silence;
     let mut start = [0; 3];
-    let length = match unless_slow(|| 0, socket.peek(&mut start)).await {
-        Some(Ok(length @ 1..)) => length,
-        // A probe that closes without a byte is not worth a line in the log.
-        Some(_) => return None,
-        None => return refuse("it sent nothing for 30 s"),
+    let Ok(peeked) = timeout(patience, socket.peek(&mut start)).await else {
+        tracepoint!(connection_dropped(SERVICE, address, "it sent nothing"));
+        return None;
     };
+    // A probe that closes without a byte is not worth a line in the log.
+    let length = peeked.ok().filter(|&length| length > 0)?;
     socket.set_nodelay(true).ok()?;
-    tracepoint!(connection_opened(NAME, peer));
+
     let Some(tls) = tls else {
-        return match b"PRI".starts_with(&start[..length]) {
-            true => Some(Either::Left(socket)),
-            false => refuse("it does not speak plain HTTP/2; for TLS, see --grpc-tls-cert"),
-        };
+        if !b"PRI".starts_with(&start[..length]) {
+            let cause = "it does not speak plain HTTP/2; for TLS, see --grpc-tls-cert";
+            tracepoint!(connection_dropped(SERVICE, address, cause));
+            return None;
+        }
+        return Some(Either::Left(socket));
     };
-    let handshake = Box::pin(unless_slow(|| 0, tls.accept(socket))).await;
-    match handshake.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())) {
-        Ok(stream) => Some(Either::Right(stream.into())),
+    let handshake = timeout(patience, Box::pin(tls.accept(socket))).await;
+    match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        Ok(socket) => Some(Either::Right(socket.into())),
         Err(error) => {
             config.recorder.losses().add(Loss::FailedHandshakes, 1);
-            tracepoint!(handshake_failed(NAME, peer, tls::explain_io(&error)));
+            tracepoint!(handshake_failed(SERVICE, address, tls::explain_io(&error)));
             None
         }
     }
 }
 
-/// A socket that can be closed under tonic, and that tells how it ended.
-struct GrpcConnection {
-    socket: GrpcSocket,
-    peer: Arc<GrpcPeer>,
-    closed: Pin<Box<WaitForCancellationFutureOwned>>,
-    /// `None` if it is HTTP/2 that ends it.
-    end: Option<String>,
-    has_read: bool,
-    is_crowded: bool,
-    _held: (DropGuard, OwnedSemaphorePermit),
+/// tonic has no limit on connections and does not say when one ends, so the socket holds its own
+/// place. Bytes pass through untouched.
+struct Connection {
+    socket: Socket,
+    address: SocketAddr,
+    _place: OwnedSemaphorePermit,
 }
 
-impl GrpcConnection {
-    fn poll<T>(
-        &mut self,
-        context: &mut Context<'_>,
-        operation: impl FnOnce(Pin<&mut GrpcSocket>, &mut Context<'_>) -> Poll<io::Result<T>>,
-    ) -> Poll<io::Result<T>> {
-        let result = match self.closed.as_mut().poll(context) {
-            Poll::Ready(()) => Err(io::Error::other("closed by the daemon")),
-            Poll::Pending => ready!(operation(Pin::new(&mut self.socket), context)),
-        };
-        Poll::Ready(result.inspect_err(|error| self.end = Some(error.to_string())))
+impl Drop for Connection {
+    fn drop(&mut self) {
+        tracepoint!(connection_closed(SERVICE, self.address, "closed"));
     }
 }
 
-impl AsyncRead for GrpcConnection {
+impl Connected for Connection {
+    type ConnectInfo = TcpConnectInfo;
+
+    fn connect_info(&self) -> TcpConnectInfo {
+        TcpConnectInfo { local_addr: None, remote_addr: Some(self.address) }
+    }
+}
+
+impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
+        task: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // h2 takes about 256 bytes for each frame that waits, and never frees them, so the calls
-        // get to take their small frames before it reads more.
-        let small_frames = !self.peer.sends_large_frames.load(Relaxed);
-        if std::mem::take(&mut self.has_read) && small_frames {
-            context.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        let most = if small_frames && self.is_crowded { SMALL_READ_BYTES } else { usize::MAX };
-        let mut room = ReadBuf::new(buffer.initialize_unfilled_to(buffer.remaining().min(most)));
-        ready!(self.poll(context, |socket, context| socket.poll_read(context, &mut room)))?;
-        let length = room.filled().len();
-        buffer.advance(length);
-        self.has_read = length >= SMALL_READ_BYTES;
-        if length == 0 {
-            self.end = Some("closed".to_owned());
-        }
-        Poll::Ready(Ok(()))
+        Pin::new(&mut self.socket).poll_read(task, buffer)
     }
 }
 
-impl AsyncWrite for GrpcConnection {
+impl AsyncWrite for Connection {
     fn poll_write(
         mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
+        task: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll(context, |socket, context| socket.poll_write(context, bytes))
+        Pin::new(&mut self.socket).poll_write(task, bytes)
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll(context, AsyncWrite::poll_flush)
+    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(task)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll(context, AsyncWrite::poll_shutdown)
-    }
-}
-
-impl Connected for GrpcConnection {
-    type ConnectInfo = Arc<GrpcPeer>;
-
-    fn connect_info(&self) -> Arc<GrpcPeer> {
-        self.peer.clone()
-    }
-}
-
-impl Drop for GrpcConnection {
-    fn drop(&mut self) {
-        let GrpcPeer { address, calls, .. } = &*self.peer;
-        if self.end.is_none() && calls.lock().0 > 0 {
-            let cause = "it broke HTTP/2's rules or limits, or left a ping unanswered for 60 s";
-            tracepoint!(connection_dropped(NAME, address, cause));
-        }
-        tracepoint!(connection_closed(NAME, address, self.end.as_deref().unwrap_or("closed")));
+    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(task)
     }
 }

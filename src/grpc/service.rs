@@ -1,231 +1,247 @@
 //! The methods of `jitstat.v1.Statistics`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::stream::{BoxStream, StreamExt};
 use jitstat_core::catalog::Naming;
 use jitstat_core::fmt;
 use jitstat_core::recorder::Recorder;
-use jitstat_core::snapshot::{Row, Scope, Snapshot};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use jitstat_core::snapshot::{Loss, Row, Scope, Snapshot};
+use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::codec::CompressionEncoding;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::acknowledgements::{Acknowledgements, MAX_WAITING_STREAMS};
-use super::batch::{Batch, BatchCodec, MAX_DECODED_BYTES, RecordSession};
-use super::header::HeaderCache;
-use super::limits::{LimitedBody, OpenCall, ReplyPermits, cut_short};
-use super::proto::{self, GetSnapshotRequest, GetSnapshotResponse, RecordResponse};
+use super::batch::Reporter;
+use super::proto::statistics_server::Statistics;
+use super::proto::{self, GetSnapshotRequest, GetSnapshotResponse, RecordRequest, RecordResponse};
 use crate::clock;
+use crate::log::tracepoint;
 
-include!(concat!(env!("OUT_DIR"), "/server/jitstat.v1.rs"));
-
-/// tonic's own buffer for requests.
-const BUFFER_BYTES: usize = 8 << 10;
-/// A request that unpacks to no more than this never waits for memory.
-const SMALL_BYTES: usize = 32 << 10;
-/// Nor does one that is this small when compressed, as it is unpacked and counted in one go.
-const SMALL_GZIP_BYTES: usize = 250;
-/// The most that DEFLATE shrinks anything.
-const MAX_GZIP_RATIO: usize = 1032;
-/// The most that a batch grows as it is decoded.
-const MAX_DECODING_RATIO: usize = 16;
-/// A stream whose requests never run out lets other tasks run after this many.
-const BATCHES_IN_A_ROW: u64 = 512;
-/// A larger batch takes long enough to hold up the other tasks of its thread.
-const QUICK_BATCH_BYTES: usize = 256 << 10;
-/// At shutdown, a stream that has been quiet for this long is taken to be idle.
+/// The port's name in the log.
+pub(super) const SERVICE: &str = "gRPC";
+const MAX_STREAMS: u32 = 1024;
+/// Of one stream, beyond what HTTP/2 has taken.
+const MAX_UNREAD_ACKNOWLEDGEMENTS: usize = 4096;
+/// At shutdown, a stream that brings no batch for this long is taken to be idle.
 const QUIET: Duration = Duration::from_millis(200);
-/// Snapshots that are being taken or sent at once.
-const MAX_SNAPSHOTS: usize = 2;
 
 /// What the gRPC port serves, and within which limits.
 pub struct GrpcConfig {
     pub recorder: Arc<Recorder>,
     pub naming: Arc<Naming>,
-    /// A snapshot that is no older than the instant. May block.
-    pub read: Arc<dyn Fn(Instant) -> Arc<Snapshot> + Send + Sync>,
-    pub request_bytes: usize,
-    /// For all requests that are being received, unpacked or decoded, and large snapshots being sent.
-    pub receive_bytes: usize,
-    /// A connection holds one permit.
-    pub descriptors: Arc<Semaphore>,
+    /// Gives a snapshot that is no older than the instant. It may block.
+    pub read: Box<dyn Fn(Instant) -> Arc<Snapshot> + Send + Sync>,
+    pub max_request_bytes: usize,
+    pub max_connections: usize,
+    pub timeouts: GrpcTimeouts,
     /// Take no new work.
     pub stop: CancellationToken,
-    /// Close everything.
+    /// End what is left.
     pub deadline: CancellationToken,
+}
+
+#[derive(Clone, Copy)]
+pub struct GrpcTimeouts {
+    /// For a reporter to read an acknowledgement, once no more fit.
+    pub unread: Duration,
+    /// For a peer to greet, before a quiet one is pinged, and for it to answer.
+    pub silence: Duration,
+}
+
+impl Default for GrpcTimeouts {
+    fn default() -> Self {
+        Self { unread: Duration::from_secs(10), silence: Duration::from_secs(30) }
+    }
 }
 
 pub(super) struct StatisticsService {
     config: Arc<GrpcConfig>,
-    headers: Arc<HeaderCache>,
-    /// A permit is a KiB of `receive_bytes`.
-    memory: Arc<Semaphore>,
-    waiting_streams: Semaphore,
-    snapshots: Arc<Semaphore>,
+    streams: Arc<Semaphore>,
+    /// Snapshots are encoded one at a time, so that they take no more than one core.
+    replying: Arc<Mutex<()>>,
 }
 
-impl StatisticsService {
-    pub fn server(config: Arc<GrpcConfig>) -> statistics_server::StatisticsServer<Self> {
-        statistics_server::StatisticsServer::new(Self {
-            headers: Arc::new(HeaderCache::new(config.naming.clone(), config.receive_bytes / 4)),
-            memory: Arc::new(Semaphore::new(kib(config.receive_bytes) as usize)),
-            waiting_streams: Semaphore::new(MAX_WAITING_STREAMS),
-            snapshots: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
-            config,
-        })
-    }
-
-    /// Counts a stream's batches until its client has finished.
-    async fn count(
-        &self,
-        requests: &mut RecordRequests,
-        session: &mut RecordSession,
-        acknowledgements: &Acknowledgements,
-    ) -> Result<(), Status> {
-        loop {
-            let quiet_at_shutdown = async {
-                self.config.stop.cancelled().await;
-                tokio::time::sleep(QUIET).await;
-            };
-            tokio::select! {
-                biased;
-                more = requests.body.holds(1) => if !more? { return Ok(()) },
-                () = quiet_at_shutdown => return Err(Status::unavailable("jitstatd is shutting down")),
-            }
-            acknowledgements.room(&self.waiting_streams).await?;
-            let (_memory, batch) = self.receive(requests).await?;
-            let mut record = || session.record(&batch, clock::now());
-            acknowledgements.push(match batch.0.len() {
-                ..=QUICK_BATCH_BYTES => record()?,
-                _ => tokio::task::block_in_place(record)?,
-            } as u32);
-            requests.counted += 1;
-            if requests.counted.is_multiple_of(BATCHES_IN_A_ROW) {
-                tokio::task::yield_now().await;
-            }
-        }
-    }
-
-    /// The request that has begun, once there is memory for the most that it could take.
-    async fn receive(
-        &self,
-        RecordRequests { body, small, encoding, .. }: &mut RecordRequests,
-    ) -> Result<(Option<SemaphorePermit<'_>>, Batch), Status> {
-        let limit = self.config.request_bytes;
-        let too_large = |what: &str| {
-            Status::resource_exhausted(format!(
-                "{what} is over the limit of {} ({limit} bytes); send smaller batches or declared sizes, or raise --max-request-size",
-                fmt::bytes(limit as u64)
-            ))
-        };
-        let (compressed, length) = body.in_time(body.next_request(limit)).await??;
-        if length > limit {
-            return Err(too_large(&format!("a request of {length} bytes")));
-        }
-        let mut memory = None;
-        if length > if compressed { SMALL_GZIP_BYTES } else { SMALL_BYTES } {
-            let ratio = if compressed { MAX_GZIP_RATIO } else { 1 };
-            let unpacked = length.saturating_mul(ratio).min(limit);
-            // This covers the compressed bytes too, which are freed before decoding begins.
-            let decoded = unpacked.saturating_mul(MAX_DECODING_RATIO).min(MAX_DECODED_BYTES);
-            let bytes = unpacked.saturating_add(decoded).min(self.config.receive_bytes);
-            memory = self.memory.acquire_many(kib(bytes)).await.ok();
-        }
-
-        // tonic never shrinks its buffers, so a request that would grow them gets its own.
-        let mut large = (compressed || length > BUFFER_BYTES).then(|| {
-            let codec = BatchCodec::<(), Batch>::default();
-            Streaming::new_request(codec, body.clone(), *encoding, Some(limit))
-        });
-        match body.in_time(large.as_mut().unwrap_or(small).message()).await? {
-            Ok(Some(batch)) => Ok((memory, batch)),
-            Ok(None) => Err(Status::cancelled("the stream broke")),
-            Err(status) if status.code() == Code::ResourceExhausted => {
-                Err(too_large("unpacked, it"))
-            }
-            Err(_) if body.has_ended() => Err(cut_short()),
-            Err(status) => Err(status),
-        }
-    }
-}
-
-/// The requests of one `Record` stream.
-struct RecordRequests {
-    body: LimitedBody,
-    small: Streaming<Batch>,
-    encoding: Option<CompressionEncoding>,
-    counted: u64,
-}
+type Acknowledgement = Result<RecordResponse, Status>;
 
 #[tonic::async_trait]
-impl statistics_server::Statistics for StatisticsService {
-    type RecordStream = BoxStream<'static, Result<RecordResponse, Status>>;
+impl Statistics for StatisticsService {
+    type RecordStream = ReceiverStream<Acknowledgement>;
 
     async fn record(
         self: Arc<Self>,
-        request: Request<Streaming<Batch>>,
+        request: Request<Streaming<RecordRequest>>,
     ) -> Result<Response<Self::RecordStream>, Status> {
-        let (metadata, mut extensions, small) = request.into_parts();
-        let (call, body): (Arc<OpenCall>, LimitedBody) =
-            extensions.remove().ok_or_else(|| internal("the call has no limits"))?;
-        let gzip = metadata.get("grpc-encoding").is_some_and(|encoding| encoding == "gzip");
-        let encoding = gzip.then_some(CompressionEncoding::Gzip);
-        let mut requests = RecordRequests { body, small, encoding, counted: 0 };
-        let acknowledgements = Acknowledgements::default();
-        let responses = acknowledgements.clone().into_stream().boxed();
+        let peer = request.remote_addr().ok_or_else(|| internal("the call has no peer"))?;
+        if self.config.stop.is_cancelled() {
+            return Err(shutting_down());
+        }
+        let Ok(place) = self.streams.clone().try_acquire_owned() else {
+            let refusal = Status::resource_exhausted(format!(
+                "the limit of {MAX_STREAMS} Record streams at once is reached; retry, or use fewer"
+            ));
+            self.log(peer, &refusal);
+            return Err(refusal);
+        };
 
+        let (acknowledgements, responses) = mpsc::channel(MAX_UNREAD_ACKNOWLEDGEMENTS);
         tokio::spawn(async move {
-            let GrpcConfig { recorder, stop, .. } = &*self.config;
-            let address = call.peer.address.ip().to_canonical().to_string();
-            let mut session =
-                RecordSession::new(recorder.clone(), self.headers.clone(), Some(address));
-            let counting = self.count(&mut requests, &mut session, &acknowledgements);
-            let result = tokio::select! {
-                biased;
-                () = call.peer.closed.cancelled() => Err(Status::cancelled("the connection closed")),
-                result = counting => result,
-            };
-            // A compiler's connections do not end because this daemon does.
-            session.end(result.is_err() && stop.is_cancelled());
-            let refusal = |status: Status| {
-                let (batch, cause) = (requests.counted + 1, status.message());
-                Status::new(status.code(), format!("batch {batch} was not counted: {cause}"))
-            };
-            acknowledgements.end(result.map_err(refusal).inspect_err(|status| call.log(status)));
+            let mut requests = request.into_inner();
+            let counted = self.count_stream(peer, &mut requests, &acknowledgements).await;
+            drop(place);
+            if let Err(status) = counted {
+                self.log(peer, &status);
+                tokio::select! {
+                    _ = acknowledgements.send(Err(status)) => {}
+                    () = discard(requests) => {}
+                }
+            }
         });
-        Ok(Response::new(responses))
+        Ok(Response::new(ReceiverStream::new(responses)))
     }
 
     async fn get_snapshot(
         self: Arc<Self>,
         request: Request<GetSnapshotRequest>,
     ) -> Result<Response<GetSnapshotResponse>, Status> {
-        let (read, request) = (self.config.read.clone(), request.into_inner());
-        let asked = Instant::now();
-        let permits = vec![self.snapshots.clone().acquire_owned().await.map_err(internal)?];
-        let respond = move || {
-            let snapshot = match request.needs() {
-                Scope::All => read(asked),
-                scope => Arc::new(read(asked).within(scope)),
-            };
-            let mut response = Response::new(figures(&snapshot, request.lossless)?);
-            // The layer keeps these until the reply has been sent.
-            response.extensions_mut().insert(ReplyPermits::from(permits));
-            Ok(response)
-        };
-        spawn_blocking(respond).await.map_err(internal)?
+        let (request, asked) = (request.into_inner(), Instant::now());
+        let turn = self.replying.clone().lock_owned().await;
+        let reply = spawn_blocking(move || {
+            // A caller that hangs up does not stop this work, so the turn ends only with it.
+            let _turn = turn;
+            reply(&(self.config.read)(asked), request)
+        });
+        reply.await.map_err(internal)?.map(Response::new)
     }
 }
 
-fn kib(bytes: usize) -> u32 {
-    u32::try_from(bytes.div_ceil(1024)).unwrap_or(u32::MAX)
+impl StatisticsService {
+    pub fn new(config: Arc<GrpcConfig>) -> Self {
+        let streams = Arc::new(Semaphore::new(MAX_STREAMS as usize));
+        Self { config, streams, replying: Arc::default() }
+    }
+
+    /// Waits until nothing is being counted or read.
+    pub async fn idle(&self) {
+        let _ = self.streams.acquire_many(MAX_STREAMS).await;
+        let _ = self.replying.lock().await;
+    }
+
+    /// Counts batches until the reporter has finished, one is refused, or the daemon stops.
+    async fn count_stream(
+        &self,
+        peer: SocketAddr,
+        requests: &mut Streaming<RecordRequest>,
+        acknowledgements: &mpsc::Sender<Acknowledgement>,
+    ) -> Result<(), Status> {
+        let GrpcConfig { recorder, naming, stop, deadline, .. } = &*self.config;
+        let address = peer.ip().to_canonical().to_string();
+        let mut reporter = Reporter::new(recorder.clone(), naming.clone(), Some(address));
+        let mut counted = RecordResponse::default();
+
+        let counting = async {
+            while let Some(batch) = self.next_batch(requests).await? {
+                let room = self.room_in(acknowledgements).await?;
+                reporter.record(&batch, clock::now()).map_err(Status::invalid_argument)?;
+                counted.batches += 1;
+                counted.messages += batch.messages.len() as u64;
+                room.send(Ok(counted));
+            }
+            Ok(())
+        };
+        let ended = deadline.run_until_cancelled(counting).await.unwrap_or_else(|| {
+            tracepoint!(connection_dropped(
+                SERVICE,
+                peer,
+                "it was still sending at the end of --drain"
+            ));
+            Err(shutting_down())
+        });
+        let Err(status) = ended else { return Ok(()) };
+
+        // A compiler's connections do not end because this daemon does.
+        if stop.is_cancelled() {
+            reporter.leave_open();
+        }
+        let cause = format!("batch {} was not counted: {}", counted.batches + 1, status.message());
+        Err(Status::new(status.code(), cause))
+    }
+
+    async fn next_batch(
+        &self,
+        requests: &mut Streaming<RecordRequest>,
+    ) -> Result<Option<RecordRequest>, Status> {
+        let idle_at_shutdown = async {
+            self.config.stop.cancelled().await;
+            sleep(QUIET).await;
+        };
+        tokio::select! {
+            biased;
+            batch = requests.message() => batch.map_err(|status| self.explain(status)),
+            () = idle_at_shutdown => Err(shutting_down()),
+        }
+    }
+
+    async fn room_in<'a>(
+        &self,
+        acknowledgements: &'a mpsc::Sender<Acknowledgement>,
+    ) -> Result<mpsc::Permit<'a, Acknowledgement>, Status> {
+        match timeout(self.config.timeouts.unread, acknowledgements.reserve()).await {
+            Ok(room) => room.map_err(|_| Status::cancelled("the reporter has gone")),
+            Err(_) => Err(Status::resource_exhausted(format!(
+                "over {MAX_UNREAD_ACKNOWLEDGEMENTS} acknowledgements are unread; read them while you send"
+            ))),
+        }
+    }
+
+    /// Gives tonic's errors the statuses that the `.proto` file promises, and names the fix.
+    fn explain(&self, status: Status) -> Status {
+        let too_large = |what: &str| {
+            let limit = self.config.max_request_bytes;
+            Status::resource_exhausted(format!(
+                "{what} is over the limit of {} ({limit} bytes); send smaller batches or declared sizes, or raise --max-request-size",
+                fmt::bytes(limit as u64)
+            ))
+        };
+        match (status.code(), status.message()) {
+            // Only the transport's errors have a source.
+            _ if std::error::Error::source(&status).is_some() => {
+                Status::cancelled("the reporter has gone, or did not answer a ping")
+            }
+            (Code::OutOfRange, _) => too_large("it"),
+            (Code::ResourceExhausted, cause) if cause.contains("decompress") => {
+                too_large("unpacked, it")
+            }
+            (Code::Internal, cause) => {
+                Status::invalid_argument(format!("it is damaged or cut short ({cause})"))
+            }
+            _ => status,
+        }
+    }
+
+    /// Logs why a stream ended early, and counts it if the daemon refused it.
+    fn log(&self, peer: SocketAddr, status: &Status) {
+        match status.code() {
+            Code::Unavailable => {}
+            Code::Cancelled => tracepoint!(connection_dropped(SERVICE, peer, status.message())),
+            _ => {
+                self.config.recorder.losses().add(Loss::RefusedRequests, 1);
+                tracepoint!(request_refused(format_args!("{} (from {peer})", status.message())));
+            }
+        }
+    }
 }
 
-fn figures(snapshot: &Snapshot, lossless: bool) -> Result<GetSnapshotResponse, Status> {
+/// Reads on, for ever: a reporter that sends all before it reads would else never get to its status.
+async fn discard(mut requests: Streaming<RecordRequest>) {
+    while let Ok(Some(_)) = requests.message().await {}
+    std::future::pending().await
+}
+
+fn reply(snapshot: &Snapshot, request: GetSnapshotRequest) -> Result<GetSnapshotResponse, Status> {
     let types = snapshot.total.tables().flat_map(|(sender, table)| {
         table.types.iter().map(move |(name, row)| proto::TypeStatistics {
             sender: sender.map_or(proto::Sender::Unspecified, proto::Sender::from).into(),
@@ -234,8 +250,12 @@ fn figures(snapshot: &Snapshot, lossless: bool) -> Result<GetSnapshotResponse, S
             sizes: sizes(row),
         })
     });
-    let json = lossless.then(|| serde_json::to_string(snapshot)).transpose().map_err(internal)?;
-    Ok(GetSnapshotResponse { types: types.collect(), snapshot_json: json.unwrap_or_default() })
+    let json = match request.json_scope() {
+        None => Ok(String::new()),
+        Some(Scope::All) => serde_json::to_string(snapshot),
+        Some(scope) => serde_json::to_string(&snapshot.within(scope)),
+    };
+    Ok(GetSnapshotResponse { types: types.collect(), snapshot_json: json.map_err(internal)? })
 }
 
 fn sizes(row: &Row) -> Option<proto::Sizes> {
@@ -247,4 +267,8 @@ fn sizes(row: &Row) -> Option<proto::Sizes> {
 
 fn internal(error: impl ToString) -> Status {
     Status::internal(error.to_string())
+}
+
+fn shutting_down() -> Status {
+    Status::unavailable("jitstatd is shutting down")
 }

@@ -16,7 +16,7 @@ use tower::ServiceExt;
 use super::by_id;
 use super::raw::{self, MIB, announced, assert_status, channel, framed, gzipped};
 use crate::caller::{Stream, batch, block_on, connect, message, record};
-use crate::support::Daemon;
+use crate::support::{Daemon, eventually};
 
 fn peak_mib(daemon: &Daemon) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.process.child.id()));
@@ -55,8 +55,8 @@ fn a_stream_that_breaks_in_mid_batch_keeps_its_whole_batches() {
     let request = batch(vec![message("ping", 16); 3]).encode_to_vec();
     let whole = framed(&request);
     for (tail, expected) in [
-        (whole[..3].to_vec(), "in the middle of a batch"),
-        (whole[..whole.len() - 1].to_vec(), "in the middle of a batch"),
+        (whole[..3].to_vec(), "cut short"),
+        (whole[..whole.len() - 1].to_vec(), "cut short"),
         (framed(&request[..request.len() - 1]), "not valid protobuf"),
     ] {
         let status = raw::send(&daemon, [&whole[..], &tail].concat());
@@ -66,21 +66,6 @@ fn a_stream_that_breaks_in_mid_batch_keeps_its_whole_batches() {
         );
     }
     assert_eq!(daemon.snapshot().total.messages(), 9);
-}
-
-#[test]
-fn large_requests_take_turns_and_leave_no_memory_behind_in_their_streams() {
-    let daemon = Daemon::start(&[]);
-    let request = payload(40 * MIB);
-    block_on(async {
-        let send = || async {
-            let mut stream = Stream::to(&daemon.grpc()).await;
-            stream.send(request.clone()).await.map(|_| stream).unwrap()
-        };
-        let _still_open = join_all((0..5).map(|_| send())).await;
-    });
-    assert_eq!(daemon.snapshot().lost(Loss::RefusedRequests), 0);
-    assert!(peak_mib(&daemon) < 150, "{} MiB", peak_mib(&daemon));
 }
 
 #[test]
@@ -102,32 +87,12 @@ fn a_request_that_is_huge_only_once_unpacked_or_decoded_is_refused_in_little_mem
     // Parts of a header, each with a thousand empty names.
     let part = by_id(Numbering::TypeNames(TypeNames { names: vec![String::new(); 1000] }), &[]);
     let status = raw::send(&daemon, gzipped(&empty_messages));
-    assert_status(&status, Code::InvalidArgument, "message 1: sender is 0");
+    assert_status(&status, Code::ResourceExhausted, "more than 1048576 messages");
     let status = raw::send(&daemon, gzipped(&vec![0; 200 * MIB]));
     assert_status(&status, Code::ResourceExhausted, "--max-request-size");
     let status = raw::send(&daemon, gzipped(&part.encode_to_vec().repeat(30_000)));
     assert_status(&status, Code::ResourceExhausted, "its header is over the limit");
     assert!(peak_mib(&daemon) < 150, "{} MiB", peak_mib(&daemon));
-}
-
-#[test]
-fn equal_headers_share_their_memory_and_different_ones_are_limited() {
-    let daemon = Daemon::start(&["--max-receive-memory", "1MiB"]);
-    let header = |prefix: &str| {
-        let names = (0..2000).map(|id| format!("{prefix}{id}")).collect();
-        by_id(Numbering::TypeNames(TypeNames { names }), &[1])
-    };
-    block_on(async {
-        let mut streams = Vec::new();
-        for _ in 0..5 {
-            let mut stream = Stream::to(&daemon.grpc()).await;
-            stream.send(header("a")).await.unwrap();
-            streams.push(stream);
-        }
-        let status = Stream::to(&daemon.grpc()).await.send(header("b")).await.unwrap_err();
-        assert_status(&status, Code::ResourceExhausted, "--max-receive-memory");
-    });
-    crate::support::eventually("room for a header", || record(&daemon, header("b")).ok());
 }
 
 #[test]
@@ -179,4 +144,14 @@ fn connections_past_the_limit_are_refused_counted_and_logged_sparingly() {
     let finished = daemon.stop().exited(0);
     assert!(finished.stdout.contains(r#""refused_connections":50"#), "{}", finished.stdout);
     assert_eq!(finished.stderr.matches("connections are open").count(), 3);
+}
+
+#[test]
+fn a_connection_that_ends_gives_its_place_back() {
+    let daemon = Daemon::start(&["--max-connections", "1", "--tracepoints", "connection"]);
+    for served in 1..=3 {
+        record(&daemon, batch([message("ping", 16)])).unwrap();
+        let closed = || daemon.process.stderr().matches("ended: closed").count();
+        eventually("the connection to end", || (closed() == served).then_some(()));
+    }
 }

@@ -3,14 +3,12 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use futures_util::stream;
 use jitstatd::grpc::proto::GetSnapshotRequest;
 use prost::Message as _;
 use tonic::Code;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
-use tower::ServiceExt;
 
 use super::raw::{self, assert_status, channel, framed, gzipped};
 use super::{by_id, openj9};
@@ -61,51 +59,8 @@ fn a_header_in_two_parts_is_merged_and_unknown_fields_are_skipped() {
 }
 
 #[test]
-fn another_content_type_gets_415() {
+fn a_peer_that_does_not_speak_http2_is_logged() {
     let daemon = Daemon::start(&[]);
-    for (content_type, expected) in [
-        ("application/json", 415),
-        ("application/grpc-web", 415),
-        ("application/grpc+json", 415),
-        ("application/grpc+proto", 200),
-    ] {
-        let mut request = raw::request(stream::empty());
-        request.headers_mut().insert("content-type", content_type.parse().unwrap());
-        let response = block_on(async { channel(&daemon).await.oneshot(request).await.unwrap() });
-        assert_eq!(response.status(), expected, "{content_type}");
-    }
-    daemon.process.logged("its content-type is not application/grpc");
-}
-
-#[test]
-fn what_tonic_or_http2_refuses_is_logged_too_and_sparingly() {
-    let daemon = Daemon::start(&[]);
-    for _ in 0..20 {
-        let mut request = raw::request(stream::empty());
-        request.headers_mut().insert("grpc-encoding", "snappy".parse().unwrap());
-        let status = block_on(async { raw::status(channel(&daemon).await, request).await });
-        assert_eq!(status.code(), Code::Unimplemented);
-    }
     TcpStream::connect(daemon.grpc()).unwrap().write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
     daemon.process.logged("it does not speak plain HTTP/2");
-
-    // A Record call, and then a PING on a stream, which HTTP/2 forbids.
-    let mut headers = b"\x83\x86\x04\x1d/jitstat.v1.Statistics/Record\x0f\x10\x10".to_vec();
-    headers.extend(b"application/grpc");
-    let mut socket = TcpStream::connect(daemon.grpc()).unwrap();
-    socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").unwrap();
-    socket
-        .write_all(&[&[0, 0, headers.len() as u8, 1, 4, 0, 0, 0, 1], &headers[..]].concat())
-        .unwrap();
-    loop {
-        let mut head = [0; 9];
-        std::io::Read::read_exact(&mut socket, &mut head).unwrap();
-        std::io::Read::read_exact(&mut socket, &mut vec![0; head[2].into()]).unwrap();
-        if head[3] == 1 {
-            break;
-        }
-    }
-    socket.write_all(b"\0\0\x08\x06\0\0\0\0\x0112345678").unwrap();
-    daemon.process.logged("it broke HTTP/2's rules");
-    assert_eq!(daemon.stop().stderr.matches("compressed with `snappy`").count(), 3);
 }

@@ -1,46 +1,82 @@
-//! Peers that are slow, idle or many.
+//! Peers that do not read, or have gone. The server runs in this process, with short timeouts.
 
-use std::net::TcpStream;
-use std::process::{Command, Stdio};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::join_all;
-use futures_util::{StreamExt, stream};
-use jitstatd::grpc::proto::GetSnapshotRequest;
+use futures_util::{FutureExt, StreamExt, stream};
+use jitstat_core::recorder::{Limits, Recorder};
+use jitstat_core::snapshot::Loss;
 use jitstatd::grpc::proto::statistics_client::StatisticsClient;
-use prost::Message as _;
-use tokio::sync::mpsc;
-use tokio::time::sleep;
+use jitstatd::grpc::proto::{Message, RecordRequest};
+use jitstatd::grpc::{self, GrpcConfig, GrpcTimeouts};
+use tokio::runtime::Runtime;
+use tokio::sync::oneshot;
 use tonic::Code;
-use tonic_health::pb::HealthCheckRequest;
-use tonic_health::pb::health_client::HealthClient;
+use tonic::transport::{Channel, Endpoint};
 
-use super::raw::{self, MIB, announced, assert_status, channel, endpoint, framed};
-use crate::caller::{Stream, batch, block_on, connect, message, record};
-use crate::support::{Daemon, Signal, program_path};
+use super::raw::assert_status;
+use crate::caller::{Stream, batch, block_on, message};
+use crate::support::{DEADLINE, eventually};
+
+const SHORT: Duration = Duration::from_millis(50);
+const NEVER: GrpcTimeouts = GrpcTimeouts { unread: DEADLINE, silence: DEADLINE };
+
+struct Port {
+    address: SocketAddr,
+    recorder: Arc<Recorder>,
+    _runtime: Runtime,
+}
+
+impl Port {
+    fn open(timeouts: GrpcTimeouts) -> Self {
+        let (runtime, recorder) = (Runtime::new().unwrap(), Recorder::new(Limits::default()));
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        let config = GrpcConfig {
+            recorder: recorder.clone(),
+            naming: Arc::default(),
+            read: Box::new(|_| Arc::default()),
+            max_request_bytes: 1 << 20,
+            max_connections: 100,
+            timeouts,
+            stop: Default::default(),
+            deadline: Default::default(),
+        };
+        runtime.spawn(grpc::serve(listener, None, config));
+        Self { address, recorder, _runtime: runtime }
+    }
+
+    /// With this window, the daemon can send few acknowledgements that are not read.
+    async fn narrow_client(&self) -> StatisticsClient<Channel> {
+        let endpoint = Endpoint::from_shared(format!("http://{}", self.address)).unwrap();
+        StatisticsClient::new(endpoint.initial_stream_window_size(256).connect().await.unwrap())
+    }
+
+    fn messages(&self) -> u64 {
+        self.recorder.snapshot().total.messages()
+    }
+}
+
+fn ping() -> RecordRequest {
+    batch([message("ping", 16)])
+}
 
 #[test]
 fn streams_whose_acknowledgements_are_unread_are_read_on_and_acknowledged_later() {
-    const STREAMS: u64 = 140;
-    const BATCHES: u64 = 1500;
-    let daemon = Daemon::start(&[]);
+    const STREAMS: u64 = 20;
+    const BATCHES: u64 = 4000;
+    let port = Port::open(NEVER);
     block_on(async {
-        // With this window, the daemon can send few acknowledgements.
-        let channel = endpoint(&daemon).initial_stream_window_size(256).connect().await.unwrap();
-        // A pause gives each batch an HTTP/2 frame of its own, and waiting frames are what costs.
-        let alone = |_| tokio::task::yield_now().map(|()| batch([message("ping", 16)]));
+        // A pause gives each batch an HTTP/2 frame of its own, as other gRPC libraries do.
+        let alone = |_| tokio::task::yield_now().map(|()| ping());
         let requests = || stream::iter(0..BATCHES).then(alone);
-        let mut clients = vec![StatisticsClient::new(channel); STREAMS as usize];
+        let mut clients = vec![port.narrow_client().await; STREAMS as usize];
         let mut calls = join_all(clients.iter_mut().map(|client| client.record(requests()))).await;
-
-        let mut reader = connect(&daemon.grpc()).await;
-        let mut counted = async || {
-            let figures = reader.get_snapshot(GetSnapshotRequest::default()).await.unwrap();
-            figures.get_ref().types.first().map(|ping| ping.count)
-        };
-        while counted().await != Some(STREAMS * BATCHES) {
-            sleep(Duration::from_millis(50)).await;
+        while port.messages() < STREAMS * BATCHES {
+            tokio::task::yield_now().await;
         }
         let acknowledgements = calls.pop().unwrap().unwrap().into_inner();
         let totals: Vec<_> = acknowledgements.map(|each| each.unwrap().messages).collect().await;
@@ -49,75 +85,50 @@ fn streams_whose_acknowledgements_are_unread_are_read_on_and_acknowledged_later(
 }
 
 #[test]
-fn health_watches_leave_room_for_checks_and_snapshots() {
-    let daemon = Daemon::start(&[]);
-    block_on(async {
-        let mut health = HealthClient::new(channel(&daemon).await);
-        let mut watches = Vec::new();
-        for _ in 0..256 {
-            watches.push(health.watch(HealthCheckRequest::default()).await.unwrap());
-        }
-        let refusal = health.watch(HealthCheckRequest::default()).await.unwrap_err();
-        assert_status(&refusal, Code::ResourceExhausted, "256 health Watch streams");
-        health.check(HealthCheckRequest::default()).await.unwrap();
-        connect(&daemon.grpc()).await.get_snapshot(GetSnapshotRequest::default()).await.unwrap();
+fn a_reporter_that_reads_only_after_it_has_sent_all_is_refused_and_does_not_hang() {
+    // Far more than the windows and the daemon's queue hold.
+    const BATCHES: usize = 200_000;
+    let port = Port::open(GrpcTimeouts { unread: SHORT, ..NEVER });
+    let mut responses: Vec<_> = block_on(async {
+        let (done, all_sent) = oneshot::channel();
+        let end = stream::once(async { done.send(()) }).filter_map(async |_| None);
+        let requests = stream::repeat(ping()).take(BATCHES).chain(end).boxed();
+        let call = port.narrow_client().await.record(requests).await.unwrap();
+        all_sent.await.unwrap();
+        call.into_inner().collect().await
     });
-    daemon.process.logged("256 health Watch streams");
-}
-
-/// Both take over 30 s, so they share one test.
-#[test]
-fn a_trickling_request_is_ended_but_a_stopped_daemon_blames_no_peer() {
-    let (trickled, stopped) = (Daemon::start(&[]), Daemon::start(&[]));
-    let trickling = async {
-        let bytes = stream::repeat(()).then(|()| sleep(Duration::from_secs(1))).map(|()| vec![0]);
-        let start = [announced(64 * MIB), vec![0; 100_000]].concat();
-        let request = raw::request(stream::iter([start]).chain(bytes));
-        let status = raw::status(channel(&trickled).await, request);
-        let waiting = async {
-            sleep(Duration::from_secs(2)).await;
-            Stream::to(&trickled.grpc()).await.send(batch([message("small", 1)])).await.unwrap();
-            Stream::to(&trickled.grpc()).await.send(batch(vec![message("large", 1); 9000])).await
-        };
-        let (status, waited) = tokio::join!(status, waiting);
-        assert_status(&status, Code::DeadlineExceeded, "30 s behind");
-        assert_eq!(waited.unwrap().messages, 9000);
-    };
-    let stopping = async {
-        let (pieces, mut outgoing) = mpsc::unbounded_channel();
-        let request = raw::request(stream::poll_fn(move |context| outgoing.poll_recv(context)));
-        let status = raw::status(channel(&stopped).await, request);
-        let whole = framed(&batch([message("ping", 16)]).encode_to_vec());
-        let pause = async {
-            pieces.send(whole[..8].to_vec()).unwrap();
-            sleep(Duration::from_secs(1)).await;
-            stopped.process.signal(Signal::STOP);
-            sleep(Duration::from_secs(31)).await;
-            stopped.process.signal(Signal::CONT);
-            sleep(Duration::from_millis(500)).await;
-            pieces.send(whole[8..].to_vec()).unwrap();
-            drop(pieces);
-        };
-        assert_eq!(tokio::join!(status, pause).0.code(), Code::Ok);
-    };
-    block_on(async { tokio::join!(trickling, stopping) });
-    assert_eq!(stopped.snapshot().total.messages(), 1);
-    trickled.process.logged("30 s behind");
+    let refusal = responses.pop().unwrap().unwrap_err();
+    assert_status(&refusal, Code::ResourceExhausted, "read them while you send");
+    assert_eq!(responses.pop().unwrap().unwrap().messages, port.messages());
+    assert_eq!(port.recorder.losses().get(Loss::RefusedRequests), 1);
 }
 
 #[test]
-fn idle_peers_give_way_when_descriptors_run_out() {
-    let mut command = Command::new("sh");
-    command.args(["-c", r#"ulimit -n 64 && exec "$0" --listen 127.0.0.1:0"#]);
-    command.arg(program_path("jitstatd")).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let daemon = Daemon::spawn(&mut command);
-    let _idle = block_on(async {
-        let mut busy = Stream::to(&daemon.grpc()).await;
-        let idle: Vec<_> = (0..100).map(|_| TcpStream::connect(daemon.grpc()).unwrap()).collect();
-        daemon.process.logged("it has no call, and the open-file limit");
-        busy.send(batch([message("ping", 16)])).await.unwrap();
-        idle
+fn a_peer_that_says_nothing_or_answers_no_ping_is_closed() {
+    let port = Port::open(GrpcTimeouts { silence: SHORT, ..NEVER });
+    for greeting in [&b""[..], b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"] {
+        let mut peer = TcpStream::connect(port.address).unwrap();
+        peer.set_read_timeout(Some(DEADLINE)).unwrap();
+        peer.write_all(greeting).unwrap();
+        let ended = peer.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+        assert!(matches!(ended, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)), "{ended:?}");
+    }
+}
+
+#[test]
+fn a_reporter_that_goes_away_loses_its_compilation_and_was_not_refused() {
+    let port = Port::open(NEVER);
+    let request = Message { connection: 1, ..message("compilationRequest", 16) };
+    // The socket closes with the runtime, while the stream is open.
+    let _open = block_on(async {
+        let mut stream = Stream::to(&port.address.to_string()).await;
+        stream.send(batch([request])).await.unwrap();
+        stream
     });
-    record(&daemon, batch([message("ping", 16)])).unwrap();
-    assert_eq!(daemon.snapshot().total.messages(), 2);
+    let snapshot = eventually("the stream to end", || {
+        Some(port.recorder.snapshot()).filter(|snapshot| snapshot.open_connections == 0)
+    });
+    assert_eq!(snapshot.lost(Loss::RefusedRequests), 0);
+    let compilations = snapshot.total.compilations.unwrap();
+    assert_eq!((compilations.in_flight, compilations.ended_where(|_, _| true).count), (0, 1));
 }
