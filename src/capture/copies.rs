@@ -10,10 +10,8 @@ use hashlink::LruCache;
 use jitstat_core::observation::Sender;
 use jitstat_core::time::{Micros, Timestamp};
 
-use super::flow::{Flow, FlowId};
-use super::reassembly::REACH;
-use super::route::Route;
-use super::segment::{Host, Segment, SocketEnd, ahead};
+use super::packet::{Host, Segment, SocketEnd, ahead};
+use super::tcp::{Flow, FlowId, REACH, Route};
 
 const REMEMBERED_OPENINGS: usize = 4096;
 const REMEMBERED_REQUESTS: usize = 4096;

@@ -1,41 +1,83 @@
 //! Reads JITServer traffic from pcap and pcapng captures, and from network interfaces.
 //!
-//! `files`, `stream` and `interface` yield packets to the `reader`. There `layers` finds TCP in
-//! them, `servers` decides which of it is JITServer's, `copies` which of that was seen before, and
-//! `flows` puts each connection in order for its decoder.
+//! `file` and `interface` yield packets to the `reader`. There `packet` finds TCP in them, `servers`
+//! decides which of it is JITServer's, `copies` which connections were captured twice, and `tcp`
+//! puts each connection in order for its decoder. `survey` explains what was not found.
 
-mod container;
 mod copies;
-mod error;
-mod files;
-mod flow;
-mod flows;
-mod fragments;
+mod file;
 #[cfg_attr(not(target_os = "linux"), path = "interface/unsupported.rs")]
 mod interface;
-mod layers;
-mod misread;
-mod options;
 mod packet;
-mod pcap;
-mod pcapng;
-mod progress;
 mod reader;
-mod reassembly;
-mod route;
-mod segment;
 mod servers;
-mod stream;
 mod survey;
-mod unclaimed;
+mod tcp;
 
-pub use container::is_capture;
-pub use error::CaptureError;
-pub use files::{CaptureFile, read_files};
+use std::io;
+use std::path::PathBuf;
+
+pub(crate) use file::CaptureStream;
+pub use file::{CaptureFile, is_capture, misread, read, read_files, with_progress};
 pub use interface::{CatchUp, Interface, InterfaceWatcher};
-pub use misread::misread;
-pub use options::{CaptureOptions, CaptureRequest, PacketSource};
-pub use progress::with_progress;
+use jitstat_core::time::Period;
 pub(crate) use reader::TICK;
-pub(crate) use stream::CaptureStream;
-pub use stream::read;
+
+#[derive(Clone, Debug)]
+pub struct CaptureOptions {
+    /// The servers' ports. Without any, servers are recognised by their first request.
+    pub ports: Vec<u16>,
+    /// The most that packets behind gaps may take up.
+    pub reassembly_bytes: u64,
+    pub period: Period,
+}
+
+impl Default for CaptureOptions {
+    fn default() -> Self {
+        Self { ports: Vec::new(), reassembly_bytes: 64 << 20, period: Period::default() }
+    }
+}
+
+/// Where the daemon's packets come from.
+#[derive(Clone, Debug)]
+pub enum PacketSource {
+    /// Or a FIFO, or `-`.
+    File(PathBuf),
+    Interface(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct CaptureRequest {
+    pub source: PacketSource,
+    pub options: CaptureOptions,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CaptureError {
+    #[error("it is empty; if tcpdump feeds it, see what tcpdump said")]
+    Empty,
+    #[error("it is not a pcap or pcapng capture; tcpdump writes one with -w")]
+    NotACapture,
+    #[error(
+        "it is the text that tcpdump or tshark prints, which lacks the packets' contents; capture with -w FILE"
+    )]
+    PrintedText,
+    #[error(
+        "it is a capture that went through a terminal, which turned each LF into CR LF; capture again without -t in `docker exec`, `kubectl exec` or `ssh`"
+    )]
+    ThroughTerminal,
+    #[error("other text comes before the capture in it; keep tcpdump's stderr apart, without 2>&1")]
+    TextInFront,
+    #[error(
+        "its link type is {0}, which cannot be read; capture on an Ethernet, loopback or raw IP interface, or with -i any"
+    )]
+    LinkType(String),
+    #[error("no JITServer message was found: {0}")]
+    NothingFound(String),
+    #[error("its packets have no dates, so give --from and --to as offsets, like 90s")]
+    NoDates,
+    #[error("{0}")]
+    Unreadable(io::Error),
+    #[error("{0}: {1}")]
+    InFile(String, Box<Self>),
+}

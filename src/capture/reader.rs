@@ -9,17 +9,12 @@ use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::{Micros, Timestamp};
 
-use super::error::CaptureError;
-use super::flow::DISORDER;
-use super::flows::Flows;
-use super::fragments::{FragmentSet, Fragments};
-use super::layers::{self, Carried, Skipped};
-use super::options::CaptureOptions;
-use super::packet::Packet;
-use super::route::Route;
-use super::segment::Segment;
-use super::servers::Servers;
-use super::unclaimed::Unclaimed;
+use super::packet::fragments::{FragmentSet, Fragments};
+use super::packet::layers::{self, Carried, Skipped};
+use super::packet::{Packet, Segment};
+use super::servers::{Servers, Unclaimed};
+use super::tcp::{DISORDER, Flows, Route};
+use super::{CaptureError, CaptureOptions};
 use crate::log::tracepoint;
 use crate::tap::Tap;
 

@@ -10,10 +10,9 @@ use jitstat_core::recorder::Recorder;
 use jitstat_core::wire::{Foreign, HEADER_BYTES};
 use pcap_parser::Linktype;
 
-use super::error::CaptureError;
-use super::flow::Flow;
-use super::packet::link_name;
-use super::segment::{Segment, SocketEnd};
+use super::CaptureError;
+use super::packet::{Segment, SocketEnd, link_name};
+use super::tcp::Flow;
 use crate::log::tracepoint;
 
 const LISTED: usize = 5;

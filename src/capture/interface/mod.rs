@@ -1,9 +1,223 @@
-//! Reads packets from a Linux packet socket.
+//! Reads packets from a Linux packet socket, on a thread of its own.
 
-mod assembler;
 mod device;
 mod filter;
 mod ring;
-mod watcher;
 
-pub use watcher::{CatchUp, Interface, InterfaceWatcher};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+use std::{io, thread};
+
+use anyhow::Context;
+use filter::{HEAD_BYTES, PacketFilter, WHOLE_PAYLOAD};
+use jitstat_core::catalog::Naming;
+use jitstat_core::recorder::Recorder;
+use jitstat_core::snapshot::{Loss, Losses};
+use jitstat_core::time::Timestamp;
+use parking_lot::Mutex;
+use ring::{BLOCK_TIMEOUT, Ring};
+
+use super::CaptureOptions;
+use super::reader::{PacketReader, TICK};
+use super::servers::assumed_ports;
+use crate::capture::interface::device::{Device, LinkState};
+use crate::log::tracepoint;
+
+/// The bytes of a block, and the blocks. This holds 60,000 packets, or 6 s of light traffic.
+const RING: (usize, usize) = (64 << 10, 256);
+const RING_FOR_WHOLE_PAYLOADS: (usize, usize) = (256 << 10, 128);
+/// How many blocks are read before others get the lock.
+const BLOCKS_AT_ONCE: usize = 16;
+const MAX_CATCH_UP: Duration = Duration::from_secs(2);
+/// How long traffic may take to show, before the user is told that there is none.
+const SILENCE: Duration = Duration::from_secs(3);
+
+/// An interface whose packets collect in the kernel's ring until it is watched.
+pub struct Interface {
+    device: Device,
+    state: LinkState,
+    ring: Ring,
+    filter: PacketFilter,
+    options: CaptureOptions,
+    shared: CatchUp,
+}
+
+/// Dropping it counts what the ring still holds, and ends the watch.
+pub struct InterfaceWatcher(CatchUp);
+
+/// Brings the figures of a watched interface up to date. The default has none.
+#[derive(Clone, Default)]
+pub struct CatchUp(Arc<Mutex<Option<RingReader>>>);
+
+struct RingReader {
+    device: Arc<Device>,
+    ring: Ring,
+    filter: PacketFilter,
+    reader: PacketReader,
+    losses: Arc<Losses>,
+    /// How many packets the kernel says it has put into the ring, and how many were read.
+    written: u64,
+    read: u64,
+    told: Option<String>,
+}
+
+impl Interface {
+    /// Gives up `CAP_NET_RAW`. Only threads that start later lose it too, so call this before any.
+    pub fn open(
+        name: &str,
+        options: &CaptureOptions,
+        whole_payloads: bool,
+    ) -> anyhow::Result<Self> {
+        let device = Device::open(name)?;
+        let (payload_bytes, (block_bytes, blocks)) = match whole_payloads {
+            true => (WHOLE_PAYLOAD, RING_FOR_WHOLE_PAYLOADS),
+            false => (HEAD_BYTES, RING),
+        };
+        let filter = PacketFilter { discovers: options.ports.is_empty(), payload_bytes };
+        let program = filter.program(assumed_ports(&options.ports));
+        let attached = device.socket.attach_filter(&program);
+        attached.context("the kernel refuses our packet filter; give fewer --capture-port")?;
+        let ring = Ring::new(&device.socket, block_bytes, blocks);
+        let ring = ring.context("cannot set up the kernel's ring of packets")?;
+        let state = device.bind().with_context(|| format!("cannot read the interface {name}"))?;
+        Ok(Self {
+            device,
+            state,
+            ring,
+            filter,
+            options: options.clone(),
+            shared: CatchUp::default(),
+        })
+    }
+
+    pub fn catch_up(&self) -> CatchUp {
+        self.shared.clone()
+    }
+
+    pub fn watch(self, recorder: &Arc<Recorder>, naming: &Naming) -> io::Result<InterfaceWatcher> {
+        let Self { device, state, ring, filter, options, shared } = self;
+        tracepoint!(capture_reading(format_args!("the interface {}", device.name)));
+        let (device, losses) = (Arc::new(device), recorder.losses().clone());
+        let mut reader = PacketReader::new(recorder, naming, &options);
+        reader.set_filtered(assumed_ports(&options.ports));
+        let (written, read, told) = (0, 0, None);
+        *shared.0.lock() = Some(RingReader {
+            device: device.clone(),
+            ring,
+            filter,
+            reader,
+            losses,
+            written,
+            read,
+            told,
+        });
+        let watcher = InterfaceWatcher(shared.clone());
+        thread::Builder::new()
+            .name("interface".into())
+            .spawn(move || run(&device, state, &shared))?;
+        Ok(watcher)
+    }
+}
+
+fn run(device: &Device, mut state: LinkState, shared: &CatchUp) {
+    if !matches!(state, LinkState::Up(_)) {
+        device.tell(state);
+    }
+    let started = Instant::now();
+    let mut next_tick = started + TICK;
+    loop {
+        let has_changed = device.wait(next_tick.saturating_duration_since(Instant::now()));
+        let mut guard = shared.0.lock();
+        let Some(reading) = guard.as_mut() else { return };
+        reading.read_blocks();
+        let now = Instant::now();
+        if has_changed || now >= next_tick {
+            state = device.follow(state);
+        }
+        if now >= next_tick {
+            next_tick = now + TICK;
+            reading.count_drops();
+            reading.reader.tick();
+            if now >= started + SILENCE {
+                reading.tell_finding();
+            }
+        }
+    }
+}
+
+impl InterfaceWatcher {
+    /// What was seen instead, while no JITServer message has come.
+    pub fn finding(&self) -> Option<String> {
+        self.0.0.lock().as_ref()?.reader.finding()
+    }
+
+    pub fn finish(self) {}
+}
+
+impl Drop for InterfaceWatcher {
+    fn drop(&mut self) {
+        self.0.wait();
+        if let Some(mut reading) = self.0.0.lock().take() {
+            reading.tell_finding();
+            // Unlike a file, an interface may well have had nothing to show.
+            let _ = reading.reader.finish();
+        }
+    }
+}
+
+impl CatchUp {
+    /// Returns once every packet that the kernel has by now is counted.
+    pub fn wait(&self) {
+        let mut guard = self.0.lock();
+        let Some(reading) = guard.as_mut() else { return };
+        let (now, deadline) = (kernel_time(), Instant::now() + MAX_CATCH_UP);
+        reading.count_drops();
+        while reading.read < reading.written {
+            if !reading.read_blocks() {
+                if Instant::now() > deadline {
+                    return;
+                }
+                thread::sleep(BLOCK_TIMEOUT / 10);
+            }
+        }
+        reading.reader.catch_up(now);
+    }
+}
+
+impl RingReader {
+    /// Returns whether there were any.
+    fn read_blocks(&mut self) -> bool {
+        let blocks =
+            std::iter::from_fn(|| self.ring.read_block(|packet| self.reader.packet(packet)));
+        let packets: u64 = blocks.take(BLOCKS_AT_ONCE).sum();
+        self.read += packets;
+        if let Some(ports) = self.reader.wanted_ports() {
+            // If this fails, the packets that start messages still come.
+            if self.device.socket.attach_filter(&self.filter.program(ports)).is_ok() {
+                self.reader.filter_changed(kernel_time());
+            }
+        }
+        packets > 0
+    }
+
+    fn count_drops(&mut self) {
+        let (written, dropped) = ring::take_statistics(&self.device.socket).unwrap_or_default();
+        self.written += written;
+        if dropped > 0 {
+            self.losses.add(Loss::DroppedPackets, dropped);
+            tracepoint!(packets_dropped(dropped));
+        }
+    }
+
+    fn tell_finding(&mut self) {
+        if let Some(finding) = self.reader.finding().filter(|it| Some(it) != self.told.as_ref()) {
+            tracepoint!(nothing_found(self.device.name, finding));
+            self.told = Some(finding);
+        }
+    }
+}
+
+/// The clock that stamps packets.
+fn kernel_time() -> Timestamp {
+    SystemTime::now().into()
+}

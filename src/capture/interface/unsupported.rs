@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jitstat_core::catalog::Naming;
 use jitstat_core::recorder::Recorder;
 
-use super::options::CaptureOptions;
+use super::CaptureOptions;
 
 pub enum Interface {}
 

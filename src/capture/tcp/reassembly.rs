@@ -9,8 +9,7 @@ use std::collections::BTreeMap;
 use jitstat_core::observation::Sender;
 use jitstat_core::time::Timestamp;
 
-use super::packet::PacketTime;
-use super::segment::{Segment, ahead};
+use crate::capture::packet::{PacketTime, Segment, ahead};
 
 /// What a waiting segment costs besides its bytes.
 const OVERHEAD_BYTES: u64 = 160;

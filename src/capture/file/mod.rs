@@ -1,21 +1,79 @@
-//! Reads several files as one capture, in the order of their packets' times.
+//! Reads one capture as it arrives, or several files in the order of their packets' times.
+
+mod container;
+mod records;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use container::{Container, Pause};
+pub use container::{is_capture, misread};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jitstat_core::catalog::Naming;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::time::{Micros, Timestamp};
+use parking_lot::Mutex;
 
-use super::container::{Container, Pause};
-use super::error::CaptureError;
-use super::options::CaptureOptions;
 use super::packet::Packet;
-use super::progress::with_progress;
 use super::reader::PacketReader;
+use super::{CaptureError, CaptureOptions};
 use crate::unpack::{self, Reader};
+
+/// Counts the messages of an unpacked capture. What was missed, a cut-off end too, goes to the
+/// recorder's losses and notes.
+pub fn read(
+    input: impl Read,
+    recorder: &Arc<Recorder>,
+    naming: &Naming,
+    options: &CaptureOptions,
+) -> Result<(), CaptureError> {
+    let stream = CaptureStream::new(recorder, naming, options);
+    stream.read(input).and(stream.finish())
+}
+
+/// A capture that one thread reads, and that another may finish while the first waits for input.
+pub struct CaptureStream {
+    /// `None` once finished.
+    reader: Mutex<Option<PacketReader>>,
+}
+
+impl CaptureStream {
+    pub fn new(recorder: &Arc<Recorder>, naming: &Naming, options: &CaptureOptions) -> Self {
+        Self { reader: Mutex::new(Some(PacketReader::new(recorder, naming, options))) }
+    }
+
+    /// Counts each packet as soon as it has arrived, until the input ends or [`Self::finish`].
+    pub fn read(&self, mut input: impl Read) -> Result<(), CaptureError> {
+        let mut container = Container::default();
+        loop {
+            container.fill(&mut input)?;
+            let mut reader = self.reader.lock();
+            let Some(reader) = reader.as_mut() else { return Ok(()) };
+            loop {
+                match container.drain(Some(Timestamp(u64::MAX)), |packet| reader.packet(packet))? {
+                    Pause::Damage(flaw) => reader.damaged("the capture", &flaw),
+                    Pause::Ended => return Ok(()),
+                    Pause::NeedsInput | Pause::Until(_) => break,
+                }
+            }
+        }
+    }
+
+    /// See [`PacketReader::tick`].
+    pub fn tick(&self) {
+        if let Some(reader) = self.reader.lock().as_mut() {
+            reader.tick();
+        }
+    }
+
+    /// Gives up the gaps that remain, and fails if no message was found.
+    pub fn finish(&self) -> Result<(), CaptureError> {
+        self.reader.lock().take().map_or(Ok(()), PacketReader::finish)
+    }
+}
 
 /// Packets are written a little out of order, so a rotated file may end after the next begins.
 const ROTATION_OVERLAP: Micros = Micros(10_000);
@@ -70,7 +128,7 @@ impl CaptureFile {
     }
 }
 
-/// Like [`super::stream::read`], for files that follow or overlap one another in any order.
+/// Like [`read`], for files that follow or overlap one another in any order.
 pub fn read_files(
     mut waiting: Vec<CaptureFile>,
     recorder: &Arc<Recorder>,
@@ -112,5 +170,39 @@ pub fn read_files(
             Err(error) if several => return Err(CaptureError::InFile(name(), error.into())),
             Err(error) => return Err(error),
         }
+    }
+}
+
+/// Most files are done before a bar could be read.
+const DELAY: Duration = Duration::from_millis(250);
+const TEMPLATE: &str = "{wide_bar} {binary_bytes} of {binary_total_bytes}, {eta} left";
+
+/// Shows how much of `file` has been read, if it is a regular file and stderr is a terminal.
+/// Wrap a file before unpacking it. The bar goes when the reader is dropped.
+pub fn with_progress(file: File) -> impl Read + Send + 'static {
+    let length = file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+    let bar = length.map_or_else(ProgressBar::hidden, ProgressBar::new);
+    if let Ok(style) = ProgressStyle::with_template(TEMPLATE) {
+        bar.set_style(style);
+    }
+    let bar = bar.with_finish(ProgressFinish::AndClear);
+    Progress { file, bar, position: 0, opened: Instant::now() }
+}
+
+struct Progress {
+    file: File,
+    bar: ProgressBar,
+    position: u64,
+    opened: Instant,
+}
+
+impl Read for Progress {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(buffer)?;
+        self.position += count as u64;
+        if self.opened.elapsed() > DELAY {
+            self.bar.set_position(self.position);
+        }
+        Ok(count)
     }
 }

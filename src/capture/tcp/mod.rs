@@ -1,9 +1,14 @@
 //! The bounded table of a capture's connections.
 
+mod flow;
+mod reassembly;
+
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use flow::Counting;
+pub use flow::{DISORDER, Flow, FlowId, Route};
 use foldhash::HashMap;
 use hashlink::LinkedHashSet;
 use jitstat_core::fmt;
@@ -11,12 +16,11 @@ use jitstat_core::observation::Sender;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::Timestamp;
+pub use reassembly::REACH;
 
+use super::CaptureOptions;
 use super::copies::{Copies, Likeness, Sighting, request_key};
-use super::flow::{Counting, Flow, FlowId};
-use super::options::CaptureOptions;
-use super::route::Route;
-use super::segment::{EndPair, Segment};
+use super::packet::{EndPair, Segment};
 use super::survey::Survey;
 use crate::log::tracepoint;
 use crate::tap::Tap;

@@ -6,8 +6,7 @@ use etherparse::{
 };
 use pcap_parser::Linktype;
 
-use super::packet::{Packet, PacketTime, Vantage};
-use super::segment::{Host, Segment, SocketEnd};
+use super::{Host, Packet, PacketTime, Segment, SocketEnd, Vantage};
 
 /// The standard one, and Linux's.
 pub const VXLAN_PORTS: [u16; 2] = [4789, 8472];

@@ -1,17 +1,16 @@
-//! Cuts a stream of pcap and pcapng files into packets.
+//! Cuts a stream of pcap and pcapng files into packets, and names what is wrong with it.
 
 use std::io::{ErrorKind, Read};
 
 use jitstat_core::fmt::bytes;
 use jitstat_core::time::Timestamp;
+use memchr::{memchr_iter, memmem};
 use pcap_parser::PcapHeader;
 
-use super::error::CaptureError;
-use super::layers::can_read;
-use super::misread::{LineEnds, misread};
-use super::packet::{FileRecord, MAX_PACKET_BYTES, Packet, link_name};
-use super::pcap;
-use super::pcapng::{self, PcapngSection};
+use super::records::{self, PcapngSection};
+use crate::capture::CaptureError;
+use crate::capture::packet::layers::can_read;
+use crate::capture::packet::{FileRecord, MAX_PACKET_BYTES, Packet, link_name};
 
 /// Stays in the processor's cache between the kernel's copy and our reading of it.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -58,12 +57,12 @@ pub struct Container {
 
 /// Whether an unpacked input that starts with `head` is a capture, if only a damaged one.
 pub fn is_capture(head: &[u8]) -> bool {
-    pcap::has_magic(head) || pcapng::starts_section(head)
+    records::has_pcap_magic(head) || records::starts_section(head)
 }
 
 #[inline]
 fn starts_file(bytes: &[u8]) -> bool {
-    pcap::starts_file(bytes) || pcapng::starts_section(bytes)
+    records::starts_pcap(bytes) || records::starts_section(bytes)
 }
 
 impl Container {
@@ -109,8 +108,12 @@ impl Container {
         let stopper = loop {
             let unread = &self.buffer[self.unread..self.filled];
             let mut record = match &mut self.format {
-                FileFormat::Pcap(header) if !starts_file(unread) => pcap::record(header, unread),
-                FileFormat::Pcapng(section) if !pcap::starts_file(unread) => section.block(unread),
+                FileFormat::Pcap(header) if !starts_file(unread) => {
+                    records::pcap_record(header, unread)
+                }
+                FileFormat::Pcapng(section) if !records::starts_pcap(unread) => {
+                    section.block(unread)
+                }
                 format => format.detect(unread, self.offset + self.unread as u64 == 0)?,
             };
             let FileRecord::Read { length, packet } = &mut record else { break record };
@@ -183,11 +186,11 @@ impl Container {
 impl FileFormat {
     #[cold]
     fn detect(&mut self, head: &[u8], is_first: bool) -> Result<FileRecord<'static>, CaptureError> {
-        if pcapng::starts_section(head) {
+        if records::starts_section(head) {
             *self = Self::Pcapng(PcapngSection::default());
             return Ok(FileRecord::Read { length: 0, packet: None });
         }
-        match pcap::header(head) {
+        match records::pcap_header(head) {
             Some(header) if is_first && !can_read(header.network) => {
                 Err(CaptureError::LinkType(link_name(header.network)))
             }
@@ -198,6 +201,59 @@ impl FileFormat {
             }
             None if head.len() < SAMPLE_BYTES => Ok(FileRecord::Incomplete),
             None => Err(misread(head).unwrap_or(CaptureError::NotACapture)),
+        }
+    }
+}
+
+/// A section's block type, after a terminal has doubled the CR before each LF.
+const SECTION_THROUGH_TERMINAL: &[u8] = b"\r\n\r\r\r\n";
+/// What tcpdump says on stderr before its first packet fits in this.
+const BANNER_BYTES: usize = 1024;
+const SAMPLED_LINES: usize = 20;
+
+/// What an input that starts with `head` is, if it was meant to be a capture and is none.
+pub fn misread(head: &[u8]) -> Option<CaptureError> {
+    let front = &head[..head.len().min(BANNER_BYTES)];
+    let starts_file =
+        |at| records::starts_pcap(&head[at..]) || records::starts_section(&head[at..]);
+    if memmem::find(front, SECTION_THROUGH_TERMINAL).is_some() && front.contains(&0) {
+        return Some(CaptureError::ThroughTerminal);
+    }
+    if (1..front.len()).any(starts_file) {
+        let mut line_ends = LineEnds::default();
+        line_ends.scan(head, 0);
+        return Some(match line_ends {
+            LineEnds::AllCrLf => CaptureError::ThroughTerminal,
+            _ => CaptureError::TextInFront,
+        });
+    }
+    let text = String::from_utf8_lossy(head);
+    text.lines().take(SAMPLED_LINES).any(describes_packet).then_some(CaptureError::PrintedText)
+}
+
+fn describes_packet(line: &str) -> bool {
+    let has = |words| line.contains(words);
+    let by_tcpdump = has(" > ") && (has(": Flags [") || has(": tcp ") || has(": VXLAN, flags"));
+    by_tcpdump || (has(" TCP ") && has(" Seq=") && has(" Win="))
+}
+
+/// Binary data has bare LFs all over, unless a terminal has put a CR before each.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum LineEnds {
+    #[default]
+    None,
+    AllCrLf,
+    Binary,
+}
+
+impl LineEnds {
+    /// Looks at the bytes that are new `from` there on.
+    pub fn scan(&mut self, bytes: &[u8], from: usize) {
+        for at in memchr_iter(b'\n', &bytes[from..]) {
+            if *self == Self::Binary {
+                break;
+            }
+            *self = if bytes[..from + at].ends_with(b"\r") { Self::AllCrLf } else { Self::Binary };
         }
     }
 }

@@ -7,8 +7,7 @@ use hashlink::LinkedHashMap;
 use jitstat_core::time::{Micros, Timestamp};
 
 use super::layers::{Datagram, FragmentPlace};
-use super::packet::Vantage;
-use super::segment::Host;
+use super::{Host, Vantage};
 
 /// A datagram's fragments are sent together. Waiting for one must end well before TCP's waiting does,
 /// both in time and in packets.
