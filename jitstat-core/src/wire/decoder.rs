@@ -1,16 +1,14 @@
 //! Decodes both directions of one connection.
 
+use std::fmt;
 use std::sync::Arc;
 
-use super::foreign::Foreign;
-use super::framer::{Alignment, FrameState, Framer};
-use super::header::ByteOrder;
-use super::inspector::Inspector;
-use super::interpreter::Interpreter;
-use super::numberings::Server;
-use super::search;
-use super::sink::{Missed, Sink};
-use crate::observation::Sender;
+use super::frame::ByteOrder;
+use super::framer::{Alignment, FrameState, Framer, find_boundary};
+use super::inspect::Inspector;
+use super::interpreter::{Interpreter, Server};
+use crate::catalog::Numbering;
+use crate::observation::{Observation, Sender};
 use crate::time::Timestamp;
 
 /// Where in a connection decoding begins.
@@ -171,7 +169,7 @@ impl Decoder {
     ) -> &'a [u8] {
         let mut boundary = None;
         if self.searches && !self.foreign {
-            boundary = search::boundary(bytes, uncaptured, self.order);
+            boundary = find_boundary(bytes, uncaptured, self.order);
             if boundary.is_some() {
                 self.framers[sender as usize].restart(Alignment::Guessed);
             } else if self.order.is_none() && Foreign::recognise(bytes) == Foreign::Tls {
@@ -225,5 +223,66 @@ impl Decoder {
 fn miss_bytes(count: u64, sink: &mut impl Sink) {
     if count > 0 {
         sink.missed(Missed::Bytes(count));
+    }
+}
+
+/// Takes what a decoder finds. Every byte that it is fed ends in a message or in a miss.
+pub trait Sink {
+    fn message(&mut self, message: &Observation, numbering: &Arc<Numbering>);
+    fn missed(&mut self, missed: Missed);
+
+    /// A gap held the start of at least one message.
+    fn missed_messages(&mut self, _sender: Sender) {}
+
+    /// A request has stated a version that no connection to any of the servers had.
+    fn learnt(&mut self, _numbering: &Numbering) {}
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Missed {
+    /// Bytes that belong to no message.
+    Bytes(u64),
+    /// The connection speaks something else. Said once.
+    Connection(Foreign),
+    /// A frame ended and what followed was none.
+    Boundary,
+    /// The connection ended after so many bytes of a message.
+    Message(u64),
+    /// The next message's client, level or status was not captured.
+    Fields,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Foreign {
+    Tls,
+    Http,
+    Other,
+}
+
+impl Foreign {
+    pub const ALL: [Self; 3] = [Self::Tls, Self::Http, Self::Other];
+
+    /// Judges by the bytes that start a connection or a packet.
+    pub fn recognise(bytes: &[u8]) -> Self {
+        const HTTP: [&[u8]; 7] =
+            [b"GET ", b"HEAD ", b"POST ", b"PUT ", b"OPTIONS ", b"PRI * ", b"HTTP/"];
+        match bytes {
+            // A record's content type, version and length of at most 18 KiB.
+            [0x14..=0x17, 3, 1..=4, 0..=0x48, _, ..] => Self::Tls,
+            _ if HTTP.iter().any(|start| bytes.starts_with(start)) => Self::Http,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl fmt::Display for Foreign {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tls => {
+                "it is TLS, which only a relay that holds the key can read (--relay-tls-cert, --relay-tls-key, --upstream-root-certs)"
+            }
+            Self::Http => "it is HTTP, not JITServer's protocol; check the port",
+            Self::Other => "it is not JITServer's protocol of OpenJ9 0.20 or later",
+        })
     }
 }

@@ -1,7 +1,9 @@
 //! Makes frames, for mocks and tests.
 
-use super::header::{ByteOrder, FAILURE_ID, HEADER_BYTES, Version};
-use super::items::{DESCRIPTOR_BYTES, EMPTY_VECTOR, LEVEL_IN_PLAN, OBJECT, STRING, UINT32, UINT64};
+use super::frame::{
+    ByteOrder, DESCRIPTOR_BYTES, EMPTY_VECTOR, FAILURE_ID, HEADER_BYTES, LEVEL_IN_PLAN, OBJECT,
+    STRING, UINT32, UINT64, Version,
+};
 use crate::observation::Level;
 
 /// As from 0.54 on.

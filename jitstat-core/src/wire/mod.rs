@@ -1,33 +1,22 @@
 //! JITServer's native protocol: bytes and a time in, observations out. No socket, no clock.
+//!
+//! A connection's `decoder` has the `framer` cut its bytes into frames, whose layout is in `frame`.
+//! The `interpreter` gives each its meaning, and `inspect` adds what its body tells.
 
-mod body;
-mod classes;
-mod cursor;
 mod decoder;
-mod digest;
 mod encode;
-mod foreign;
+mod frame;
 mod framer;
-mod header;
-mod inspector;
+mod inspect;
 mod interpreter;
-mod items;
-mod numberings;
-mod rom_class;
-mod search;
-mod sink;
+#[cfg(test)]
+mod tests;
 
-pub use decoder::{Decoder, Start};
-pub use digest::digest;
+pub use decoder::{Decoder, Foreign, Missed, Sink, Start};
 pub use encode::Frame;
-pub use foreign::Foreign;
-pub use header::{ByteOrder, HEADER_BYTES, Version};
-pub use interpreter::opens_a_conversation;
-pub use numberings::Server;
-pub use sink::{Missed, Sink};
+pub use frame::{ByteOrder, HEADER_BYTES, Version};
+pub use inspect::digest;
+pub use interpreter::{Server, opens_a_conversation};
 
 /// Where JITServer listens unless it is told otherwise.
 pub const DEFAULT_PORT: u16 = 38400;
-
-#[cfg(test)]
-mod tests;

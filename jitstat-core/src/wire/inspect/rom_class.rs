@@ -2,9 +2,9 @@
 //!
 //! Packing puts every text after the methods, so one pass suffices and no bytecode is held.
 
-use super::cursor::Cursor;
-use super::header::ByteOrder;
+use super::body::Cursor;
 use crate::observation::UnnamedCause;
+use crate::wire::frame::ByteOrder;
 
 /// A link is an offset from its own position.
 const CLASS_NAME_LINK: u64 = 8;

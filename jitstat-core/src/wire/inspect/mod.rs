@@ -1,12 +1,18 @@
 //! Adds what the bodies of one connection tell to its observations: methods and digests.
 
+mod body;
+mod classes;
+mod rom_class;
+
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use super::body::{BodyFacts, BodyReader, ClassAddresses, POINTER_BYTES};
-use super::classes::{Classes, ClientClasses};
-use super::header::{HEADER_BYTES, Header};
-use super::items::{OBJECT, UINT32};
+pub use body::digest;
+use body::{BodyFacts, BodyReader, ClassAddresses, POINTER_BYTES};
+pub use classes::Classes;
+use classes::ClientClasses;
+
+use super::frame::{HEADER_BYTES, Header, OBJECT, UINT32};
 use crate::catalog::{Numbering, Protocol, Release, Role};
 use crate::observation::{Method, Observation, Sender, Unnamed, UnnamedCause};
 
