@@ -1,21 +1,31 @@
-//! A JVM's connection from its accept to its end.
+//! A JVM's connection from its accept to its end: joins its socket to the server's, forwards,
+//! counts, and passes on how either side ends.
 
-use std::io;
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{join, select};
+use humantime::format_duration;
+use jitstat_core::observation::Sender;
 use jitstat_core::snapshot::Loss;
+use jitstat_core::time::Timestamp;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::errors::{describe, within};
-use super::forwarding::{Forwarder, STOPPING};
-use super::socket::{self, RelaySocket};
-use super::state::{RelayState, SERVICE};
+use super::socket::{self, LARGE_READ, RelaySocket, describe, within};
+use super::{RelayState, SERVICE};
+use crate::clock;
 use crate::log::tracepoint;
+use crate::tap::TappedConnection;
 
 /// How often the server is checked for a reset while a JVM is in its handshake.
 const SERVER_CHECK: Duration = Duration::from_millis(250);
@@ -103,4 +113,239 @@ async fn accept_tls(
         }
         cause
     })
+}
+
+pub(super) const STOPPING: &str = "the daemon is stopping";
+/// While this many wait for slow peers, reads are small, which bounds what such peers tie up.
+pub(super) const LARGE_READS: usize = (8 << 20) / LARGE_READ;
+const SMALL_READ: usize = 4 << 10;
+/// A reset waits this long behind the last bytes, since it may destroy what its receiver has not
+/// read, or fail a TLS handshake that the receiver is still finishing.
+const RESET_DELAY: Duration = Duration::from_millis(50);
+
+pub(super) struct Forwarder<'a> {
+    /// Dropped before the sockets, so that a peer that sees the close finds everything counted.
+    seen: Mutex<SeenTraffic>,
+    /// By sender.
+    sockets: [RelaySocket; 2],
+    peer: SocketAddr,
+    state: &'a RelayState,
+    traffic: Option<Arc<Notify>>,
+}
+
+struct SeenTraffic {
+    /// `None` once the connection has ended by itself.
+    tapped: Option<TappedConnection>,
+    last_read: Timestamp,
+    /// By sender: whether bytes have been read and not yet written.
+    is_holding: [bool; 2],
+}
+
+/// Only the end of the drain drops a connection that has not ended. That is no failure of its
+/// compilation, which stays in flight.
+impl Drop for SeenTraffic {
+    fn drop(&mut self) {
+        if let Some(tapped) = self.tapped.take() {
+            tapped.leave_open();
+        }
+    }
+}
+
+/// Why forwarding ended without an orderly close. A sender is the side at fault.
+enum ForwardError {
+    Read(Sender, io::Error),
+    Write(Sender, io::Error),
+    Expired(String),
+}
+
+impl<'a> Forwarder<'a> {
+    pub fn new(
+        sockets: [RelaySocket; 2],
+        peer: SocketAddr,
+        state: &'a RelayState,
+        traffic: Option<Arc<Notify>>,
+    ) -> Self {
+        let tapped = Some(state.tap.open(peer));
+        let seen = SeenTraffic { tapped, last_read: clock::now(), is_holding: [false; 2] };
+        Self { seen: Mutex::new(seen), sockets, peer, state, traffic }
+    }
+
+    /// Returns why the connection ended.
+    pub async fn run(&self) -> String {
+        let ended = tokio::select! {
+            biased;
+            ended = self.forward_both() => ended.map(|()| "closed by both ends"),
+            () = self.idle_after_stop() => Ok(STOPPING),
+        };
+        let cause = match ended {
+            Ok(cause) => {
+                self.sockets.iter().for_each(RelaySocket::close_now);
+                cause.to_owned()
+            }
+            Err(ForwardError::Expired(cause)) => {
+                tracepoint!(connection_dropped(SERVICE, self.peer, cause));
+                self.sockets.iter().for_each(RelaySocket::reset_when_dropped);
+                cause
+            }
+            Err(ForwardError::Read(side, error) | ForwardError::Write(side, error)) => {
+                let cause = format!("the {side}'s side failed: {}", describe(&error));
+                if error.kind() == ErrorKind::InvalidData {
+                    tracepoint!(connection_dropped(SERVICE, self.peer, cause));
+                }
+                self.pass_failure(side.peer(), &error).await;
+                cause
+            }
+        };
+        self.seen.lock().tapped = None;
+        cause
+    }
+
+    async fn forward_both(&self) -> Result<(), ForwardError> {
+        let (up, down) = (pin!(self.forward(Sender::Client)), pin!(self.forward(Sender::Server)));
+        let (first, other) = select(up, down).await.into_inner();
+        match first {
+            Ok(closed) => self.forward_half_closed(closed, other).await,
+            Err(error @ ForwardError::Write(..)) => {
+                // What the broken side sent before can still be read.
+                let _ = timeout(self.state.timeouts.reset, other).await;
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Passes a close on, and serves the other direction for as long as it has traffic.
+    async fn forward_half_closed(
+        &self,
+        closed: Sender,
+        other: impl Future<Output = Result<Sender, ForwardError>>,
+    ) -> Result<(), ForwardError> {
+        let (open, limit) = (closed.peer(), self.state.timeouts.stall);
+        let mut rest = pin!(join(self.socket(open).close(), other));
+        let silence = || Duration::from(clock::now().since(self.seen.lock().last_read));
+        while let Some(left) = limit.checked_sub(silence()) {
+            if let Ok(((), ended)) = timeout(left, &mut rest).await {
+                return ended.map(drop);
+            }
+        }
+        Err(ForwardError::Expired(format!(
+            "the {closed} closed its side, and the {open} did nothing for {}",
+            format_duration(limit)
+        )))
+    }
+
+    /// Returns `sender` once it has closed its side, and all that it sent has been written.
+    async fn forward(&self, sender: Sender) -> Result<Sender, ForwardError> {
+        let (from, large_reads) = (self.socket(sender), &self.state.large_reads);
+        let limit = || if large_reads.available_permits() > 0 { LARGE_READ } else { SMALL_READ };
+        let mut bytes = Vec::new();
+        loop {
+            let read = from.read(&mut bytes, limit).await;
+            if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidData) {
+                // TLS records that came before a faulty one are still good.
+                from.read(&mut bytes, || LARGE_READ).now_or_never();
+            }
+            let _permit = (bytes.len() > SMALL_READ).then(|| large_reads.try_acquire());
+            let is_last = !matches!(read, Ok(1..));
+            bytes = self.write_frames(sender, &bytes, is_last).await?.to_vec();
+            if is_last {
+                return read.map(|_| sender).map_err(|error| ForwardError::Read(sender, error));
+            }
+            self.traffic.iter().for_each(|traffic| traffic.notify_one());
+        }
+    }
+
+    /// Writes each frame apart. Returns the start of one that is too short for OpenJ9's first read.
+    async fn write_frames<'b>(
+        &self,
+        sender: Sender,
+        mut bytes: &'b [u8],
+        is_last: bool,
+    ) -> Result<&'b [u8], ForwardError> {
+        let time = clock::now();
+        while !bytes.is_empty() {
+            let (length, is_first) = self.with_tap(|tapped| {
+                let length = Some(tapped.piece(sender, bytes)).filter(|&length| length > 0);
+                (length.or(is_last.then_some(bytes.len())), tapped.messages() == 0)
+            });
+            let Some(length) = length else { break };
+            let piece;
+            (piece, bytes) = bytes.split_at(length);
+            let count = || self.with_tap(|tapped| tapped.bytes(sender, piece, Some(time)));
+            // The first message numbers the client, which must not come after one that the server
+            // met later. Any other is forwarded first.
+            is_first.then(count);
+            let mut write = pin!(self.socket(sender.peer()).write(piece));
+            let written = write.as_mut().now_or_never();
+            (!is_first).then(count);
+            let written = match written {
+                Some(written) => written,
+                None => Box::pin(self.wait_for_reader(sender, write)).await?,
+            };
+            written.map_err(|error| ForwardError::Write(sender.peer(), error))?;
+        }
+        let mut seen = self.seen.lock();
+        (seen.last_read, seen.is_holding[sender as usize]) = (time, !bytes.is_empty());
+        Ok(bytes)
+    }
+
+    /// Finishes a write that found no room. Meanwhile `sender` is not read.
+    async fn wait_for_reader<W: Future>(
+        &self,
+        sender: Sender,
+        write: W,
+    ) -> Result<W::Output, ForwardError> {
+        self.seen.lock().is_holding[sender as usize] = true;
+        let (start, timeouts) = (Instant::now(), self.state.timeouts);
+        // One half to notice that the sender has reset, and one for the reader to catch up.
+        let half = timeouts.reset / 2;
+        tokio::select! {
+            biased;
+            written = write => return Ok(written),
+            () = self.socket(sender).broken(half).then(|()| sleep(half)) => {}
+            () = sleep(timeouts.stall) => {}
+        }
+        let (reader, waited) = (sender.peer(), start.elapsed().as_secs());
+        Err(ForwardError::Expired(format!("the {reader} read nothing for {waited}s")))
+    }
+
+    /// Tells `side` how its partner's connection broke, behind the last bytes.
+    async fn pass_failure(&self, side: Sender, error: &io::Error) {
+        let socket = self.socket(side);
+        // A reset that follows an orderly close is reported as a broken pipe.
+        let is_orderly = error.kind() == ErrorKind::BrokenPipe;
+        if is_orderly {
+            socket.close_now();
+        }
+        let deadline = Instant::now() + self.state.timeouts.reset;
+        sleep(RESET_DELAY).await;
+        while socket.has_unsent_bytes() && Instant::now() < deadline {
+            sleep(RESET_DELAY).await;
+        }
+        if !is_orderly {
+            socket.reset_when_dropped();
+        }
+    }
+
+    /// Ends once the relay is stopping and a close would cut nothing off.
+    async fn idle_after_stop(&self) {
+        // A token of its own, since every message polls it and the workers should share no lock.
+        self.state.stop.child_token().cancelled_owned().await;
+        // Only traffic changes the answer, and that wakes this task.
+        poll_fn(|_| {
+            let is_busy = self.seen.lock().is_holding.contains(&true)
+                || self.sockets.iter().any(|it| it.with_tcp(socket::has_input))
+                || self.with_tap(|tapped| tapped.in_flight());
+            if is_busy { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
+    }
+
+    fn socket(&self, side: Sender) -> &RelaySocket {
+        &self.sockets[side as usize]
+    }
+
+    fn with_tap<T: Default>(&self, work: impl FnOnce(&mut TappedConnection) -> T) -> T {
+        self.seen.lock().tapped.as_mut().map(work).unwrap_or_default()
+    }
 }

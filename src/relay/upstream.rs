@@ -12,8 +12,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::errors::within;
-use super::socket::{self, RelaySocket};
+use super::socket::{self, RelaySocket, within};
 
 pub struct Upstream {
     /// `HOST:PORT`. A name is looked up for each connection, since a server may come back elsewhere.

@@ -21,8 +21,7 @@ use rustls::{
 };
 
 use super::ca_flag;
-use super::identity::Leaf;
-use super::pem::PemFile;
+use super::pem::{Leaf, PemFile};
 
 /// A host name or an IP address, as a certificate would give it.
 pub fn server_name(host: &str) -> anyhow::Result<ServerName<'static>> {
