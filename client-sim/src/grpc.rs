@@ -14,14 +14,13 @@ use jitstat_core::formats::snapshot;
 use jitstat_core::observation::{Level, Observation};
 use jitstat_core::snapshot::Scope;
 use jitstatd::cli;
-use jitstatd::grpc::client::GrpcClient;
+use jitstatd::grpc::client::{self, GrpcClient};
 use jitstatd::grpc::proto::message::{Size, Type};
-use jitstatd::grpc::proto::{RecordRequest, header};
-use jitstatd::grpc::{client, proto};
+use jitstatd::grpc::proto::{self, RecordRequest, header};
 use tokio::sync::mpsc;
 
+use crate::SimulatorOptions;
 use crate::meter::{Delivered, Meter};
-use crate::options::SimulatorOptions;
 use crate::verify::SentSizes;
 use crate::workload::Workload;
 

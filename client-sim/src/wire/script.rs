@@ -6,13 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use jitstat_core::catalog;
-use jitstat_core::catalog::{Name, Outcome, Role};
+use jitstat_core::catalog::{self, Name, Outcome, Role};
 use jitstat_core::fmt::quoted;
 use jitstat_core::observation::{Level, Observation, Sender};
 use jitstat_core::wire::{Frame, HEADER_BYTES, Version};
 
-use crate::options::SimulatorOptions;
+use crate::SimulatorOptions;
 use crate::workload::Workload;
 
 /// Each end holds a whole frame.

@@ -16,8 +16,8 @@ use rustls::{
 };
 use socket2::SockRef;
 
-use super::frames::describe;
-use crate::options::SimulatorOptions;
+use super::end::describe;
+use crate::SimulatorOptions;
 
 /// How often a thread that waits for long checks whether the run has failed.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
