@@ -213,13 +213,18 @@ impl Conversation {
     /// Messages of `sender` are missing here, as from a capture that lacks packets.
     pub fn miss_messages(&mut self, sender: Sender, emit: &mut impl Listener) {
         emit(Event::MessagesMissed, self.latest);
-        self.query.take().inspect(|query| emit(Event::Unanswered(query), self.latest));
+        if let Some(query) = self.query.take() {
+            emit(Event::Unanswered(&query), self.latest);
+        }
         self.missed[sender as usize] = true;
         // They may have ended the compilation and requested another.
-        if self.missed == [true; 2] {
-            self.compilation.take().inspect(|it| emit(Event::Unfinished(it), self.latest));
+        if self.missed == [true; 2]
+            && let Some(compilation) = self.compilation.take()
+        {
+            emit(Event::Unfinished(&compilation), self.latest);
         }
-        (self.last_was_timed, self.in_step) = (false, false);
+        self.last_was_timed = false;
+        self.in_step = false;
     }
 
     /// The connection has ended, and what was in flight is lost, unless its end may be what was missed.
@@ -227,7 +232,9 @@ impl Conversation {
         if self.missed.contains(&true) {
             return self.leave(emit);
         }
-        self.query.iter().for_each(|query| emit(Event::Unanswered(query), self.latest));
+        if let Some(query) = &self.query {
+            emit(Event::Unanswered(query), self.latest);
+        }
         if let Some(compilation) = &self.compilation {
             emit(Event::Ended(Ending::LOST, Some(compilation)), self.latest);
         }
@@ -237,8 +244,12 @@ impl Conversation {
 
     /// The connection goes on unobserved, so what is in flight has no outcome.
     pub fn leave(&self, emit: &mut impl Listener) {
-        self.query.iter().for_each(|query| emit(Event::Unanswered(query), self.latest));
-        self.compilation.iter().for_each(|it| emit(Event::Unfinished(it), self.latest));
+        if let Some(query) = &self.query {
+            emit(Event::Unanswered(query), self.latest);
+        }
+        if let Some(compilation) = &self.compilation {
+            emit(Event::Unfinished(compilation), self.latest);
+        }
         emit(Event::Closed, self.latest);
     }
 
@@ -264,8 +275,9 @@ impl Conversation {
         };
         let gap = time.checked_since(previous);
         if let Some(compilation) = &mut self.compilation {
+            let is_known = compilation.duration.is_some() && gap.is_some();
             compilation.duration =
-                compilation.duration.and(gap).and(compilation.start).map(|start| time.since(start));
+                compilation.start.filter(|_| is_known).map(|start| time.since(start));
         }
         if gap.is_none() {
             emit(Event::ClockStepped, self.latest);

@@ -17,7 +17,7 @@ use super::signals::Signals;
 use super::start::{Parts, start};
 use super::{capture, host};
 use crate::clock;
-use crate::log::{log_diagnostic, points, subscriber, tracepoint};
+use crate::log::{RecorderLog, points, subscriber, tracepoint};
 use crate::output::queue::OutputQueue;
 use crate::version::version;
 
@@ -53,7 +53,7 @@ pub fn run(
     let signals = listen_for_signals()?;
     let recorder = Recorder::new(options.limits);
     recorder.set_inspects(options.inspect);
-    recorder.on_diagnostic(log_diagnostic);
+    recorder.attach(Arc::new(RecorderLog));
     let stderr = start_log(log, recorder.losses().clone())?;
     let failed = watch_for_panics();
 

@@ -6,6 +6,6 @@ mod selection;
 pub(crate) mod subscriber;
 mod tracepoint;
 
-pub(crate) use diagnostics::log_diagnostic;
+pub(crate) use diagnostics::RecorderLog;
 pub(crate) use points::{listing, tracepoint};
 pub use selection::Selection;

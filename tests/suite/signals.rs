@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::thread;
 
 use jitstat_core::snapshot::Loss;
+use jitstatd::grpc::proto::Message;
 use rustix::process::{Pid, kill_process};
 
 use crate::caller::{Stream, batch, block_on, message, record};
@@ -167,8 +168,9 @@ fn the_daemon_serves_and_stops_while_nobody_reads_its_stderr() {
         log.push(byte[0].into());
     }
     let address = log.split_once("listening on ").unwrap().1.lines().next().unwrap();
-    let many_types = batch((0..4000).map(|index| message(&format!("t{index}"), 16)));
-    block_on(async { Stream::to(address).await.send(many_types).await.unwrap() });
+    // Each is the largest so far, which is logged.
+    let growing = (40_000..44_000).map(|size| Message { connection: 1, ..message("big", size) });
+    block_on(async { Stream::to(address).await.send(batch(growing)).await.unwrap() });
     process.signal(Signal::TERM);
     assert!(process.wait().success().contains("Total number of messages: 4000\n"));
 }

@@ -4,10 +4,11 @@ use std::num::NonZeroU64;
 
 use foldhash::fast::RandomState;
 use hashlink::LinkedHashMap;
-use hashlink::linked_hash_map::RawEntryMut;
 
 use super::counters::Counters;
+use super::counting::TypedMessage;
 use crate::catalog::Edition;
+use crate::observation::Source;
 
 /// On average over the limit on clients: twice what any OpenJ9 can use. Without it, every type from
 /// every client would make a snapshot too large to take or to read back.
@@ -18,6 +19,12 @@ pub enum ClientKey {
     Uid(NonZeroU64),
     /// A trace numbers its clients itself.
     Number(NonZeroU64),
+}
+
+impl ClientKey {
+    pub fn new(source: Source, client: NonZeroU64) -> Self {
+        if source == Source::Trace { Self::Number(client) } else { Self::Uid(client) }
+    }
 }
 
 #[derive(Debug)]
@@ -33,36 +40,50 @@ pub struct Clients {
     /// The longest idle first.
     pub entries: LinkedHashMap<ClientKey, Box<ClientEntry>, RandomState>,
     /// Of the messages that name no client.
-    pub anonymous: Counters,
+    anonymous: Counters,
     pub folded: Counters,
     /// The pairs of sender and type in all entries.
-    pub rows: usize,
+    rows: usize,
     registered: u64,
 }
 
 impl Clients {
-    /// The entry of a client that has just sent a message.
+    /// Counts a message for its client, and returns that client's number and counters.
     #[inline]
-    pub fn touch(&mut self, key: ClientKey, address: &Option<String>) -> &mut ClientEntry {
-        match self.entries.raw_entry_mut().from_key(&key) {
-            RawEntryMut::Occupied(mut known) => {
-                known.to_back();
-                known.into_mut()
+    pub fn count_message(&mut self, message: &TypedMessage<'_>) -> (Option<u64>, &mut Counters) {
+        if let Some(key) = message.client {
+            if self.entries.back().is_none_or(|(&latest, _)| latest != key) {
+                self.make_latest(key, message);
             }
-            RawEntryMut::Vacant(new) => {
-                self.registered += 1;
-                let number = match key {
-                    ClientKey::Uid(_) => self.registered,
-                    ClientKey::Number(number) => number.get(),
-                };
-                let (edition, counters) = Default::default();
-                new.insert(
-                    key,
-                    Box::new(ClientEntry { number, address: address.clone(), edition, counters }),
-                )
-                .1
+            if let Some(entry) = self.entries.values_mut().next_back() {
+                if entry.edition.protocol.is_none() {
+                    entry.edition = message.origin.numbering.stated_edition();
+                }
+                let rows = entry.counters.rows();
+                entry.counters.count_message(message);
+                self.rows += entry.counters.rows() - rows;
+                return (Some(entry.number), &mut entry.counters);
             }
         }
+        self.anonymous.count_message(message);
+        (None, &mut self.anonymous)
+    }
+
+    fn make_latest(&mut self, key: ClientKey, message: &TypedMessage<'_>) {
+        if self.entries.to_back(&key).is_some() {
+            return;
+        }
+        self.registered += 1;
+        let entry = ClientEntry {
+            number: match key {
+                ClientKey::Uid(_) => self.registered,
+                ClientKey::Number(number) => number.get(),
+            },
+            address: message.origin.address.clone(),
+            edition: Edition::default(),
+            counters: Counters::default(),
+        };
+        self.entries.insert(key, Box::new(entry));
     }
 
     /// Does not register: a connection that closes late must not push another client out.
@@ -71,19 +92,22 @@ impl Clients {
         self.entries.get_mut(&key).map_or(&mut self.folded, |entry| &mut entry.counters)
     }
 
-    /// Folds the longest-idle client if there are too many, and returns the limit that was passed.
+    /// What there is too much of for a limit on clients, and how much of it is allowed.
     #[inline]
-    pub fn fold_one(&mut self, limit: usize) -> Option<(&'static str, usize)> {
+    pub fn limit_passed(&self, limit: usize) -> Option<(&'static str, usize)> {
         let most_rows = limit.saturating_mul(ROWS_PER_CLIENT);
-        let passed = match self.entries.len() {
-            clients if clients > limit => ("clients", limit),
-            2.. if self.rows > most_rows => ("rows of clients' types", most_rows),
-            _ => return None,
-        };
-        let (_, idlest) = self.entries.pop_front()?;
-        self.rows -= idlest.counters.rows();
-        self.folded.add(&idlest.counters);
-        Some(passed)
+        match self.entries.len() {
+            clients if clients > limit => Some(("clients", limit)),
+            2.. if self.rows > most_rows => Some(("rows of clients' types", most_rows)),
+            _ => None,
+        }
+    }
+
+    pub fn fold_idlest(&mut self) {
+        if let Some((_, idlest)) = self.entries.pop_front() {
+            self.rows -= idlest.counters.rows();
+            self.folded.add(&idlest.counters);
+        }
     }
 
     pub fn all_counters_mut(&mut self) -> impl Iterator<Item = &mut Counters> {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::by_type::ByType;
+use super::counting::TypedMessage;
 use super::inspection::InspectionCounters;
 use crate::catalog::Outcome;
 use crate::conversation::TypeIndex;
-use crate::observation::{Level, Sender};
+use crate::observation::{Level, Observation};
 use crate::snapshot::{Compilations, Measure, Phases, SIZES_MEASURED, Slow, Timing};
 use crate::time::Span;
 
@@ -53,9 +53,17 @@ pub struct Moments {
 
 impl Counters {
     #[inline]
-    pub fn count_message(&mut self, index: TypeIndex, sender: Sender, bytes: u32) {
-        let sizes = self.sizes[sender as usize].get_or_default(index);
-        if SIZES_MEASURED { sizes.record(bytes.into()) } else { sizes.count_only(bytes.into()) }
+    pub fn count_message(&mut self, message: &TypedMessage<'_>) {
+        let Observation { sender, bytes, .. } = *message.observation;
+        let sizes = self.sizes[sender as usize].get_or_default(message.of_type.index);
+        if SIZES_MEASURED {
+            sizes.record(bytes.into())
+        } else {
+            sizes.count_only(bytes.into())
+        }
+        if let Some(time) = message.time.or(message.received) {
+            self.seen.get_or_insert(Span::at(time)).include(time);
+        }
     }
 
     /// The pairs of sender and type.
@@ -134,5 +142,43 @@ impl Moments {
         let Self { count, sum, squares, min, max } = *self;
         let (min, max) = (count > 0).then_some((min, max)).unzip();
         Measure { count, sum, squares: Some(squares), min, max, histogram }
+    }
+}
+
+/// A table by type that needs no hashing. A type that is absent takes two bytes.
+#[derive(Clone, Debug, Default)]
+pub struct ByType<T> {
+    /// By index: the type's place in `entries`, if that entry is its own.
+    places: Vec<u16>,
+    entries: Vec<(TypeIndex, T)>,
+}
+
+impl<T: Default> ByType<T> {
+    #[inline]
+    pub fn get_or_default(&mut self, index: TypeIndex) -> &mut T {
+        let place = self.places.get(usize::from(index.0)).map_or(0, |&place| usize::from(place));
+        match self.entries.get(place) {
+            Some((known, _)) if *known == index => &mut self.entries[place].1,
+            _ => self.insert(index),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (TypeIndex, &T)> {
+        self.entries.iter().map(|(index, value)| (*index, value))
+    }
+
+    #[cold]
+    fn insert(&mut self, index: TypeIndex) -> &mut T {
+        self.places.resize(self.places.len().max(usize::from(index.0) + 1), 0);
+        self.places[usize::from(index.0)] = self.entries.len() as u16;
+        &mut self.entries.push_mut((index, T::default())).1
     }
 }

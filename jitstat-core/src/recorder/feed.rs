@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::counting::{FeedId, LiveStatistics, Origin};
-use super::diagnostic::Diagnostic;
+use super::connections::FeedId;
+use super::counting::{FeedState, LiveStatistics, Origin};
 use super::observer::Observer;
 use super::reading;
 use crate::catalog::{self, Numbering, Role};
@@ -24,16 +25,22 @@ const MAX_NOTES: usize = 64;
 
 /// Counts messages exactly, from any number of threads.
 pub struct Recorder {
-    statistics: Mutex<LiveStatistics>,
-    /// Whoever takes the lock on the statistics works this off first.
+    state: Mutex<State>,
+    /// Whoever takes the lock on the state works this off first.
     queue: Mutex<JobQueue>,
     limits: Limits,
     inspects: AtomicBool,
     losses: Arc<Losses>,
     notes: Mutex<BTreeSet<String>>,
     missing: Mutex<BTreeSet<String>>,
+    /// The same as in the state, so that a feed can open without that lock.
     observers: Mutex<Vec<Arc<dyn Observer>>>,
     feeds: AtomicU64,
+}
+
+struct State {
+    statistics: LiveStatistics,
+    feeds: HashMap<FeedId, FeedState>,
 }
 
 #[derive(Default)]
@@ -64,18 +71,17 @@ pub struct Feed {
 impl Recorder {
     pub fn new(limits: Limits) -> Arc<Self> {
         let losses = Arc::<Losses>::default();
-        let statistics = Mutex::new(LiveStatistics::new(limits, losses.clone()));
-        let (queue, inspects, notes, missing, observers, feeds) = Default::default();
+        let statistics = LiveStatistics::new(limits, losses.clone());
         Arc::new(Self {
-            statistics,
-            queue,
+            state: Mutex::new(State { statistics, feeds: HashMap::default() }),
+            queue: Mutex::default(),
             limits,
-            inspects,
+            inspects: AtomicBool::new(false),
             losses,
-            notes,
-            missing,
-            observers,
-            feeds,
+            notes: Mutex::default(),
+            missing: Mutex::default(),
+            observers: Mutex::default(),
+            feeds: AtomicU64::new(0),
         })
     }
 
@@ -94,22 +100,16 @@ impl Recorder {
     /// Attach it before the first feed is opened.
     pub fn attach(&self, observer: Arc<dyn Observer>) {
         self.observers.lock().push(observer.clone());
-        self.lock().hooks.observers.push(observer);
-    }
-
-    /// `log` is called with the recorder locked.
-    pub fn on_diagnostic(&self, log: fn(Diagnostic<'_>)) {
-        let mut statistics = self.lock();
-        (statistics.hooks.log, statistics.types.log) = (log, log);
+        self.lock().statistics.totals.observers.push(observer);
     }
 
     pub fn announce_dump(&self, now: Timestamp) {
-        self.lock().hooks.observers.iter().for_each(|observer| observer.dump(now));
+        self.lock().statistics.totals.observers.iter().for_each(|observer| observer.dump(now));
     }
 
     /// Tells `observer` no more, after it has been told what is still under way.
     pub fn detach(&self, observer: &Arc<dyn Observer>) {
-        self.lock().detach(observer);
+        self.lock().statistics.detach(observer);
     }
 
     /// Counts what sources have left in the queue, so that observers see it.
@@ -147,7 +147,7 @@ impl Recorder {
 
     /// The source cannot see this sender, so its side is unknown until a message of it comes.
     pub fn unobserved(&self, sender: Sender) {
-        self.lock().unobserved = Some(sender);
+        self.lock().statistics.unobserved = Some(sender);
     }
 
     /// The figures of an input, spanning its messages.
@@ -157,16 +157,16 @@ impl Recorder {
 
     /// `watched` is the span for which a daemon has been running.
     pub fn read(&self, watched: Option<Span>) -> Snapshot {
-        let mut snapshot = reading::snapshot(&self.lock(), watched);
+        let mut snapshot = reading::snapshot(&self.lock().statistics, watched);
         snapshot.notes.extend(self.notes.lock().iter().cloned());
         snapshot.missing.clone_from(&self.missing.lock());
         snapshot
     }
 
-    fn lock(&self) -> MutexGuard<'_, LiveStatistics> {
-        let mut statistics = self.statistics.lock();
-        self.work_off_queue(&mut statistics);
-        statistics
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        self.work_off_queue(&mut state);
+        state
     }
 
     fn submit(&self, feed: FeedId, job: Job) {
@@ -178,14 +178,13 @@ impl Recorder {
     fn count_unless_busy(&self, queue: MutexGuard<'_, JobQueue>) {
         let is_full = queue.jobs.len().max(queue.messages.len()) >= MAX_QUEUED;
         drop(queue);
-        let statistics = self.statistics.try_lock();
-        if let Some(mut statistics) = statistics.or_else(|| is_full.then(|| self.statistics.lock()))
-        {
-            self.work_off_queue(&mut statistics);
+        let state = if is_full { Some(self.state.lock()) } else { self.state.try_lock() };
+        if let Some(mut state) = state {
+            self.work_off_queue(&mut state);
         }
     }
 
-    fn work_off_queue(&self, statistics: &mut LiveStatistics) {
+    fn work_off_queue(&self, state: &mut State) {
         let JobQueue { jobs, messages } = match &mut *self.queue.lock() {
             queue if queue.jobs.is_empty() => return,
             queue => std::mem::replace(queue, JobQueue::for_a_batch()),
@@ -193,15 +192,33 @@ impl Recorder {
         let mut messages = &messages[..];
         for (feed, job) in jobs {
             match job {
-                Job::Open(origin) => statistics.open_feed(feed, origin),
-                Job::Renumber(numbering) => statistics.renumber(feed, numbering),
-                Job::Record(count) => {
-                    statistics.record(feed, messages.split_off(..count).unwrap_or_default(), None);
+                Job::Open(origin) => {
+                    state.feeds.insert(feed, FeedState::new(feed, origin));
                 }
-                Job::Miss(sender) => statistics.miss_messages(feed, sender),
-                Job::Close => statistics.close_feed(feed),
-                Job::LeaveOpen => statistics.forget_feed(feed),
+                Job::Renumber(numbering) => {
+                    state.feeds.entry(feed).and_modify(|feed| feed.renumber(numbering));
+                }
+                Job::Record(count) => {
+                    state.record(feed, messages.split_off(..count).unwrap_or_default(), None);
+                }
+                Job::Miss(sender) => state.statistics.miss_messages(feed, sender),
+                Job::LeaveOpen => {
+                    state.feeds.remove(&feed);
+                }
+                Job::Close => {
+                    if state.feeds.remove(&feed).is_some() {
+                        state.statistics.close_feed(feed);
+                    }
+                }
             }
+        }
+    }
+}
+
+impl State {
+    fn record(&mut self, feed: FeedId, batch: &[Observation], received: Option<Timestamp>) {
+        if let Some(feed) = self.feeds.get_mut(&feed) {
+            self.statistics.record(feed, batch, received);
         }
     }
 }
@@ -246,12 +263,14 @@ impl Feed {
     /// The same for many names. It keeps the lock once it has needed it, or a batch would wait
     /// for one reader after another.
     pub fn type_namer(&mut self) -> impl FnMut(&str) -> u32 {
-        let (numbering, recorder) = (&self.numbering, &self.recorder);
-        let (numbering, mut locked) = (numbering.settled().unwrap_or(numbering), None);
+        let numbering = self.numbering.settled().unwrap_or(&self.numbering);
+        let recorder = &self.recorder;
+        let mut locked = None;
         move |name| {
             let id = numbering.certain_id(name).or_else(|| catalog::unnamed_id(name));
             id.unwrap_or_else(|| {
-                locked.get_or_insert_with(|| recorder.lock()).types.id_for_name(numbering, name)
+                let state = locked.get_or_insert_with(|| recorder.lock());
+                state.statistics.totals.types.id_for_name(numbering, name)
             })
         }
     }
@@ -286,7 +305,7 @@ impl Feed {
 
     /// Whether any of its connections has a compilation in flight.
     pub fn is_compiling(&self) -> bool {
-        self.recorder.lock().is_compiling(self.id)
+        self.recorder.lock().statistics.connections.is_compiling(self.id)
     }
 
     /// Stops feeding without closing, for an input that ends before its connections do.

@@ -10,17 +10,13 @@ const HIGHEST: u64 = u32::MAX as u64;
 const MAX_BUCKETS: usize = 6 << 20;
 
 /// Each has only the buckets that its largest value needs.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Histograms {
     by_number: Vec<Option<Histogram<u64>>>,
     buckets: usize,
 }
 
 impl Histograms {
-    pub fn new() -> Self {
-        Self { by_number: Vec::new(), buckets: 0 }
-    }
-
     /// Returns whether there was room for the value.
     #[inline]
     pub fn record(&mut self, number: usize, value: u64) -> bool {

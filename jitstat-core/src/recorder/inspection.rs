@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::counting::TypedMessage;
 use super::types::{OVERFLOW, TypeTable};
 use crate::catalog::{Outcome, Role};
-use crate::conversation::{Compilation, Event, MessageType, TypeIndex};
+use crate::conversation::{Compilation, Event, TypeIndex};
 use crate::observation::{Level, Method, Observation, Sender};
 use crate::snapshot::{ASKED_TYPES, Inspection, MethodCost, Repeats, RoundTrips, rows_taken};
 use crate::time::Micros;
@@ -56,8 +57,8 @@ pub struct AskedQueries {
 struct AskedQuery {
     hash: u64,
     index: TypeIndex,
-    /// Whether the client had been asked it, and whether the compilation had asked it.
-    is_repeat: [bool; 2],
+    repeats_for_client: bool,
+    repeats_in_compilation: bool,
 }
 
 impl Inspections {
@@ -85,13 +86,11 @@ impl Inspections {
                 return self.forget_compilation(asked);
             }
             (Event::Requested { level, .. }, Some(request)) => {
-                let (levels, bytes) =
-                    ([(level.unwrap_or(Level::Unknown), 1)].into(), request.bytes.into());
                 let cost = MethodCost {
                     compilations: 1,
                     messages: 1,
-                    bytes,
-                    levels,
+                    bytes: request.bytes.into(),
+                    levels: [(level.unwrap_or(Level::Unknown), 1)].into(),
                     partial: true,
                     ..Default::default()
                 };
@@ -122,21 +121,32 @@ impl Inspections {
     }
 
     /// Does nothing unless the message is a query. `is_compiling` is of its connection.
+    #[inline]
     pub fn count_query(
         &mut self,
-        message: &Observation,
-        of_type: MessageType,
+        message: &TypedMessage<'_>,
         is_compiling: bool,
         asked: &mut AskedQueries,
         counters: &mut InspectionCounters,
     ) {
-        let is_query = (message.sender, of_type.role) == (Sender::Server, Role::Query);
-        if !is_query || !(is_compiling || message.digest.is_some()) {
-            return;
+        let TypedMessage { observation, of_type, .. } = *message;
+        let is_query = observation.sender == Sender::Server && of_type.role == Role::Query;
+        if self.is_on && is_query && (is_compiling || observation.digest.is_some()) {
+            self.count_repeat(observation, of_type.index, is_compiling, asked, counters);
         }
-        let repeats = counters.repeats.entry(of_type.index).or_default();
+    }
+
+    fn count_repeat(
+        &mut self,
+        message: &Observation,
+        index: TypeIndex,
+        is_compiling: bool,
+        asked: &mut AskedQueries,
+        counters: &mut InspectionCounters,
+    ) {
+        let repeats = counters.repeats.entry(index).or_default();
         repeats.queries += 1;
-        let Some(values) = message.digest.filter(|_| of_type.index != OVERFLOW) else {
+        let Some(values) = message.digest.filter(|_| index != OVERFLOW) else {
             repeats.unread += 1;
             return;
         };
@@ -151,7 +161,12 @@ impl Inspections {
             asked.is_partial |= self.queries_in_flight >= MAX_QUERIES_IN_FLIGHT;
             self.queries_in_flight += usize::from(!asked.is_partial && asked.hashes.insert(hash));
         }
-        let query = AskedQuery { hash, index: of_type.index, is_repeat: [of_client, within] };
+        let query = AskedQuery {
+            hash,
+            index,
+            repeats_for_client: of_client,
+            repeats_in_compilation: within,
+        };
         query.add_to(
             repeats,
             RoundTrips { count: 1, bytes: message.bytes.into(), ..Default::default() },
@@ -223,10 +238,14 @@ impl Inspections {
         let last = self.asked.iter_mut().find_map(|generation| generation.get_mut(&query.hash));
         let is_same =
             last.zip(answer.digest).and_then(|(last, now)| Some(last.replace(now)? == now));
-        if query.is_repeat[0] {
-            let (compared, changed) = (is_same.is_some().into(), (is_same == Some(false)).into());
-            let figures =
-                RoundTrips { count: 0, bytes: answer.bytes.into(), wait_us, compared, changed };
+        if query.repeats_for_client {
+            let figures = RoundTrips {
+                count: 0,
+                bytes: answer.bytes.into(),
+                wait_us,
+                compared: is_same.is_some().into(),
+                changed: (is_same == Some(false)).into(),
+            };
             query.add_to(counters.repeats.entry(query.index).or_default(), figures);
         }
     }
@@ -238,12 +257,12 @@ impl Inspections {
 
 impl AskedQuery {
     fn add_to(&self, repeats: &mut Repeats, figures: RoundTrips) {
-        let scopes = [&mut repeats.of_client, &mut repeats.in_compilation];
-        scopes
-            .into_iter()
-            .zip(self.is_repeat)
-            .filter(|(_, it)| *it)
-            .for_each(|(scope, _)| scope.add(&figures));
+        if self.repeats_for_client {
+            repeats.of_client.add(&figures);
+        }
+        if self.repeats_in_compilation {
+            repeats.in_compilation.add(&figures);
+        }
     }
 }
 
@@ -291,5 +310,9 @@ fn row<'a>(compilation: &'a Compilation, types: &TypeTable) -> Option<(&'a Metho
 
 /// Takes `rows` out of `room`, if it has them.
 fn take(room: &mut usize, rows: usize) -> bool {
-    room.checked_sub(rows).map(|left| *room = left).is_some()
+    let fits = rows <= *room;
+    if fits {
+        *room -= rows;
+    }
+    fits
 }

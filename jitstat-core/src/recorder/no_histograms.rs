@@ -1,13 +1,9 @@
 //! Stands in for `histograms` without the feature `message-size-stats`.
 
-#[derive(Debug)]
-pub struct Histograms;
+#[derive(Debug, Default)]
+pub struct Histograms {}
 
 impl Histograms {
-    pub fn new() -> Self {
-        Self
-    }
-
     pub fn record(&mut self, _number: usize, _value: u64) -> bool {
         true
     }

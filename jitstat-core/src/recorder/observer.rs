@@ -1,11 +1,11 @@
-//! What the recorder tells trace and timeline writers.
+//! What the recorder tells others: the writers of traces and timelines, and the log.
 
 use std::sync::Arc;
 
 use super::types::TypeTable;
-use crate::catalog::Numbering;
+use crate::catalog::{Edition, Numbering};
 use crate::conversation::Event;
-use crate::observation::{Observation, Source};
+use crate::observation::{Observation, Sender, Source};
 use crate::time::Timestamp;
 
 /// Called with the recorder locked, so it must return at once and never wait for I/O.
@@ -21,6 +21,8 @@ pub trait Observer: Send + Sync {
         _types: &TypeTable,
     ) {
     }
+
+    fn diagnostic(&self, _diagnostic: Diagnostic<'_>) {}
 
     /// The daemon is printing a dump.
     fn dump(&self, _now: Timestamp) {}
@@ -53,4 +55,31 @@ pub struct RecordedConnection {
     pub source: Source,
     /// The client's number.
     pub client: Option<u64>,
+}
+
+/// What is worth a line in the log.
+#[derive(Clone, Copy, Debug)]
+pub enum Diagnostic<'a> {
+    LimitReached {
+        what: &'a str,
+        limit: usize,
+        consequence: &'a str,
+    },
+    Resized {
+        what: &'a str,
+        old: usize,
+        new: usize,
+    },
+    /// A message makes its receiver grow its buffer.
+    LargestMessage {
+        connection: u64,
+        sender: Sender,
+        type_name: &'a str,
+        old: u32,
+        new: u32,
+    },
+    VersionRefused(&'a Edition),
+    ServerCrashed {
+        connection: u64,
+    },
 }

@@ -22,7 +22,8 @@ use crate::time::{Span, Timestamp};
 const MAX_BUCKETS: usize = 1 << 20;
 
 pub fn snapshot(statistics: &LiveStatistics, watched: Option<Span>) -> Snapshot {
-    let LiveStatistics { types, clients, totals, hooks, .. } = statistics;
+    let LiveStatistics { clients, totals, .. } = statistics;
+    let types = &totals.types;
     let mut sum = Counters::default();
     clients.all_counters().for_each(|counters| sum.add(counters));
     // Messages that are all older than the daemon came from a file, and keep their own span.
@@ -33,7 +34,7 @@ pub fn snapshot(statistics: &LiveStatistics, watched: Option<Span>) -> Snapshot 
     let open = open_connections(statistics, watched.or(span).map(|span| span.end));
     open.values().for_each(|counters| sum.add(counters));
     let buckets_left = Cell::new(MAX_BUCKETS);
-    let inspects = statistics.inspections.is_on;
+    let inspects = totals.inspections.is_on;
     let builder = TallyBuilder { types, totals: None, inspects };
     let total = TallyBuilder { totals: Some((totals, &buckets_left)), ..builder }.tally(&sum);
     let (numberings, mut notes) = types.numberings();
@@ -46,7 +47,7 @@ pub fn snapshot(statistics: &LiveStatistics, watched: Option<Span>) -> Snapshot 
         observed_by: statistics.observed_by.clone(),
         numberings,
         notes,
-        losses: hooks.losses.nonzero(),
+        losses: totals.losses.nonzero(),
         open_connections: statistics.connections.len() as u64,
         connected_clients: open.keys().flatten().count() as u64,
         total,
@@ -58,7 +59,9 @@ pub fn snapshot(statistics: &LiveStatistics, watched: Option<Span>) -> Snapshot 
     {
         // Outcomes, times and methods take both directions.
         for tally in snapshot.tallies_mut() {
-            (*tally.table_mut(Some(sender)), tally.compilations, tally.timing) = (None, None, None);
+            *tally.table_mut(Some(sender)) = None;
+            tally.compilations = None;
+            tally.timing = None;
             tally.inspection = None;
         }
     }
@@ -71,12 +74,12 @@ fn open_connections(
     now: Option<Timestamp>,
 ) -> HashMap<Option<ClientKey>, Counters> {
     let mut by_client = HashMap::<_, Counters>::default();
-    for connection in statistics.connections.values() {
+    for connection in statistics.connections.iter() {
         let Counters { phases, compilations, inspection, .. } =
             by_client.entry(connection.client).or_default();
-        phases.add(&statistics.types.phases(connection.conversation.phases()));
+        phases.add(&statistics.totals.types.phases(connection.conversation.phases()));
         if let Some(compilation) = connection.conversation.compilation() {
-            inspection.add_in_flight(compilation, &statistics.types);
+            inspection.add_in_flight(compilation, &statistics.totals.types);
         }
         let in_flight = connection.conversation.compilations_in_flight();
         compilations.in_flight += in_flight;
@@ -97,7 +100,9 @@ fn add_clients(
 ) {
     for (&key, entry) in &statistics.clients.entries {
         let mut counters = entry.counters.clone();
-        open.remove(&Some(key)).inspect(|open| counters.add(open));
+        if let Some(open) = open.remove(&Some(key)) {
+            counters.add(&open);
+        }
         snapshot.clients.push(Client {
             number: entry.number,
             uid: if let ClientKey::Uid(uid) = key { Some(uid.get()) } else { None },
@@ -173,15 +178,10 @@ impl TallyBuilder<'_> {
             query.wait_us.add(&self.measure(&counted.wait, HistogramKey::Wait(index)));
             query.compilations += counted.compilations;
         }
-        for (&(later, earlier), count) in
-            self.totals.iter().flat_map(|(totals, _)| &totals.query_pairs)
-        {
-            *queries
-                .entry(name(later))
-                .or_default()
-                .preceded_by
-                .entry(name(earlier))
-                .or_default() += count;
+        let pairs = self.totals.iter().flat_map(|(totals, _)| &totals.query_pairs);
+        for (&(later, earlier), count) in pairs {
+            let query = queries.entry(name(later)).or_default();
+            *query.preceded_by.entry(name(earlier)).or_default() += count;
         }
         let slowest = counters.slowest.iter().map(|(slow, dominant)| Slow {
             dominant_query: dominant

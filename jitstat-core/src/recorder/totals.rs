@@ -1,4 +1,4 @@
-//! Adds what a conversation says to a client's counters, and to the figures kept in total only.
+//! What all clients share, and how a conversation's events add to it and to a client's counters.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,15 +7,15 @@ use foldhash::HashMap;
 use strum::VariantArray;
 
 use super::counters::Counters;
-use super::diagnostic::Diagnostic;
+use super::counting::TypedMessage;
 use super::histograms::Histograms;
-use super::observer::{Observer, RecordedConnection};
+use super::inspection::Inspections;
+use super::observer::{Diagnostic, Observer, RecordedConnection};
 use super::types::{OVERFLOW, TypeTable};
 use crate::catalog::{FailureReason, Numbering, Outcome, Role};
 use crate::conversation::{Compilation, Ending, Event, RoundTrip, TypeIndex};
-use crate::observation::{Level, Observation, Sender, Source};
-use crate::snapshot::{Loss, Losses, Slow};
-use crate::time::Timestamp;
+use crate::observation::{Level, Sender, Source};
+use crate::snapshot::{Limits, Loss, Losses, Slow};
 
 const MAX_QUERY_PAIRS: usize = 28_672;
 
@@ -33,7 +33,7 @@ pub enum HistogramKey {
 }
 
 impl HistogramKey {
-    /// Small, and different for each. The kinds take turns, so none needs a known count.
+    /// Its place in a list. The four kinds alternate, since the number of types is not known.
     #[inline]
     pub fn number(self) -> usize {
         let ending = |outcome, level| outcome as usize * Level::VARIANTS.len() + level as usize;
@@ -49,95 +49,100 @@ impl HistogramKey {
 }
 
 pub struct Totals {
+    pub types: TypeTable,
     pub histograms: Histograms,
     /// How often a query came right after another, by the indexes of the later and the earlier.
     pub query_pairs: HashMap<(TypeIndex, TypeIndex), u64>,
+    pub inspections: Inspections,
     pub notes: BTreeSet<&'static str>,
-}
-
-/// Whom the recorder tells what it sees and loses.
-pub struct Hooks {
-    pub observers: Vec<Arc<dyn Observer>>,
-    pub log: fn(Diagnostic<'_>),
     pub losses: Arc<Losses>,
+    pub observers: Vec<Arc<dyn Observer>>,
 }
 
 impl Totals {
-    pub fn new() -> Self {
+    pub fn new(limits: Limits, losses: Arc<Losses>) -> Self {
         Self {
-            histograms: Histograms::new(),
+            types: TypeTable::new(limits.types),
+            histograms: Histograms::default(),
             query_pairs: HashMap::default(),
+            inspections: Inspections::new(limits.methods),
             notes: BTreeSet::new(),
+            losses,
+            observers: Vec::new(),
         }
+    }
+
+    pub fn tell(&self, diagnostic: Diagnostic<'_>) {
+        self.observers.iter().for_each(|observer| observer.diagnostic(diagnostic));
     }
 
     #[inline]
-    pub fn count_message(&mut self, index: TypeIndex, message: &Observation, hooks: &Hooks) {
-        self.record(HistogramKey::Size(index, message.sender), message.bytes.into(), hooks);
+    pub fn count_message(&mut self, message: &TypedMessage<'_>) {
+        let (index, observation) = (message.of_type.index, message.observation);
+        self.record(HistogramKey::Size(index, observation.sender), observation.bytes.into());
         if index == OVERFLOW {
-            hooks.losses.add(Loss::OverflowMessages, 1);
+            self.losses.add(Loss::OverflowMessages, 1);
         }
+        self.inspections.is_on |= observation.method.is_some() || observation.digest.is_some();
     }
 
-    /// `numbering` is that of the message that brought the event about.
+    /// `message` is the one that brought the event about.
     #[inline]
     pub fn count_event(
         &mut self,
         event: Event<'_>,
         on: Option<&RecordedConnection>,
-        numbering: Option<&Arc<Numbering>>,
+        message: Option<&TypedMessage<'_>>,
         counters: &mut Counters,
-        hooks: &Hooks,
     ) {
         match event {
             Event::Requested { level, followed } => {
                 if !followed && on.is_some() {
                     self.notes.insert(OVERLAP_NOTE);
                 }
-                *counters
-                    .compilations
-                    .requested
-                    .entry(level.unwrap_or(Level::Unknown))
-                    .or_default() += 1;
+                let level = level.unwrap_or(Level::Unknown);
+                *counters.compilations.requested.entry(level).or_default() += 1;
             }
             Event::FirstReply(wait) => {
                 counters.first_reply.record(wait.0);
-                self.record(HistogramKey::FirstReply, wait.0, hooks);
+                self.record(HistogramKey::FirstReply, wait.0);
             }
-            Event::Answered(round_trip) => self.count_round_trip(round_trip, counters, hooks),
+            Event::Answered(round_trip) => self.count_round_trip(round_trip, counters),
             Event::Ended(ending, compilation) => {
-                self.count_ending(ending, compilation, on, counters, hooks);
-                numbering.inspect(|numbering| count_failure(ending, numbering, counters, hooks));
+                self.count_ending(ending, compilation, on, counters);
+                if let Some(message) = message {
+                    self.count_failure(ending, &message.origin.numbering, counters);
+                }
             }
-            Event::ClockStepped => hooks.losses.add(Loss::ClockSteps, 1),
+            Event::ClockStepped => self.losses.add(Loss::ClockSteps, 1),
             _ => {}
         }
     }
 
     #[inline]
-    fn count_round_trip(
-        &mut self,
-        round_trip: RoundTrip<'_>,
-        counters: &mut Counters,
-        hooks: &Hooks,
-    ) {
+    fn count_round_trip(&mut self, round_trip: RoundTrip<'_>, counters: &mut Counters) {
         let RoundTrip { query, wait: Some(wait), after, ordinal, .. } = round_trip else { return };
         let index = query.of_type.index;
         let query = counters.queries.get_or_default(index);
         query.wait.record(wait.0);
         query.compilations += u64::from(ordinal == Some(1));
-        self.record(HistogramKey::Wait(index), wait.0, hooks);
+        self.record(HistogramKey::Wait(index), wait.0);
 
-        let pair = after.map(|after| (index, after));
-        let has_room = pair.is_none_or(|pair| {
-            self.query_pairs.len() < MAX_QUERY_PAIRS || self.query_pairs.contains_key(&pair)
-        });
-        if let Some(pair) = pair.filter(|_| has_room) {
+        let is_tracked = after.is_none_or(|after| self.count_pair((index, after)));
+        if !is_tracked || ordinal.is_none() {
+            self.losses.add(Loss::UntrackedQueries, 1);
+        }
+    }
+
+    /// Returns whether there was room for it.
+    #[inline]
+    fn count_pair(&mut self, pair: (TypeIndex, TypeIndex)) -> bool {
+        let has_room =
+            self.query_pairs.len() < MAX_QUERY_PAIRS || self.query_pairs.contains_key(&pair);
+        if has_room {
             *self.query_pairs.entry(pair).or_default() += 1;
         }
-        if !has_room || ordinal.is_none() {
-            hooks.losses.add(Loss::UntrackedQueries, 1);
-        }
+        has_room
     }
 
     fn count_ending(
@@ -146,14 +151,13 @@ impl Totals {
         compilation: Option<&Compilation>,
         on: Option<&RecordedConnection>,
         counters: &mut Counters,
-        hooks: &Hooks,
     ) {
-        let (outcome, level) =
-            (ending.outcome, compilation.and_then(|it| it.level).unwrap_or(Level::Unknown));
+        let outcome = ending.outcome;
+        let level = compilation.and_then(|it| it.level).unwrap_or(Level::Unknown);
         let ended = counters.endings.entry((outcome, level)).or_default();
         ended.count += 1;
         if outcome == Outcome::Crash {
-            (hooks.log)(Diagnostic::ServerCrashed { connection: on.map_or(0, |on| on.number) });
+            self.tell(Diagnostic::ServerCrashed { connection: on.map_or(0, |on| on.number) });
         }
         let Some(compilation) = compilation else {
             if on.is_some_and(|on| on.source == Source::Grpc) && !self.notes.contains(OVERLAP_NOTE)
@@ -164,11 +168,11 @@ impl Totals {
         };
         let round_trips = compilation.round_trips;
         ended.round_trips.record(round_trips);
-        self.record(HistogramKey::RoundTrips(outcome, level), round_trips, hooks);
+        self.record(HistogramKey::RoundTrips(outcome, level), round_trips);
 
         let Some((start, duration)) = compilation.start.zip(compilation.duration) else { return };
         ended.duration.record(duration.0);
-        self.record(HistogramKey::Duration(outcome, level), duration.0, hooks);
+        self.record(HistogramKey::Duration(outcome, level), duration.0);
         if counters.is_among_slowest(duration.0) {
             let dominant = compilation.dominant_query();
             let dominant_query = dominant.map(|query| (Default::default(), query.wait.0));
@@ -188,53 +192,30 @@ impl Totals {
     }
 
     #[inline]
-    fn record(&mut self, key: HistogramKey, value: u64, hooks: &Hooks) {
+    fn record(&mut self, key: HistogramKey, value: u64) {
         if !self.histograms.record(key.number(), value) {
-            hooks.losses.add(Loss::UnbucketedValues, 1);
+            self.losses.add(Loss::UnbucketedValues, 1);
         }
     }
-}
 
-fn count_failure(ending: Ending, numbering: &Numbering, counters: &mut Counters, hooks: &Hooks) {
-    let reason = match (ending.role, ending.status) {
-        (Some(Role::AotCacheFailure), _) => FailureReason::AotCache,
-        (Some(Role::Final(Outcome::Failure)), Some(status)) => {
-            numbering.failure_reason(status, ending.is_first_reply)
+    fn count_failure(&self, ending: Ending, numbering: &Numbering, counters: &mut Counters) {
+        let reason = match (ending.role, ending.status) {
+            (Some(Role::AotCacheFailure), _) => FailureReason::AotCache,
+            (Some(Role::Final(Outcome::Failure)), Some(status)) => {
+                numbering.failure_reason(status, ending.is_first_reply)
+            }
+            (Some(Role::Final(Outcome::Failure)), None) => FailureReason::Unknown,
+            _ => return,
+        };
+        *counters.compilations.failures.entry(reason).or_default() += 1;
+        match (reason, ending.status.map(u8::try_from)) {
+            (FailureReason::OtherStatus, Some(Ok(status))) => {
+                *counters.compilations.other_statuses.entry(status).or_default() += 1;
+            }
+            (FailureReason::VersionMismatch, _) => {
+                self.tell(Diagnostic::VersionRefused(numbering.edition()))
+            }
+            _ => {}
         }
-        (Some(Role::Final(Outcome::Failure)), None) => FailureReason::Unknown,
-        _ => return,
-    };
-    *counters.compilations.failures.entry(reason).or_default() += 1;
-    match (reason, ending.status.map(u8::try_from)) {
-        (FailureReason::OtherStatus, Some(Ok(status))) => {
-            *counters.compilations.other_statuses.entry(status).or_default() += 1;
-        }
-        (FailureReason::VersionMismatch, _) => {
-            (hooks.log)(Diagnostic::VersionRefused(numbering.edition()))
-        }
-        _ => {}
-    }
-}
-
-impl Hooks {
-    #[inline]
-    pub fn tell(
-        &self,
-        on: Option<&RecordedConnection>,
-        event: Event<'_>,
-        time: Option<Timestamp>,
-        types: &TypeTable,
-    ) {
-        let Some(on) = on else { return };
-        self.observers.iter().for_each(|observer| observer.event(on, event, time, types));
-    }
-
-    pub fn limit_reached(&self, loss: Loss, what: &str, limit: usize, consequence: &str) {
-        self.losses.add(loss, 1);
-        (self.log)(Diagnostic::LimitReached { what, limit, consequence });
-    }
-
-    pub fn resized(&self, what: &str, old: usize, new: usize) {
-        (self.log)(Diagnostic::Resized { what, old, new });
     }
 }

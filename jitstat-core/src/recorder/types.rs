@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::diagnostic::Diagnostic;
 use crate::catalog::{self, Edition, Name, Numbering, OVERFLOW_TYPE, Role};
 use crate::conversation::{MessageType, PhaseTimes, TypeIndex};
 use crate::snapshot::{Family, Phases, Worker};
@@ -21,10 +20,11 @@ pub(super) const OVERFLOW: TypeIndex = TypeIndex(0);
 
 type NamedIds = BTreeSet<(u32, Name)>;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct TypeTable {
     limit: u16,
-    pub(super) log: fn(Diagnostic<'_>),
+    /// A type found no room, and observers have yet to hear of it.
+    has_overflowed: bool,
     entries: Vec<TypeEntry>,
     families: Vec<Name>,
     by_name: HashMap<Name, TypeIndex>,
@@ -45,10 +45,7 @@ struct TypeEntry {
 
 impl TypeTable {
     pub(super) fn new(limit: u16) -> Self {
-        let (entries, by_name, unsettled, ids, doubts) = Default::default();
-        let families = vec![NO_FAMILY.into()];
-        let mut table =
-            Self { limit, log: |_| {}, entries, families, by_name, unsettled, ids, doubts };
+        let mut table = Self { limit, families: vec![NO_FAMILY.into()], ..Self::default() };
         table.intern(OVERFLOW_TYPE);
         table
     }
@@ -92,8 +89,13 @@ impl TypeTable {
         if has_gaps { worker.into() } else { Phases::default() }
     }
 
-    fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    /// Whether a type has found no room since the last call.
+    pub(super) fn take_overflow(&mut self) -> bool {
+        std::mem::take(&mut self.has_overflowed)
     }
 
     pub(super) fn look_up(&mut self, numbering: &Arc<Numbering>, id: u32) -> MessageType {
@@ -168,19 +170,9 @@ impl TypeTable {
     fn add(&mut self, name: Name, pending: Option<(Arc<Numbering>, u32)>) -> Option<TypeIndex> {
         let Some(index) = u16::try_from(self.len()).ok().filter(|&index| index <= self.limit)
         else {
-            let consequence = "further ones are counted in one row; see --max-types";
-            (self.log)(Diagnostic::LimitReached {
-                what: "message types",
-                limit: self.limit.into(),
-                consequence,
-            });
+            self.has_overflowed = true;
             return None;
         };
-        (self.log)(Diagnostic::Resized {
-            what: "the table of types",
-            old: self.len(),
-            new: self.len() + 1,
-        });
         let family = catalog::family(&name).unwrap_or(NO_FAMILY);
         if self.families.len() < MAX_FAMILIES
             && !self.families.iter().any(|known| **known == *family)

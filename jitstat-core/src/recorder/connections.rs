@@ -1,0 +1,226 @@
+//! The connections that are being followed, and what their conversations add to the figures.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU64;
+
+use foldhash::fast::RandomState;
+use hashlink::LinkedHashMap;
+
+use super::clients::ClientKey;
+use super::counters::Counters;
+use super::counting::TypedMessage;
+use super::inspection::AskedQueries;
+use super::observer::{Diagnostic, RecordedConnection};
+use super::totals::Totals;
+use crate::catalog::Role;
+use crate::conversation::{Conversation, Event};
+use crate::observation::Sender;
+use crate::time::Timestamp;
+
+const OPENJ9_INITIAL_BUFFER: u32 = 32 * 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FeedId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionKey {
+    pub feed: FeedId,
+    /// What that feed calls it.
+    pub id: NonZeroU64,
+}
+
+#[derive(Default)]
+pub struct Connections {
+    /// The longest idle first.
+    entries: LinkedHashMap<ConnectionKey, Box<Connection>, RandomState>,
+    /// The same keys, in an order that keeps those of a feed together.
+    keys: BTreeSet<ConnectionKey>,
+    seen: u64,
+    /// For the messages that name no connection.
+    asked_alone: AskedQueries,
+}
+
+pub struct Connection {
+    pub conversation: Conversation,
+    pub recorded: RecordedConnection,
+    pub client: Option<ClientKey>,
+    /// When its latest request arrived, by the clock that tells a compilation's age.
+    pub requested: Option<Timestamp>,
+    asked: AskedQueries,
+    largest_message: u32,
+}
+
+impl Connections {
+    /// Counts what a message brings about, and returns its connection's number. `client` is the
+    /// number of its client, to which `counters` belong.
+    #[inline]
+    pub fn follow(
+        &mut self,
+        key: Option<ConnectionKey>,
+        message: &TypedMessage<'_>,
+        client: Option<u64>,
+        counters: &mut Counters,
+        totals: &mut Totals,
+    ) -> Option<u64> {
+        let Some(key) = key else {
+            let asked = &mut self.asked_alone;
+            let mut events = Events { message: Some(message), on: None, asked, counters, totals };
+            let mut count = |event: Event<'_>, time| events.count(event, time);
+            Conversation::observe_alone(message.observation, message.of_type.role, &mut count);
+            totals.inspections.count_query(message, false, asked, &mut counters.inspection);
+            return None;
+        };
+        if self.entries.back().is_none_or(|(&latest, _)| latest != key) {
+            self.make_latest(key, message);
+        }
+        let connection = self.entries.values_mut().next_back()?;
+        connection.client = message.client.or(connection.client);
+        connection.recorded.client = client.or(connection.recorded.client);
+        connection.follow(message, counters, totals);
+        Some(connection.recorded.number)
+    }
+
+    fn make_latest(&mut self, key: ConnectionKey, message: &TypedMessage<'_>) {
+        if self.entries.to_back(&key).is_some() {
+            return;
+        }
+        self.seen += 1;
+        let source = message.origin.source;
+        let connection = Connection {
+            conversation: Conversation::default(),
+            recorded: RecordedConnection {
+                number: self.seen,
+                id: key.id.get(),
+                source,
+                client: None,
+            },
+            client: None,
+            requested: None,
+            asked: AskedQueries::default(),
+            largest_message: OPENJ9_INITIAL_BUFFER,
+        };
+        self.entries.insert(key, Box::new(connection));
+        self.keys.insert(key);
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Connection> {
+        self.entries.values().map(Box::as_ref)
+    }
+
+    /// In order of their first messages.
+    pub fn of_feed(&self, feed: FeedId) -> Vec<ConnectionKey> {
+        let [first, last] = [NonZeroU64::MIN, NonZeroU64::MAX].map(|id| ConnectionKey { feed, id });
+        let mut keys: Vec<_> = self.keys.range(first..=last).copied().collect();
+        keys.sort_by_key(|key| self.entries.get(key).map(|it| it.recorded.number));
+        keys
+    }
+
+    pub fn is_compiling(&self, feed: FeedId) -> bool {
+        let keys = self.of_feed(feed);
+        let mut connections = keys.iter().filter_map(|key| self.entries.get(key));
+        connections.any(|connection| connection.conversation.compilations_in_flight() > 0)
+    }
+
+    pub fn get_mut(&mut self, key: ConnectionKey) -> Option<&mut Connection> {
+        self.entries.get_mut(&key).map(Box::as_mut)
+    }
+
+    pub fn remove(&mut self, key: ConnectionKey) -> Option<Box<Connection>> {
+        self.keys.remove(&key);
+        self.entries.remove(&key)
+    }
+
+    pub fn remove_idlest(&mut self) -> Option<Box<Connection>> {
+        self.remove(*self.entries.front()?.0)
+    }
+}
+
+impl Connection {
+    #[inline]
+    fn follow(&mut self, message: &TypedMessage<'_>, counters: &mut Counters, totals: &mut Totals) {
+        let TypedMessage { observation, of_type, time, received, .. } = *message;
+        let (on, asked) = (Some(&self.recorded), &mut self.asked);
+        let mut events = Events { message: Some(message), on, asked, counters, totals };
+        self.conversation
+            .observe(observation, of_type, time, &mut |event, time| events.count(event, time));
+
+        let is_compiling = self.conversation.compilation().is_some();
+        totals.inspections.count_query(message, is_compiling, asked, &mut counters.inspection);
+        if of_type.role == Role::Request && self.conversation.compilations_in_flight() == 1 {
+            self.requested = received.or(time);
+        }
+        if observation.bytes > self.largest_message {
+            totals.tell(Diagnostic::LargestMessage {
+                connection: self.recorded.number,
+                sender: observation.sender,
+                type_name: totals.types.name(of_type.index),
+                old: self.largest_message,
+                new: observation.bytes,
+            });
+            self.largest_message = observation.bytes;
+        }
+    }
+
+    pub fn miss_messages(&mut self, sender: Sender, counters: &mut Counters, totals: &mut Totals) {
+        let (conversation, mut events) = self.without_message(counters, totals);
+        conversation.miss_messages(sender, &mut |event, time| events.count(event, time));
+    }
+
+    /// It has ended, and a compilation in flight is lost.
+    pub fn close(mut self: Box<Self>, counters: &mut Counters, totals: &mut Totals) {
+        counters.phases.add(&totals.types.phases(self.conversation.phases()));
+        let (conversation, mut events) = self.without_message(counters, totals);
+        conversation.close(&mut |event, time| events.count(event, time));
+    }
+
+    /// It is no longer followed, so a compilation in flight may still end.
+    pub fn leave(mut self: Box<Self>, counters: &mut Counters, totals: &mut Totals) {
+        counters.phases.add(&totals.types.phases(self.conversation.phases()));
+        let (conversation, mut events) = self.without_message(counters, totals);
+        conversation.leave(&mut |event, time| events.count(event, time));
+    }
+
+    fn without_message<'a>(
+        &'a mut self,
+        counters: &'a mut Counters,
+        totals: &'a mut Totals,
+    ) -> (&'a mut Conversation, Events<'a>) {
+        let (on, asked) = (Some(&self.recorded), &mut self.asked);
+        (&mut self.conversation, Events { message: None, on, asked, counters, totals })
+    }
+}
+
+/// Takes the events of one conversation to all that count them.
+struct Events<'a> {
+    /// The one that brings them about.
+    message: Option<&'a TypedMessage<'a>>,
+    on: Option<&'a RecordedConnection>,
+    asked: &'a mut AskedQueries,
+    counters: &'a mut Counters,
+    totals: &'a mut Totals,
+}
+
+impl Events<'_> {
+    #[inline]
+    fn count(&mut self, event: Event<'_>, time: Option<Timestamp>) {
+        self.totals.count_event(event, self.on, self.message, self.counters);
+        let Totals { inspections, types, observers, .. } = self.totals;
+        if inspections.is_on {
+            let message = self.message.map(|message| message.observation);
+            inspections.count_event(
+                event,
+                message,
+                self.asked,
+                &mut self.counters.inspection,
+                types,
+            );
+        }
+        if let Some(on) = self.on {
+            observers.iter().for_each(|observer| observer.event(on, event, time, types));
+        }
+    }
+}
