@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::input::{is_same_file, name};
 use super::inputs::{INPUT_HELP, InputFlags, note, refuse_stdin_twice, remarked};
 use super::print;
-use crate::output::snapshot::write_atomically;
+use crate::output;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = INPUT_HELP)]
@@ -57,7 +57,7 @@ pub fn run(arguments: MergeArguments) -> anyhow::Result<ExitCode> {
         print(&json)?;
         limits.warn_if_unreadable(Path::new("the sum"), json.len() as u64);
     } else {
-        let written = write_atomically(&output, &sum);
+        let written = output::snapshot::write(&output, &sum);
         let bytes = written.with_context(|| format!("cannot write {}", output.display()))?;
         let (inputs, messages) = (inputs.len() as u64, sum.total.messages());
         let (inputs, messages) = (counted(inputs, "input"), counted(messages, "message"));

@@ -19,7 +19,7 @@ use super::report_flags::{TIMELINE_FORMATS, one_of};
 use super::values;
 use crate::cli::input;
 use crate::cli::input::InputReader;
-use crate::output::writer::{Destination, RecordWriter, WriterLimits};
+use crate::output::{Destination, RecordWriter, WriterLimits};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct TimelineArguments {
@@ -58,7 +58,7 @@ pub fn run(arguments: TimelineArguments) -> anyhow::Result<ExitCode> {
         stall_timeout: Duration::MAX,
         live_since: None,
     };
-    let stdout = Destination::stdout().context(UNWRITABLE)?;
+    let stdout = Destination::stream(io::stdout(), "stdout").context(UNWRITABLE)?;
     let writer = RecordWriter::start(&recorder, encoder, Loss::TimelineRecords, stdout, limits)?;
 
     let read = read_while_writing(reader, &input, &recorder, &writer);

@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
 use jitstat_core::report::{Format, RenderOptions};
-use jitstat_core::snapshot::{Loss, Losses, Snapshot};
+use jitstat_core::snapshot::{Loss, Snapshot};
 use parking_lot::Mutex;
 
 use super::context::Context;
 use crate::log::tracepoint;
-use crate::output::queue::OutputQueue;
+use crate::output::{Destination, OutputQueue};
 
 /// Past this, dumps are dropped until the reader catches up. The final one is always queued.
 const MAX_QUEUED_BYTES: usize = 16 << 20;
@@ -23,7 +23,9 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Dumps {
     context: Context,
     options: RenderOptions,
-    stdout: OutputQueue,
+    stdout: Arc<OutputQueue>,
+    /// For each queued dump: when it was asked for, taken and rendered.
+    times: mpsc::Sender<[Instant; 3]>,
     previous: Option<Snapshot>,
     /// The notes of the previous dump, which are not logged again.
     told: BTreeSet<String>,
@@ -33,13 +35,34 @@ pub struct Dumps {
 
 impl Dumps {
     pub fn new(options: RenderOptions, context: &Context) -> io::Result<Self> {
+        let failure = Arc::<Mutex<_>>::default();
+        let (times, queued_times) = mpsc::channel();
+        let latest = failure.clone();
+        let written = move |result: io::Result<()>| {
+            if let Err(error) = &result {
+                tracepoint!(dump_failed(format_args!("cannot write to stdout: {error}")));
+            }
+            *latest.lock() = result.err();
+            if let Ok(times) = queued_times.try_recv() {
+                log_times(times);
+            }
+        };
+        let stream = Destination::stream(io::stdout(), "stdout")?;
+        let losses = context.recorder.losses().clone();
         Ok(Self {
             context: context.clone(),
             options,
-            stdout: OutputQueue::new(io::stdout(), "stdout", MAX_QUEUED_BYTES)?,
+            stdout: OutputQueue::for_stream(
+                stream,
+                MAX_QUEUED_BYTES,
+                losses,
+                Loss::Dumps,
+                written,
+            )?,
+            times,
             previous: None,
             told: BTreeSet::new(),
-            failure: Arc::default(),
+            failure,
         })
     }
 
@@ -51,7 +74,10 @@ impl Dumps {
         } else {
             Err(anyhow!("the reader of stdout is not keeping up"))
         };
-        printed.unwrap_or_else(|error| lost(self.context.recorder.losses(), &error));
+        if let Err(error) = printed {
+            self.stdout.drop_records(1);
+            tracepoint!(dump_failed(format_args!("{error:#}")));
+        }
     }
 
     /// Queues a dump of a snapshot that was `asked` for at that instant.
@@ -60,26 +86,14 @@ impl Dumps {
         // The snapshot file must still get its last write.
         let text = catch_unwind(AssertUnwindSafe(|| self.render(snapshot)))
             .map_err(|_| anyhow!("the dump could not be rendered"))??;
-        let rendered = Instant::now();
-        let (losses, failure) = (self.context.recorder.losses().clone(), self.failure.clone());
-        self.stdout.send(text, move |result| {
-            if let Err(error) = &result {
-                lost(&losses, &anyhow!("cannot write to stdout: {error}"));
-            }
-            *failure.lock() = result.err();
-            let ms = |time: Duration| format!("{:.2}", time.as_secs_f64() * 1e3);
-            tracepoint!(dump_timed(
-                ms(taken - asked),
-                ms(rendered - taken),
-                ms(rendered.elapsed())
-            ));
-        });
+        let _ = self.times.send([asked, taken, Instant::now()]);
+        self.stdout.push(&text, 1);
         Ok(())
     }
 
     /// Waits for a slow reader, and for a stalled one until the user has `asked_to_stop`.
     pub fn finish(self, asked_to_stop: impl Fn() -> bool) -> anyhow::Result<()> {
-        if !self.stdout.flush(|stalled| stalled > STALL_TIMEOUT && asked_to_stop()) {
+        if !self.stdout.wait_until(0, |stalled| stalled > STALL_TIMEOUT && asked_to_stop()) {
             tracepoint!(dump_failed("the reader of stdout has stopped reading"));
         } else if let Some(error) = self.failure.lock().take()
             && error.kind() != io::ErrorKind::BrokenPipe
@@ -97,14 +111,15 @@ impl Dumps {
         if self.options.formats.contains(&Format::Summary) {
             let previous = self.previous.insert(snapshot.clone());
             if self.options.view.client.is_none() {
-                (previous.clients, previous.folded) = (Vec::new(), None);
+                previous.clients = Vec::new();
+                previous.folded = None;
             }
         }
         Ok(rendered.text)
     }
 }
 
-fn lost(losses: &Losses, error: &anyhow::Error) {
-    losses.add(Loss::Dumps, 1);
-    tracepoint!(dump_failed(format_args!("{error:#}")));
+fn log_times([asked, taken, rendered]: [Instant; 3]) {
+    let ms = |time: Duration| format!("{:.2}", time.as_secs_f64() * 1e3);
+    tracepoint!(dump_timed(ms(taken - asked), ms(rendered - taken), ms(rendered.elapsed())));
 }

@@ -18,7 +18,7 @@ use super::start::{Parts, start};
 use super::{capture, host};
 use crate::clock;
 use crate::log::{RecorderLog, points, subscriber, tracepoint};
-use crate::output::queue::OutputQueue;
+use crate::output::{Destination, OutputQueue};
 use crate::version::version;
 
 /// Bad usage, bad input or an I/O error.
@@ -84,7 +84,7 @@ struct Supervisor {
     signals: Signals,
     /// Cancelled by the first error or panic of any part.
     failed: CancellationToken,
-    stderr: OutputQueue,
+    stderr: Arc<OutputQueue>,
 }
 
 impl Supervisor {
@@ -234,16 +234,14 @@ fn watch_for_panics() -> CancellationToken {
     failed
 }
 
-fn start_log(options: &LogOptions, losses: Arc<Losses>) -> anyhow::Result<OutputQueue> {
+fn start_log(options: &LogOptions, losses: Arc<Losses>) -> anyhow::Result<Arc<OutputQueue>> {
     options.tracepoints.iter().for_each(|selection| selection.apply());
-    let stderr = OutputQueue::new(io::stderr(), "stderr", MAX_QUEUED_LOG_BYTES)?;
+    let stream = Destination::stream(io::stderr(), "stderr")?;
+    let stderr =
+        OutputQueue::for_stream(stream, MAX_QUEUED_LOG_BYTES, losses, Loss::LogLines, drop)?;
     let queue = stderr.clone();
     subscriber::install(options.format, move |line| {
-        if !queue.has_room() {
-            return losses.add(Loss::LogLines, 1);
-        }
-        let losses = losses.clone();
-        queue.send(line, move |result| losses.add(Loss::LogLines, result.is_err().into()));
+        if queue.has_room() { queue.push(line, 1) } else { queue.drop_records(1) }
     })?;
     options.unknown_variables.iter().for_each(|name| tracepoint!(unknown_variable(name)));
     Ok(stderr)
@@ -252,5 +250,5 @@ fn start_log(options: &LogOptions, losses: Arc<Losses>) -> anyhow::Result<Output
 /// Lets queued lines out before something else is printed, unless stderr is stuck.
 fn flush_log(stderr: &OutputQueue) {
     let start = Instant::now();
-    stderr.flush(|_| start.elapsed() > LOG_FLUSH_TIMEOUT);
+    stderr.wait_until(0, |_| start.elapsed() > LOG_FLUSH_TIMEOUT);
 }

@@ -18,9 +18,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::context::Context;
 use crate::clock;
 use crate::log::tracepoint;
-use crate::output::atomic::link_target;
-use crate::output::lock::LockFile;
-use crate::output::snapshot::write_under_lock;
+use crate::output::folder_of;
+use crate::output::snapshot::LockedFile;
 
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -33,9 +32,7 @@ pub struct SnapshotFileOptions {
 }
 
 pub struct SnapshotFile {
-    /// Not a link, so that two names of one file have one lock.
-    path: PathBuf,
-    lock: LockFile,
+    file: LockedFile,
     every: Duration,
     resume: bool,
     max_bytes: u64,
@@ -53,16 +50,16 @@ pub struct SnapshotWriter {
 /// Locks the file, and leaves it as it is.
 pub fn prepare(options: &SnapshotFileOptions, losses: Arc<Losses>) -> anyhow::Result<SnapshotFile> {
     let &SnapshotFileOptions { path: ref given, every, resume, max_bytes } = options;
-    let (path, shown) = (link_target(given), given.display());
+    let shown = given.display();
     let is_special = fs::metadata(given).is_ok_and(|existing| !existing.is_file());
     ensure!(!is_special, "{shown} is not a regular file; give --snapshot the name of one");
-    let lock = LockFile::take(path.with_added_extension("lock"))
-        .map_err(|error| unwritable(given, &error))?
-        .with_context(|| {
+    let file =
+        LockedFile::take(given).map_err(|error| unwritable(given, &error))?.with_context(|| {
             format!("another jitstatd is writing {shown}; give each its own --snapshot")
         })?;
+    let path = &file.path;
     // A lock that was left behind opens even in a folder that has become read-only.
-    tempfile::tempfile_in(path.with_file_name("."))
+    tempfile::tempfile_in(folder_of(path))
         .map(drop)
         .or_else(unless_full)
         .map_err(|error| unwritable(given, &error))?;
@@ -70,7 +67,7 @@ pub fn prepare(options: &SnapshotFileOptions, losses: Arc<Losses>) -> anyhow::Re
         resume || !path.exists() || !path.with_added_extension("old").is_dir(),
         "cannot keep the existing {shown} as {shown}.old, which is a folder; move that away"
     );
-    Ok(SnapshotFile { path, lock, every, resume, max_bytes, losses, failure: None })
+    Ok(SnapshotFile { file, every, resume, max_bytes, losses, failure: None })
 }
 
 impl SnapshotFile {
@@ -79,8 +76,8 @@ impl SnapshotFile {
         if !self.resume {
             return Ok(None);
         }
-        let shown = self.path.display();
-        let read = match File::open(&self.path) {
+        let shown = self.file.path.display();
+        let read = match File::open(&self.file.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(Into::into).and_then(|f| snapshot::read(f, self.max_bytes)),
         };
@@ -91,7 +88,7 @@ impl SnapshotFile {
             )
         })?;
         tracepoint!(snapshot_resumed(shown, earlier.total.messages()));
-        Ok(Some(earlier.resumable(limits, !self.lock.left_behind, clock::now())))
+        Ok(Some(earlier.resumable(limits, !self.file.lock_was_left, clock::now())))
     }
 
     pub fn start(mut self, context: &Context) -> anyhow::Result<SnapshotWriter> {
@@ -100,7 +97,7 @@ impl SnapshotFile {
         }
         self.write(&context.statistics.read());
         if let Some(error) = self.failure.as_ref().filter(|error| !is_full(error)) {
-            return Err(unwritable(&self.path, error));
+            return Err(unwritable(&self.file.path, error));
         }
         let wanted = Arc::new(Notify::new());
         let writing = tokio::spawn(self.keep_writing(context.clone(), wanted.clone()));
@@ -108,9 +105,9 @@ impl SnapshotFile {
     }
 
     fn set_aside(&self) -> anyhow::Result<()> {
-        let old = self.path.with_added_extension("old");
-        let (shown, old_shown) = (self.path.display(), old.display());
-        match fs::rename(&self.path, &old) {
+        let old = self.file.path.with_added_extension("old");
+        let (shown, old_shown) = (self.file.path.display(), old.display());
+        match fs::rename(&self.file.path, &old) {
             Ok(()) => tracepoint!(snapshot_set_aside(shown, old_shown)),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => bail!("cannot keep the existing {shown} as {old_shown}: {error}"),
@@ -139,7 +136,7 @@ impl SnapshotFile {
 
     /// A failure is logged and counted, and leaves the file as it was.
     fn write(&mut self, snapshot: &Snapshot) {
-        let (written, shown) = (write_under_lock(&self.path, snapshot), self.path.display());
+        let (written, shown) = (self.file.write(snapshot), self.file.path.display());
         match &written {
             &Ok(bytes) if bytes > self.max_bytes => {
                 tracepoint!(snapshot_too_large(shown, ByteSize(bytes), ByteSize(self.max_bytes)));
@@ -155,9 +152,10 @@ impl SnapshotFile {
 
     fn close(mut self, last: &Snapshot) -> anyhow::Result<()> {
         self.write(last);
-        self.lock.remove();
+        let shown = self.file.path.display().to_string();
+        self.file.release();
         let Some(error) = self.failure else { return Ok(()) };
-        bail!("cannot write {}, so it lacks the latest figures: {error}", self.path.display())
+        bail!("cannot write {shown}, so it lacks the latest figures: {error}")
     }
 }
 

@@ -17,8 +17,7 @@ use rustix::fs::{Access, access};
 use super::context::{Context, Task};
 use crate::clock;
 use crate::log::tracepoint;
-use crate::output::atomic::link_target;
-use crate::output::writer::{Destination, RecordWriter, WriterLimits};
+use crate::output::{Destination, RecordWriter, WriterLimits, folder_of, link_target};
 
 /// The quota, and how long the reading of a capture file waits for an output that takes nothing. A
 /// disk stalls for a moment and then catches up. A pipe's reader tends to stay away.
@@ -81,7 +80,7 @@ impl WriterFiles {
                 }
                 let destination = Destination::create(&path)?;
                 let (quota, stall_timeout) =
-                    if destination.is_regular() { FILE_LIMITS } else { PIPE_LIMITS };
+                    if destination.is_regular { FILE_LIMITS } else { PIPE_LIMITS };
                 let (quota, live_since) = (self.quota.unwrap_or(quota), Some(clock::now()));
                 let limits = WriterLimits {
                     quota,
@@ -172,8 +171,4 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
         Some(folder_of(&path).canonicalize().ok()?.join(path.file_name()?))
     };
     place(one).is_some_and(|one| one != Path::new("/dev/null") && Some(one) == place(other))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
 }

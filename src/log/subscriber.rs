@@ -25,7 +25,7 @@ pub enum LogFormat {
 /// Gives each line, with its line end, to `print`.
 pub(crate) fn install(
     format: LogFormat,
-    print: impl Fn(String) + Send + Sync + 'static,
+    print: impl Fn(&str) + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
     let lines = tracing_subscriber::fmt::layer().with_writer(Arc::new(LineWriter(print)));
     let lines = match format {
@@ -42,10 +42,10 @@ pub(crate) fn install(
 struct LineWriter<F>(F);
 
 /// The subscriber writes each line with one call.
-impl<F: Fn(String)> io::Write for &LineWriter<F> {
+impl<F: Fn(&str)> io::Write for &LineWriter<F> {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         // JSON may hold raw most of what a terminal obeys. A text line has none of it left.
-        self.0(printable_json(&String::from_utf8_lossy(line)).into_owned());
+        self.0(&printable_json(&String::from_utf8_lossy(line)));
         Ok(line.len())
     }
 
@@ -68,15 +68,17 @@ where
         mut line: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        let (mut id, mut message, mut suppressed) = Default::default();
+        let mut id = String::new();
+        let mut message = String::new();
+        let mut suppressed = String::new();
         event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
             "tracepoint" => id = format!("[{value:?}]"),
             "message" => message = format!("{value:?}"),
             "suppressed" => suppressed = format!(" ({value:?} more like it were not shown)"),
             _ => {}
         });
-        let (time, level) =
-            (humantime::format_rfc3339_millis(SystemTime::now()), event.metadata().level());
+        let time = humantime::format_rfc3339_millis(SystemTime::now());
+        let level = event.metadata().level();
         writeln!(line, "{time} {level:>5} {id:>4} {}{suppressed}", printable(&message))
     }
 }

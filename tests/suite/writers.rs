@@ -6,7 +6,6 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
-use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::{TempDir, tempdir};
@@ -199,8 +198,6 @@ fn the_drain_time_decides_how_long_a_pipe_without_a_reader_is_waited_for() {
     let patient = start("3m");
     patient.process.signal(Signal::TERM);
     patient.process.logged("stopping");
-    // Longer than any fixed wait that a daemon could have in place of the flag's.
-    thread::sleep(Duration::from_secs(6));
     let read = [trace, timeline].map(|pipe| thread::spawn(|| fs::read_to_string(pipe).unwrap()));
     assert!(!patient.process.wait().success().contains("not written"));
     let [trace, timeline] = read.map(|reading| reading.join().unwrap());

@@ -24,6 +24,12 @@ pub struct RecordCounts {
     pub lost: u64,
 }
 
+impl RecordCounts {
+    pub fn unsettled(self) -> u64 {
+        self.produced - self.written - self.lost
+    }
+}
+
 /// Something that happened to the file itself.
 #[derive(Clone, Copy, Debug)]
 pub enum FileMark<'a> {

@@ -1,4 +1,4 @@
-//! The file, pipe or device that a trace or timeline goes to.
+//! The file, pipe or device that text goes to.
 
 use std::borrow::Cow;
 use std::fs::{self, File};
@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -17,8 +17,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
+use super::queue::Chunk;
+
 /// How often a writer that waits asks whether it has been abandoned.
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// A pipe takes this much whole or not at all, so its reader never gets half a record.
 const PIPE_CHUNK: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
 const FILE_CHUNK: usize = 64 * 1024;
@@ -28,12 +30,22 @@ pub struct Destination {
     path: PathBuf,
     /// `None` for a FIFO that has had no reader yet.
     file: Option<File>,
-    is_regular: bool,
-    chunk_bytes: usize,
+    pub is_regular: bool,
+    /// The most that is written at once.
+    pub(super) chunk_bytes: usize,
     length: u64,
     /// What the file has had to begin with. The recorder's limit on types bounds it.
     heading: String,
-    abandoned: Arc<AtomicBool>,
+    pub(super) progress: Arc<Progress>,
+}
+
+/// What the thread that writes shares with those that wait for it.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// Written so far, which tells a slow reader from one that has stopped.
+    pub bytes: AtomicUsize,
+    /// Setting it ends every wait.
+    pub is_abandoned: AtomicBool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,31 +61,22 @@ impl Destination {
             Some(kind) if kind.is_fifo() => open_fifo(path)?,
             _ => Some(open_options().create(true).open(path)?),
         };
-        file.iter().filter(|_| is_regular).try_for_each(|file| file.set_len(0))?;
+        if is_regular && let Some(file) = &file {
+            file.set_len(0)?;
+        }
         let chunk_bytes = if is_regular { FILE_CHUNK } else { PIPE_CHUNK };
         Ok(Self { path: path.into(), file, is_regular, chunk_bytes, ..Self::default() })
     }
 
-    pub fn stdout() -> io::Result<Self> {
-        let file = Some(io::stdout().as_fd().try_clone_to_owned()?.into());
-        Ok(Self { path: "stdout".into(), file, chunk_bytes: FILE_CHUNK, ..Self::default() })
+    /// Through a descriptor of its own, since a blocked write would hold the standard library's lock
+    /// at exit.
+    pub fn stream(stream: impl AsFd, name: &str) -> io::Result<Self> {
+        let file = Some(stream.as_fd().try_clone_to_owned()?.into());
+        Ok(Self { path: name.into(), file, chunk_bytes: PIPE_CHUNK, ..Self::default() })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn is_regular(&self) -> bool {
-        self.is_regular
-    }
-
-    pub(super) fn chunk_bytes(&self) -> usize {
-        self.chunk_bytes
-    }
-
-    /// Setting it ends every wait.
-    pub(super) fn abandoned(&self) -> &Arc<AtomicBool> {
-        &self.abandoned
+    pub(super) fn name(&self) -> String {
+        self.path.display().to_string()
     }
 
     pub(super) fn is_limit(error: &io::Error) -> bool {
@@ -89,11 +92,11 @@ impl Destination {
         Ok(())
     }
 
-    /// Writes all of `text`, of which `heading` is a part, unless the file would pass `limit`.
-    pub(super) fn append(&mut self, text: &str, heading: &str, limit: u64) -> io::Result<()> {
+    /// Writes all of a chunk, unless the file would pass `limit`.
+    pub(super) fn append(&mut self, chunk: &Chunk, limit: u64) -> io::Result<()> {
         self.check_abandoned()?;
-        self.write(text, limit)?;
-        self.heading += heading;
+        self.write(&chunk.text, limit)?;
+        self.heading += &chunk.heading;
         Ok(())
     }
 
@@ -108,14 +111,17 @@ impl Destination {
         let mut text = Cow::Borrowed(text);
         // logrotate's `copytruncate` has emptied it.
         if self.is_regular && self.length > 0 && file.metadata()?.len() == 0 {
-            (self.length, text) = (0, Cow::Owned(self.heading.clone() + &text));
+            self.length = 0;
+            text = Cow::Owned(self.heading.clone() + &text);
         }
         let bytes = self.packed(&text)?;
         if self.length + bytes.len() as u64 > limit {
             return Err(io::Error::other(SizeLimitReached));
         }
         if let Err(error) = self.write_all(file, &bytes) {
-            let _ = self.is_regular.then(|| file.set_len(self.length));
+            if self.is_regular {
+                let _ = file.set_len(self.length);
+            }
             return Err(error);
         }
         self.length += bytes.len() as u64;
@@ -134,9 +140,12 @@ impl Destination {
 
     fn write_all(&self, mut file: &File, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
-            match file.write(bytes) {
+            match file.write(&bytes[..bytes.len().min(self.chunk_bytes)]) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(taken) => bytes = &bytes[taken..],
+                Ok(taken) => {
+                    self.progress.bytes.fetch_add(taken, Ordering::Relaxed);
+                    bytes = &bytes[taken..];
+                }
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     self.check_abandoned()?;
@@ -151,7 +160,7 @@ impl Destination {
     }
 
     fn check_abandoned(&self) -> io::Result<()> {
-        if !self.abandoned.load(Ordering::Relaxed) {
+        if !self.progress.is_abandoned.load(Ordering::Relaxed) {
             return Ok(());
         }
         let cause = if self.file.is_some() { "it did not keep up" } else { "nobody read it" };

@@ -150,10 +150,10 @@ fn live_traffic_never_waits_for_a_pipe_and_each_gap_is_exact() {
 fn a_pipe_that_stays_unread_ends_at_the_deadline_with_whole_records() {
     let folder = tempfile::tempdir().unwrap();
     let path = fifo(folder.path());
-    let run = Writing::start(&path, u64::MAX, Duration::from_millis(200));
+    let run = Writing::start(&path, u64::MAX, Duration::from_millis(20));
     let unread = File::open(&path).unwrap();
     run.send(Source::Capture, 0, MANY);
-    let error = run.finish(Some(Duration::from_millis(200))).unwrap_err();
+    let error = run.finish(Some(Duration::from_millis(20))).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::TimedOut);
     assert_eq!(serials_in(&read(unread)) + run.lost(), MANY);
 }
