@@ -1,6 +1,7 @@
 //! Draws one screen: rates, alerts, a table and the keys.
 
-use jitstat_core::fmt::{self, printable};
+use jitstat_core::fmt;
+use jitstat_core::fmt::printable;
 use jitstat_core::report::rates::{Throughput, read_at};
 use jitstat_core::report::view::{Cell, Finding, RowKind, Tone};
 use ratatui::Frame;
@@ -10,8 +11,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{List, ListState, Paragraph, RenderDirection, Sparkline};
 
-use super::keys::KEY_HELP;
-use super::state::{NOTES, TopState, tab_label};
+use super::state::{KEY_HELP, NOTES, TopState, tab_label};
 use super::table;
 
 /// Of a rate's label, its value and its total.

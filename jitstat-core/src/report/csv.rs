@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::io::Write;
 
-use super::options::{Grouping, ViewOptions};
-use super::view::{self, Cell, Grid, left};
+use super::view::{Cell, Grid, left};
+use super::{Grouping, ViewOptions, view};
 use crate::fmt::printable;
 use crate::observation::Sender;
 use crate::snapshot::{Measure, Query, Row, Snapshot, Tally};

@@ -3,15 +3,206 @@
 pub mod csv;
 pub mod diff;
 pub mod html;
-mod ids;
 pub mod metrics;
 mod openj9;
-mod options;
 mod phases;
 pub mod rates;
-mod render;
 mod text;
 pub mod view;
 
-pub use options::{Detail, Format, Grouping, RenderOptions, Side, Sort, ViewOptions};
-pub use render::Rendered;
+use self::view::View;
+use crate::fmt::printable_json;
+use crate::observation::Sender;
+use crate::snapshot::Snapshot;
+
+#[derive(Clone, Debug, Default)]
+pub struct RenderOptions {
+    /// Printed in this order, with a blank line between.
+    pub formats: Vec<Format>,
+    /// Whose table [`Format::Openj9`] prints.
+    pub side: Option<Side>,
+    pub detail: Detail,
+    /// Whether the summary has a terminal's colour codes.
+    pub color: bool,
+    pub view: ViewOptions,
+}
+
+#[derive(Clone, Debug)]
+pub struct ViewOptions {
+    /// What the user called the input.
+    pub input: Option<String>,
+    /// Only this client: its UID, its address or its number.
+    pub client: Option<String>,
+    /// Rows in each table before the rest is folded; 0 for all.
+    pub top: usize,
+    pub sort: Sort,
+    pub by: Grouping,
+    /// This type in full.
+    pub type_name: Option<String>,
+    /// The queries that were asked before.
+    pub repeats: bool,
+}
+
+/// What a row stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grouping {
+    #[default]
+    Type,
+    Client,
+    Method,
+}
+
+impl Default for ViewOptions {
+    fn default() -> Self {
+        Self {
+            input: None,
+            client: None,
+            top: 10,
+            sort: Sort::default(),
+            by: Grouping::default(),
+            type_name: None,
+            repeats: false,
+        }
+    }
+}
+
+impl ViewOptions {
+    /// How many tables are asked for in place of the usual ones.
+    pub fn drill_downs(&self) -> usize {
+        let asked = [self.by != Grouping::Type, self.type_name.is_some(), self.repeats];
+        asked.into_iter().filter(|&asked| asked).count()
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        if self.top == 0 { usize::MAX } else { self.top }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// OpenJ9's own table
+    Openj9,
+    /// For people: shares, percentiles, outcomes and time
+    Summary,
+    /// Time by phase across connections
+    Phases,
+    /// One row for each sender and type
+    Csv,
+    /// A lossless snapshot
+    Json,
+    /// One self-contained page
+    Html,
+}
+
+/// The process that would print a table. It holds what that process received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// What clients sent
+    Server,
+    /// What the server sent
+    Client,
+}
+
+impl Side {
+    pub fn sender(self) -> Sender {
+        match self {
+            Self::Server => Sender::Client,
+            Self::Client => Sender::Server,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sort {
+    #[default]
+    Count,
+    Bytes,
+    Time,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd)]
+pub enum Detail {
+    /// Server, Queries and Other
+    Phases,
+    /// Also each family of query types
+    #[default]
+    Families,
+    /// Also each worker's value
+    Workers,
+}
+
+#[derive(Debug, Default)]
+pub struct Rendered {
+    /// For stderr, before the text: what it has no place for, and must not be missed.
+    pub warnings: Vec<String>,
+    /// For stdout.
+    pub text: String,
+    /// For stderr, after the text.
+    pub notes: Vec<String>,
+}
+
+impl RenderOptions {
+    /// `previous` is the snapshot of the dump before this one.
+    pub fn render(
+        &self,
+        snapshot: &Snapshot,
+        previous: Option<&Snapshot>,
+    ) -> anyhow::Result<Rendered> {
+        let narrowed = &*view::narrow(snapshot, self.view.client.as_deref())?;
+        let mut rendered = Rendered::default();
+        for (index, format) in self.formats.iter().enumerate() {
+            if index > 0 {
+                rendered.text.push('\n');
+            }
+            rendered.text += &match format {
+                Format::Openj9 => openj9::render(narrowed, self.side, &mut rendered.notes)?,
+                Format::Summary => {
+                    text::render(&View::of(snapshot, previous, &self.view)?, self.color)
+                }
+                Format::Phases => phases::render(narrowed.total.timing.as_ref(), self.detail),
+                Format::Csv => {
+                    let name = self
+                        .view
+                        .type_name
+                        .as_ref()
+                        .map(|name| view::find_type(&snapshot.total, name));
+                    csv::render(narrowed, &self.view, name.transpose()?)?
+                }
+                Format::Json => {
+                    printable_json(&serde_json::to_string(narrowed)?).into_owned() + "\n"
+                }
+                Format::Html => html::saved(snapshot, &self.view)?,
+            };
+        }
+        self.add_remarks(narrowed, &mut rendered);
+        Ok(rendered)
+    }
+
+    /// What only the summary and the page have a place for goes to stderr with the other formats.
+    fn add_remarks(&self, snapshot: &Snapshot, Rendered { warnings, notes, .. }: &mut Rendered) {
+        let shows_view = |format: &Format| matches!(format, Format::Summary | Format::Html);
+        if !self.formats.first().is_some_and(shows_view) {
+            warnings.extend(view::part(snapshot).into_iter().chain(view::doubts(snapshot)));
+        }
+        if self.formats.iter().any(shows_view) {
+            return;
+        }
+        warnings.extend(view::empty(snapshot).map(|empty| format!("empty: {empty}")));
+        warnings.extend(view::refused_clients(snapshot).into_iter().chain(view::losses(snapshot)));
+        notes.extend(view::plain_notes(snapshot).cloned().chain(view::missing_roles(snapshot)));
+        if self.view.drill_downs() > 0 && !self.formats.contains(&Format::Csv) {
+            notes.push("--by, --type and --repeats shape only summary, csv and html".to_owned());
+        } else if self.view.type_name.is_some() {
+            notes.extend(view::unknowns(&snapshot.total));
+        } else if self.view.by == Grouping::Client {
+            warnings.extend(view::left_out_of_export(snapshot));
+        } else if self.view.by == Grouping::Method || self.view.repeats {
+            let is_known = snapshot.total.inspection.is_some() || snapshot.total.messages() == 0;
+            warnings.extend((!is_known).then(|| view::NOT_INSPECTED.to_owned()));
+            warnings.extend(match self.view.repeats {
+                true => view::repeat_caveats(snapshot),
+                false => view::method_caveats(&snapshot.total),
+            });
+        }
+    }
+}

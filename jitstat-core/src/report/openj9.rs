@@ -1,13 +1,14 @@
 //! OpenJ9's own table, byte for byte as 0.33 and later print it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use anyhow::bail;
 
-use super::ids;
-use super::options::Side;
-use crate::catalog::{Outcome, Role};
-use crate::fmt::printable;
+use super::Side;
+use crate::catalog;
+use crate::catalog::{Name, Naming, Outcome, Role};
+use crate::fmt::{counted, printable};
 use crate::observation::Sender;
 use crate::snapshot::{Measure, Row, Snapshot, Table, Tally, total};
 
@@ -23,7 +24,7 @@ pub fn render(
     let (sender, table) = choose(&snapshot.total, side)?;
     let sized = table.sized && table.types.values().all(|row| size_columns(row).is_some());
     let mut text = format!("{TITLE}\n{}\n", if sized { SIZED_HEADING } else { STOCK_HEADING });
-    for (id, name) in ids::assign(snapshot, table, notes) {
+    for (id, name) in assign_ids(snapshot, table, notes) {
         let Some(row) = table.types.get(name) else { continue };
         let sizes = size_columns(row).filter(|_| sized).unwrap_or_default();
         let name = row.printed.as_ref().and_then(|printed| printed.name.as_ref()).unwrap_or(name);
@@ -104,4 +105,53 @@ fn footer(table: &Table, sender: Option<Sender>) -> Vec<String> {
         }),
     ];
     lines.into_iter().flatten().collect()
+}
+
+/// The newest numbering decides. Types that it lacks follow its last id.
+pub fn assign_ids<'a>(
+    snapshot: &Snapshot,
+    table: &'a Table,
+    notes: &mut Vec<String>,
+) -> BTreeMap<u64, &'a Name> {
+    let newest = snapshot.numberings.keys().next_back();
+    let catalog =
+        newest.filter(|edition| edition.protocol.is_some()).map(|e| Naming::default().declared(e));
+    let mut seen = BTreeMap::<&Name, Vec<(bool, u32)>>::new();
+    for (edition, ids) in snapshot.numberings.iter().rev() {
+        ids.iter().for_each(|(id, name)| {
+            seen.entry(name).or_default().push((Some(edition) == newest, *id))
+        });
+    }
+
+    let (mut by_id, mut homeless, mut moved) = (BTreeMap::new(), Vec::new(), false);
+    for name in table.types.keys() {
+        let seen = seen.get(name).map_or(&[][..], Vec::as_slice);
+        let id = match (seen.first(), &catalog) {
+            (Some(&(true, id)), _) | (Some(&(false, id)), None) => Some(id),
+            (_, catalog) => catalog.as_ref().and_then(|c| c.id(name)).or(catalog::unnamed_id(name)),
+        };
+        match id.filter(|&id| !by_id.contains_key(&u64::from(id))) {
+            Some(id) => drop(by_id.insert(u64::from(id), name)),
+            None => homeless.push(name),
+        }
+        moved |= seen.iter().any(|&(_, other)| Some(other) != id);
+    }
+
+    if moved {
+        let described = newest.map(catalog::Edition::describe).filter(|text| !text.is_empty());
+        let whose = described.map_or(String::new(), |text| format!(", {text}"));
+        notes.push(format!(
+            "the inputs number their types differently; ids are those of the newest{whose}"
+        ));
+    }
+    if !homeless.is_empty() {
+        notes.push(format!(
+            "{} without an id in this numbering are numbered after its last",
+            counted(homeless.len() as u64, "type")
+        ));
+        let used: BTreeSet<u64> =
+            by_id.keys().copied().chain(catalog.map(|c| c.last_id().into())).collect();
+        by_id.extend((used.last().map_or(0, |last| last + 1)..).zip(homeless));
+    }
+    by_id
 }

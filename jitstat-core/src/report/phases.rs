@@ -1,6 +1,6 @@
 //! Time by phase across workers, in the line form of HotSpot's G1.
 
-use super::options::Detail;
+use super::Detail;
 use crate::fmt::{UNKNOWN, counted, or_unknown, printable};
 use crate::snapshot::{Phases, Spread, Timing, Worker};
 

@@ -1,11 +1,9 @@
 //! A comparison as a view, which text, Markdown and HTML each lay out.
 
-use super::caveats::{self, listed};
-use super::comparison::{Comparison, incomplete};
-use super::rule::{Compared, Verdict};
-use super::run::ComparedRun;
-use super::time::TimeChanges;
-use super::traffic::{Judged, Metric, TrafficChange, TypeChange, origin};
+use super::changes::{
+    Compared, Judged, Metric, TimeChanges, TrafficChange, TypeChange, Verdict, origin,
+};
+use super::{ComparedRun, Comparison, alerts, incomplete, listed, notes, warnings};
 use crate::fmt::{count, counted};
 use crate::observation::{Level, Sender};
 use crate::report::view::{
@@ -41,9 +39,9 @@ pub fn of(comparison: &Comparison, most_rows: Option<usize>) -> View {
         }
     }
     // A page has the warnings at its top too; text ends with them.
-    let mut alerts = caveats::alerts(comparison);
-    alerts.extend(most_rows.iter().flat_map(|_| caveats::warnings(comparison)));
-    let mut notes = caveats::notes(comparison);
+    let mut alerts = alerts(comparison);
+    alerts.extend(most_rows.iter().flat_map(|_| warnings(comparison)));
+    let mut notes = notes(comparison);
     notes.extend(most_rows.map(|_| rule(comparison)));
     View {
         headline: Finding::new(tone(verdict), headline(comparison, verdict)),

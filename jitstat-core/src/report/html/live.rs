@@ -7,10 +7,9 @@ use hashlink::LruCache;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::page::Page;
-use super::pane::{LiveStatus, Pane, RateCard, view_of};
+use super::{LiveStatus, Page, Pane, RateCard, view_of};
 use crate::fmt::{counted, duration};
-use crate::report::options::ViewOptions;
+use crate::report::ViewOptions;
 use crate::report::rates::{RateHistory, Rates, Throughput, read_at};
 use crate::report::view::{Cell, Finding, Grid, Subject, Tone, View, narrow};
 use crate::snapshot::{Scope, Snapshot};

@@ -1,6 +1,6 @@
 use std::num::NonZeroU64;
 
-use super::axis::Axis;
+use super::grid::Axis;
 use super::{LivePage, MAX_ROWS, PageQuery, saved};
 use crate::catalog::{Edition, Naming};
 use crate::observation::{Observation, Sender, Source};

@@ -4,18 +4,21 @@
 //! see the event that creates a series. Only counters are split by type: histograms would
 //! multiply those series by twenty.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use strum::VariantArray;
 
-use super::buckets::{BYTES, MICROSECONDS, MetricHistogram};
-use super::family::{MetricFamily, SeriesValue, counter, gauge, histogram, info};
+use super::{
+    BYTES, MICROSECONDS, MetricFamily, MetricHistogram, SeriesValue, counter, gauge, histogram,
+    info,
+};
 use crate::catalog::status::shared_status_name;
 use crate::catalog::{FailureReason, Outcome};
 use crate::observation::{Level, Sender};
 use crate::snapshot::{
-    Compilations, Completeness, Loss, Measure, Phase, SIZES_MEASURED, Snapshot, Table, Timing,
-    total,
+    Client, Compilations, Completeness, Loss, Measure, Phase, SIZES_MEASURED, Snapshot, Table,
+    Tally, Timing, total,
 };
 
 pub fn all(snapshot: &Snapshot) -> Vec<MetricFamily> {
@@ -178,4 +181,100 @@ pub fn seconds(microseconds: u64) -> SeriesValue {
 
 fn spread_in_seconds<'a>(microseconds: impl IntoIterator<Item = &'a Measure>) -> SeriesValue {
     SeriesValue::Histogram(MetricHistogram::of(microseconds, &MICROSECONDS))
+}
+
+/// For the `limit` clients that sent a message last.
+pub fn clients(snapshot: &Snapshot, limit: usize) -> [MetricFamily; 6] {
+    let mut clients: Vec<_> = snapshot.clients.iter().collect();
+    clients.sort_by_key(|client| Reverse((client.seen.map(|seen| seen.end), client.number)));
+    clients.truncate(limit);
+    clients.sort_by_key(|client| client.number);
+    let folded = snapshot.folded.as_ref().map_or(0, |folded| folded.clients);
+    let omitted = folded.saturating_add((snapshot.clients.len() - clients.len()) as u64);
+
+    let each = |family, series: &dyn Fn(MetricFamily, &Tally) -> MetricFamily| {
+        clients.iter().fold(family, |family: MetricFamily, client| {
+            series(family.labelled(labels(client)), &client.tally)
+        })
+    };
+    let by_sender = |family: MetricFamily, tally: &Tally, figure: fn(&Table) -> Option<u64>| {
+        let series = Sender::BOTH.into_iter().filter_map(|sender| {
+            Some(([sender.name()], SeriesValue::Whole(figure(tally.table(Some(sender))?)?)))
+        });
+        family.by(["sender"], series)
+    };
+    [
+        each(
+            counter("jitstat_client_messages", "Messages from and to a client."),
+            &|family, tally| by_sender(family, tally, |table| Some(table.messages())),
+        ),
+        each(
+            counter("jitstat_client_traffic_bytes", "Bytes from and to a client."),
+            &|family, tally| by_sender(family, tally, |table| table.bytes),
+        ),
+        each(
+            counter("jitstat_client_compilation_requests", "A client's requests."),
+            &|family, tally| {
+                family.of(tally.compilations.as_ref().map(|all| SeriesValue::Whole(all.requests())))
+            },
+        ),
+        each(
+            counter("jitstat_client_compilations", "A client's compilations, by outcome."),
+            &outcomes,
+        ),
+        each(
+            counter("jitstat_client_query_wait_seconds", "Time waited for a client."),
+            &|family, tally| {
+                let waits = tally.timing.as_ref().map(|timing| timing.phases.queries_us);
+                family.of(waits.map(|waits| seconds(waits.map_or(0, |spread| spread.sum))))
+            },
+        ),
+        gauge("jitstat_clients_omitted", "Clients that have no series of their own.")
+            .of(Some(SeriesValue::Whole(omitted))),
+    ]
+}
+
+fn labels(client: &Client) -> [(&'static str, String); 3] {
+    [
+        ("client", client.number.to_string()),
+        ("uid", client.uid.map(|uid| uid.to_string()).unwrap_or_default()),
+        ("address", client.address.clone().unwrap_or_default()),
+    ]
+}
+
+fn outcomes(family: MetricFamily, tally: &Tally) -> MetricFamily {
+    let series = tally.compilations.iter().flat_map(|all| {
+        Outcome::VARIANTS.iter().map(|&outcome| ([outcome.key()], ended(all, outcome)))
+    });
+    family.by(["outcome"], series)
+}
+
+/// The daemon's own use of its host. What the host does not tell is `None`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Process {
+    pub start_time_seconds: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+    pub resident_bytes: Option<u64>,
+    pub virtual_bytes: Option<u64>,
+    pub open_files: Option<u64>,
+    pub max_files: Option<u64>,
+    pub threads: Option<u64>,
+}
+
+pub fn process(process: &Process) -> [MetricFamily; 7] {
+    [
+        gauge("process_start_time_seconds", "When the process started, in Unix time.")
+            .of(process.start_time_seconds.map(SeriesValue::Real)),
+        counter("process_cpu_seconds", "User and system CPU time.")
+            .of(process.cpu_seconds.map(SeriesValue::Real)),
+        gauge("process_resident_memory_bytes", "Resident memory.")
+            .of(process.resident_bytes.map(SeriesValue::Whole)),
+        gauge("process_virtual_memory_bytes", "Virtual memory.")
+            .of(process.virtual_bytes.map(SeriesValue::Whole)),
+        gauge("process_open_fds", "Open file descriptors.")
+            .of(process.open_files.map(SeriesValue::Whole)),
+        gauge("process_max_fds", "The limit on open file descriptors.")
+            .of(process.max_files.map(SeriesValue::Whole)),
+        gauge("process_threads", "Threads.").of(process.threads.map(SeriesValue::Whole)),
+    ]
 }

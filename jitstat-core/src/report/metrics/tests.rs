@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use prost::Message;
 use strum::VariantArray;
 
+use super::Exposition::{OpenMetrics, Protobuf, Text};
 use super::*;
 use crate::catalog::Naming;
 use crate::observation::Sender::{Client, Server};
@@ -240,5 +241,36 @@ proptest! {
         let messages: Vec<_> = sizes.iter().map(|&size| (0, Client, "answer", size)).collect();
         let buckets = native_buckets(&recorded(&messages), "jitstat_message_size_bytes");
         prop_assert_eq!(buckets, SIZES_MEASURED.then_some(expected));
+    }
+}
+
+const PROTOBUF: &str =
+    "application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited";
+const PROMETHEUS_2: &str = "application/openmetrics-text;version=1.0.0,\
+        application/openmetrics-text;version=0.0.1;q=0.75,text/plain;version=0.0.4;q=0.5,*/*;q=0.1";
+const PROMETHEUS_3: &str = "application/openmetrics-text;version=1.0.0;escaping=allow-utf-8;q=0.5,\
+        application/openmetrics-text;version=0.0.1;q=0.4,\
+        text/plain;version=1.0.0;escaping=allow-utf-8;q=0.3,text/plain;version=0.0.4;q=0.2,*/*;q=0.1";
+
+#[test]
+fn the_heaviest_format_that_is_known_wins() {
+    for (accept, expected) in [
+        ("", Text),
+        ("*/*", Text),
+        ("application/json", Text),
+        ("text/html,application/xml;q=0.9,*/*;q=0.8", Text),
+        (PROMETHEUS_2, OpenMetrics),
+        (PROMETHEUS_3, OpenMetrics),
+        (&format!("{PROTOBUF},{PROMETHEUS_2}"), Protobuf),
+        (&format!("{PROMETHEUS_3},{PROTOBUF};q=0.6"), Protobuf),
+        (&format!("{PROTOBUF};q=0.1, text/plain;q=0.2"), Text),
+        (&format!("{PROTOBUF};q=0"), Text),
+        (&format!("{PROTOBUF};q=NaN"), Text),
+        (&PROTOBUF.replace("delimited", "text"), Text),
+        ("application/openmetrics-text;version=2.0.0", Text),
+        ("Application/OpenMetrics-Text ; Version=\"1.0.0\" ; Q=0.5", OpenMetrics),
+        (";;,=,;q=", Text),
+    ] {
+        assert_eq!(Exposition::accepted(accept), expected, "{accept}");
     }
 }

@@ -1,15 +1,16 @@
 //! Who the clients are, and what each cost.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use super::cell::Cell;
-use super::grid::{Grid, GridColumn, RowKind, Subject, left, right};
-use super::key_figures::volume;
-use super::model::Section;
+use anyhow::bail;
+
+use super::grid::{Cell, Grid, GridColumn, RowKind, Subject, left, right};
+use super::{Section, volume};
 use crate::catalog::Outcome;
-use crate::fmt::{count, counted};
+use crate::fmt::{count, counted, quoted};
 use crate::observation::Sender;
-use crate::report::options::Sort;
+use crate::report::Sort;
 use crate::snapshot::{Client, Snapshot, Tally, total};
 
 const EXPORTED: &str = "client,uid,address,compilations,failures,messages,bytes,wait_us";
@@ -159,4 +160,64 @@ fn of_no_client(snapshot: &Snapshot) -> Option<Costs> {
     let (whole, known) = (costs(&snapshot.total), sum(tallies.map(costs)));
     let rest: Costs = std::array::from_fn(|at| whole[at]?.checked_sub(known[at].unwrap_or(0)));
     (rest[MESSAGES] > Some(0)).then_some(rest)
+}
+
+/// Without `who`, the snapshot as it is.
+pub fn narrow<'a>(snapshot: &'a Snapshot, who: Option<&str>) -> anyhow::Result<Cow<'a, Snapshot>> {
+    let Some(who) = who else { return Ok(Cow::Borrowed(snapshot)) };
+    let client = find(snapshot, who)?;
+    let mut narrowed = Snapshot {
+        span: client.seen,
+        runs: snapshot.runs.clone(),
+        stretches: snapshot.stretches.clone(),
+        unobserved: snapshot.unobserved.clone(),
+        missing: snapshot.missing.clone(),
+        observed_by: snapshot.observed_by.clone(),
+        numberings: snapshot.numberings.clone(),
+        notes: snapshot.notes.clone(),
+        losses: snapshot.losses.clone(),
+        total: client.tally.clone(),
+        clients: vec![client.clone()],
+        ..Snapshot::default()
+    };
+    if narrowed.numberings.contains_key(&client.edition) {
+        narrowed.numberings.retain(|edition, _| *edition == client.edition);
+    }
+    narrowed.notes.insert(format!("this is client {} alone", client.number));
+    Ok(Cow::Owned(narrowed))
+}
+
+/// A decimal is a UID if a client has it, else a number. `0x1f` is always a UID, `#2` a number.
+fn find<'a>(snapshot: &'a Snapshot, who: &str) -> anyhow::Result<&'a Client> {
+    let uid =
+        who.strip_prefix("0x").map_or(who.parse(), |digits| u64::from_str_radix(digits, 16)).ok();
+    let number = who.strip_prefix('#').unwrap_or(who).parse().ok();
+    let address = who.trim_matches(['[', ']']);
+    let tests: [&dyn Fn(&Client) -> bool; 3] = [
+        &|client| uid.is_some() && client.uid == uid,
+        &|client| Some(client.number) == number,
+        &|client| client.address.as_deref() == Some(address),
+    ];
+    for test in tests {
+        match snapshot.clients.iter().filter(|client| test(client)).collect::<Vec<_>>()[..] {
+            [] => {}
+            [client] => return Ok(client),
+            ref several => {
+                let numbers: Vec<_> =
+                    several.iter().map(|client| client.number.to_string()).collect();
+                bail!(
+                    "clients {} all have the address {who}; give --client a number or a UID",
+                    numbers.join(", ")
+                );
+            }
+        }
+    }
+    match snapshot.clients.len() {
+        0 => bail!("--client {} matches nothing: no clients are known", quoted(who)),
+        known => bail!(
+            "--client {} matches no UID, number or address of the {}; `--format summary --top 0` lists them",
+            quoted(who),
+            counted(known as u64, "client")
+        ),
+    }
 }

@@ -3,13 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::cell::{Cell, Unit};
-use super::grid::{Grid, GridColumn, Subject, left, right};
-use super::key_figures::directions;
-use super::model::Section;
+use super::grid::{Cell, Grid, GridColumn, Subject, Unit, left, right};
+use super::{Section, directions};
 use crate::fmt::{bytes, counted, rate};
 use crate::observation::Sender;
-use crate::report::options::Sort;
+use crate::report::Sort;
 use crate::snapshot::{Completeness, Row, Snapshot, Table, Tally, total};
 
 const LEADERS: usize = 6;

@@ -4,13 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::cell::Cell;
-use super::grid::{Grid, RowKind, Subject, Tone, left, right};
-use super::key_figures::sum_label;
-use super::model::{Finding, Section};
+use super::grid::{Cell, Grid, RowKind, Subject, Tone, left, right};
+use super::{Finding, Section, sum_label};
 use crate::fmt::{count, counted, share};
 use crate::observation::{Method, UnnamedCause};
-use crate::report::options::Sort;
+use crate::report::Sort;
 use crate::snapshot::{Compilations, Inspection, MethodCost, Snapshot, Tally};
 
 const CSV_HEADINGS: &str =

@@ -2,12 +2,15 @@
 
 use std::cmp::Reverse;
 
-use super::cell::{Cell, Unit};
-use super::grid::{Grid, GridColumn, Subject, left, right};
-use super::model::{Finding, Section};
-use super::{key_figures, phases};
-use crate::fmt::{counted, duration, rate};
-use crate::snapshot::{Measure, Snapshot, Tally, Timing, total};
+use super::grid::{Cell, Grid, GridColumn, Subject, Unit, left, right};
+use super::{Finding, Section, query_share, sum_label};
+use crate::catalog::FailureReason;
+use crate::catalog::status::shared_status_name;
+use crate::fmt::{count, counted, duration, rate, share};
+use crate::observation::Level;
+use crate::snapshot::{
+    Compilations, Measure, Phase, Phases, Snapshot, Spread, Tally, Timing, total,
+};
 use crate::time::Micros;
 
 /// They follow a column for the sum.
@@ -17,17 +20,17 @@ pub const LATENCY_COLUMNS: [GridColumn; 5] =
 pub fn sections(snapshot: &Snapshot, top: usize) -> Vec<Section> {
     let tally = &snapshot.total;
     let Some(timing) = &tally.timing else { return Vec::new() };
-    let share = key_figures::query_share(tally);
+    let share = query_share(tally);
     let share =
         share.is_known().then(|| format!("Queries take {} of compilation time", share.text()));
     let findings = [share, added_latency(tally), first_reply(&timing.first_reply_us)];
-    let overview = Section::new("time", "Time").lead(phases::lead(&timing.phases));
+    let overview = Section::new("time", "Time").lead(phases_lead(&timing.phases));
     let sections = [
         Some(findings.into_iter().flatten().map(Finding::plain).fold(overview, Section::finding)),
-        phases::across_workers(&timing.phases),
-        phases::families(&timing.phases, top),
+        across_workers(&timing.phases),
+        families(&timing.phases, top),
         latencies(tally, timing),
-        waits(timing, top, key_figures::sum_label(snapshot)),
+        waits(timing, top, sum_label(snapshot)),
         batching(tally, timing, top),
         slowest(timing, top),
     ];
@@ -170,4 +173,112 @@ fn slowest(timing: &Timing, top: usize) -> Option<Section> {
 
 const fn trips() -> GridColumn {
     right("trips").titled("round trips")
+}
+
+const VANTAGE: &str = "Server is the time before each message from the server, Queries the wait for clients' answers, and Other mostly the wait for the next request. The network counts as Queries when seen from beside the server, and as Server from beside a client";
+const SPREAD_HEADINGS: [&str; 6] = ["sum", "share", "min", "avg", "max", "workers"];
+
+/// `1.10 s on 1 connection: Server 1.00 s (90.6%), …`
+pub fn phases_lead(phases: &Phases) -> String {
+    let whole = phases.span_us.map_or(0, |span| span.sum);
+    let part = |phase: Phase| {
+        let time = phases.of(phase)?.sum;
+        Some(format!("{} {} ({})", phase.name(), duration(time), share(time, whole)))
+    };
+    let parts: Vec<_> = Phase::ALL.into_iter().filter_map(part).collect();
+    let workers = phases.span_us.and_then(|span| span.workers);
+    let workers = workers.map(|n| format!(" on {}", counted(n, "connection"))).unwrap_or_default();
+    format!("{}{workers}: {}", duration(whole), parts.join(", "))
+}
+
+pub fn across_workers(phases: &Phases) -> Option<Section> {
+    let whole = phases.span_us?;
+    let mut grid = Grid::new([left("phase")].into_iter().chain(SPREAD_HEADINGS.map(right)));
+    for phase in Phase::ALL {
+        let cells = spread_cells(phases.of(phase), Some(whole));
+        grid.push([Cell::words(phase.name())].into_iter().chain(cells));
+    }
+    let section = Section::new("phases", "Phases across workers").lead("a worker is a connection");
+    Some(section.grid(grid).remark(VANTAGE).detail())
+}
+
+pub fn families(phases: &Phases, top: usize) -> Option<Section> {
+    let mut families = Vec::from_iter(&phases.families);
+    families.sort_by_key(|(_, family)| Reverse(family.wait_us.sum));
+    let columns = [left("family"), right("round trips")].into_iter();
+    let mut grid = Grid::new(columns.chain(SPREAD_HEADINGS.map(right))).in_order_of("sum");
+    for (name, family) in families.into_iter().take(top) {
+        let cells = spread_cells(Some(family.wait_us), phases.queries_us);
+        grid.push([Cell::name(name), Cell::Count(family.round_trips.sum)].into_iter().chain(cells));
+    }
+    Section::new("families", "Queries by family").grid(grid).detail().unless_empty()
+}
+
+fn spread_cells(spread: Option<Spread>, whole: Option<Spread>) -> [Cell; 6] {
+    let (sum, workers) = (spread.map(|s| s.sum), spread.and_then(|s| s.workers));
+    [
+        Cell::time(sum),
+        Cell::share(sum, whole.map(|whole| whole.sum)),
+        Cell::time(spread.and_then(|spread| spread.min)),
+        Cell::time(sum.zip(workers).and_then(|(sum, workers)| sum.checked_div(workers))),
+        Cell::time(spread.and_then(|spread| spread.max)),
+        Cell::known(workers, Cell::Count),
+    ]
+}
+
+pub fn compilations(snapshot: &Snapshot) -> Option<Section> {
+    let compilations =
+        snapshot.total.compilations.as_ref().filter(|&c| *c != Compilations::default())?;
+    let ended = compilations.ended_where(|_, _| true).count;
+    let mut lead = format!("{} requested, {} ended", count(compilations.requests()), count(ended));
+    if compilations.in_flight > 0 {
+        lead += &format!(", {} in flight", count(compilations.in_flight));
+        let oldest = compilations.oldest_in_flight_us;
+        lead.extend(oldest.map(|age| format!(" (the oldest for {})", duration(age))));
+    }
+
+    let trips = right("round trips").titled("round trips each");
+    let columns = [left("outcome"), left("level"), right("count"), right("share"), trips];
+    let mut grid = Grid::new(columns.into_iter().chain([right("time")]).chain(LATENCY_COLUMNS));
+    for (outcome, level, group) in compilations.groups() {
+        let cells = [
+            Cell::words(outcome.name()),
+            Cell::level(level),
+            Cell::Count(group.count),
+            Cell::share(group.count, ended),
+            Cell::known(group.round_trips.mean(), Cell::Rate),
+        ];
+        grid.push(cells.into_iter().chain(latency_cells(&group.duration_us)));
+    }
+
+    let mut section = Section::new("compilations", "Compilations").lead(lead).grid(grid);
+    if compilations.requested.keys().any(|&level| level != Level::Unknown) {
+        let levels = compilations.requested.iter();
+        let levels = levels.map(|(level, &n)| format!("{} {}", count(n), level.name()));
+        section = section.remark(format!("Levels requested: {}", joined(levels)));
+    }
+    if !compilations.failures.is_empty() {
+        section = section.remark(format!("Failures: {}", failures(snapshot, compilations)));
+    }
+    Some(section)
+}
+
+fn failures(snapshot: &Snapshot, compilations: &Compilations) -> String {
+    let statuses = compilations.other_statuses.iter();
+    let statuses = joined(statuses.map(|(status, &n)| {
+        match shared_status_name(snapshot.numberings.keys(), *status) {
+            Some(name) => format!("{} × status {status} {name}", count(n)),
+            None => format!("{} × status {status}", count(n)),
+        }
+    }));
+    joined(compilations.failures.iter().map(|(&reason, &n)| match reason {
+        FailureReason::OtherStatus if !statuses.is_empty() => {
+            format!("{} {} ({statuses})", count(n), reason.name())
+        }
+        _ => format!("{} {}", count(n), reason.name()),
+    }))
+}
+
+fn joined(parts: impl Iterator<Item = String>) -> String {
+    parts.collect::<Vec<_>>().join(", ")
 }
