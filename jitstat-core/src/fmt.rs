@@ -7,7 +7,7 @@ use textwrap::WordSplitter;
 use crate::time::Timestamp;
 
 /// Stands for a value that was not measured.
-pub const UNKNOWN: &str = "-";
+pub(crate) const UNKNOWN: &str = "-";
 
 pub fn or_unknown<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| UNKNOWN.to_owned(), show)
@@ -27,18 +27,21 @@ pub fn counted(value: u64, noun: &str) -> String {
 
 /// `68 B`, `11.7 KiB`
 pub fn bytes(value: u64) -> String {
-    let mut scaled = value as f64;
-    for unit in ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"].into_iter().filter(|_| value >= 1024) {
-        scaled /= 1024.0;
+    if value < 1024 {
+        return format!("{value} B");
+    }
+    let mut scaled = value as f64 / 1024.0;
+    for unit in ["KiB", "MiB", "GiB", "TiB", "PiB"] {
         if scaled < 1023.5 {
             return format!("{} {unit}", three_digits(scaled));
         }
+        scaled /= 1024.0;
     }
-    format!("{value} B")
+    format!("{} EiB", three_digits(scaled))
 }
 
 /// For a narrow column: `68`, `11.7K`
-pub fn short_bytes(value: u64) -> String {
+pub(crate) fn short_bytes(value: u64) -> String {
     bytes(value).trim_end_matches(['B', 'i', ' ']).replace(' ', "")
 }
 
@@ -64,7 +67,7 @@ pub fn moment(time: Timestamp) -> String {
 }
 
 /// `part` as a share of `whole`: `28.4%`, `<0.1%`, and never over `100.0%`
-pub fn share(part: u64, whole: u64) -> String {
+pub(crate) fn share(part: u64, whole: u64) -> String {
     match 100.0 * part.min(whole) as f64 / whole as f64 {
         _ if whole == 0 => UNKNOWN.to_owned(),
         percent if part > 0 && percent < 0.05 => "<0.1%".to_owned(),
@@ -73,7 +76,7 @@ pub fn share(part: u64, whole: u64) -> String {
 }
 
 /// A rate such as messages per compilation: `52.0`, `0.35`, `<0.01`
-pub fn rate(value: f64) -> String {
+pub(crate) fn rate(value: f64) -> String {
     if value > 0.0 && value < 0.005 { "<0.01".to_owned() } else { three_digits(value) }
 }
 
@@ -93,8 +96,16 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// The same for JSON, whose meaning it keeps. JSON itself escapes only the first 32 codes.
 pub fn printable_json(json: &str) -> Cow<'_, str> {
-    let is_raw = |character| character > '~' && is_control(character);
-    escaped(json, is_raw, |character| format!("\\u{:04x}", u32::from(character)))
+    escaped(json, |character| character > '~' && is_control(character), json_escape)
+}
+
+/// JSON of the same meaning, in ASCII alone.
+pub(crate) fn ascii_json(json: &str) -> Cow<'_, str> {
+    escaped(json, |character| character > '~', json_escape)
+}
+
+fn json_escape(character: char) -> String {
+    character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
 }
 
 fn escaped(text: &str, needs_it: fn(char) -> bool, escape: fn(char) -> String) -> Cow<'_, str> {

@@ -1,30 +1,35 @@
 //! `jitstat top`: the rates and tables of a running daemon or an interface.
+//!
+//! This takes the readings. It shows them on a terminal, which it gives back however the program
+//! ends, or prints them as blocks of plain text.
 
 mod screen;
 mod state;
-mod table;
 
-use std::io::Write;
-use std::sync::mpsc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
+use std::io::{self, Write};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use anyhow::Context;
-use jitstat_core::fmt;
-use jitstat_core::fmt::{counted, printable};
-use jitstat_core::report::rates::{RateHistory, Throughput, read_at};
-use jitstat_core::report::view::{Cell, Finding, Grid, RowKind, Section, Tone, View, left, right};
+use jitstat_core::fmt::{self, printable};
+use jitstat_core::report::layout;
+use jitstat_core::report::rates::{Throughput, read_at};
+use jitstat_core::report::view::{Cell, Grid, RowKind, Section, SectionId, left, right};
 use jitstat_core::snapshot::{Scope, Snapshot};
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event;
-use ratatui::crossterm::event::{Event, KeyCode, KeyModifiers};
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
 use self::screen::Screen;
-use self::state::{TopState, press};
+use self::state::TopState;
+
+const BLOCK_WIDTH: usize = 100;
+const BLOCK_TABLES: [SectionId; 3] =
+    [SectionId::FromClient, SectionId::FromServer, SectionId::Clients];
+const BLOCK_ROWS: usize = 5;
 
 pub(crate) struct Watched {
     /// As the user called it.
@@ -35,40 +40,8 @@ pub(crate) struct Watched {
 
 impl Watched {
     /// The reading after one that was `due`. Those that a slow reply or a stop missed are skipped.
-    pub(super) fn next_due(&self, due: Instant) -> Instant {
+    fn next_due(&self, due: Instant) -> Instant {
         (due + self.interval).max(Instant::now() + self.interval / 2)
-    }
-}
-
-pub(super) struct Readings {
-    pub history: RateHistory,
-    /// Why the last attempt gave no reading.
-    failure: Option<String>,
-}
-
-impl Readings {
-    pub fn new(first: Snapshot) -> Self {
-        let mut history = RateHistory::default();
-        history.add(Some(first));
-        Self { history, failure: None }
-    }
-
-    pub fn add(&mut self, reading: anyhow::Result<Snapshot>) {
-        self.failure = reading.as_ref().err().map(|error| format!("{error:#}"));
-        self.history.add(reading.ok());
-    }
-
-    pub fn connected(&self) -> String {
-        let Snapshot { connected_clients, open_connections, .. } = **self.history.latest();
-        let clients = counted(connected_clients, "client");
-        format!("{clients} connected, {}", counted(open_connections, "connection"))
-    }
-
-    pub fn alerts(&self, view: &View) -> Vec<Finding> {
-        let gone = self.failure.iter().map(|cause| {
-            Finding::new(Tone::Bad, format!("No reading, so these figures are old: {cause}"))
-        });
-        gone.chain(view.alerts.iter().cloned()).collect()
     }
 }
 
@@ -82,11 +55,13 @@ enum TopEvent {
 
 /// Shows `count` readings after the first, unless the user quits before.
 pub(crate) fn show(mut watched: Watched, count: u64, color: bool) -> anyhow::Result<()> {
-    let state = TopState::new(Readings::new((watched.read)(Scope::ClientTotals)?));
-    let screen = Screen { name: watched.name.clone(), color, scroll: Default::default(), page: 1 };
-    let ((sender, events), (scopes, wanted)) = (mpsc::sync_channel(16), mpsc::channel());
+    let state = TopState::new((watched.read)(Scope::ClientTotals)?);
+    let screen = Screen::new(&watched.name, color);
+    let (sender, events) = mpsc::sync_channel(16);
+    let (scopes, wanted) = mpsc::channel();
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGTSTP])?;
-    let [readings, keys] = [sender.clone(), sender.clone()];
+    let readings = sender.clone();
+    let keys = sender.clone();
     thread::Builder::new().spawn(move || read(watched, &wanted, &readings))?;
     thread::Builder::new()
         .spawn(move || signals.forever().all(|it| sender.send(TopEvent::Signal(it)).is_ok()))?;
@@ -95,7 +70,7 @@ pub(crate) fn show(mut watched: Watched, count: u64, color: bool) -> anyhow::Res
     let shown = ratatui::try_init().and_then(|mut terminal| {
         thread::Builder::new()
             .spawn(move || while keys.send(TopEvent::Terminal(event::read())).is_ok() {})?;
-        let shown = interact(&mut terminal, state, screen, (&events, &scopes), count);
+        let shown = interact(&mut terminal, state, screen, &events, &scopes, count);
         shown.and(terminal.show_cursor())
     });
     shown.and(ratatui::try_restore()).context("cannot use the terminal")
@@ -105,7 +80,8 @@ fn interact(
     terminal: &mut DefaultTerminal,
     mut state: TopState,
     mut screen: Screen,
-    (events, scopes): (&Receiver<TopEvent>, &mpsc::Sender<Scope>),
+    events: &Receiver<TopEvent>,
+    scopes: &Sender<Scope>,
     mut count: u64,
 ) -> io::Result<()> {
     loop {
@@ -127,7 +103,7 @@ fn interact(
                     KeyCode::Char('l') => terminal.resize(terminal.size()?.into())?,
                     _ => {}
                 },
-                Some(key) if !press(&mut state, key.code, screen.page) => return Ok(()),
+                Some(key) if !state.press(key.code, screen.page) => return Ok(()),
                 _ => {}
             },
         }
@@ -154,8 +130,10 @@ fn read(mut watched: Watched, wanted: &Receiver<Scope>, events: &SyncSender<TopE
         let event = match wanted.recv_timeout(due.saturating_duration_since(Instant::now())) {
             Ok(changed) => {
                 scope = changed;
-                let fuller = (scope != Scope::ClientTotals).then(|| (watched.read)(scope));
-                let Some(Ok(fuller)) = fuller else { continue };
+                if scope == Scope::ClientTotals {
+                    continue;
+                }
+                let Ok(fuller) = (watched.read)(scope) else { continue };
                 TopEvent::FullerReading(fuller)
             }
             Err(RecvTimeoutError::Timeout) => {
@@ -171,13 +149,9 @@ fn read(mut watched: Watched, wanted: &Receiver<Scope>, events: &SyncSender<TopE
     }
 }
 
-const WIDTH: usize = 100;
-const TABLES: [&str; 3] = ["from-client", "from-server", "clients"];
-const ROWS: usize = 5;
-
 /// Prints `count` blocks, unless their reader goes before.
 pub(crate) fn print_blocks(mut watched: Watched, count: u64) -> anyhow::Result<()> {
-    let mut state = TopState::new(Readings::new((watched.read)(Scope::ClientTotals)?));
+    let mut state = TopState::new((watched.read)(Scope::ClientTotals)?);
     let mut due = Instant::now();
     for _ in 0..count {
         due = watched.next_due(due);
@@ -193,29 +167,27 @@ pub(crate) fn print_blocks(mut watched: Watched, count: u64) -> anyhow::Result<(
 }
 
 fn block(name: &str, state: &TopState) -> String {
-    let readings = &state.readings;
-    let time = fmt::or_unknown(read_at(readings.history.latest()), fmt::moment);
-    let mut lines = vec![format!("{time}  {name}  {}", readings.connected())];
+    let latest = state.history.latest();
+    let time = fmt::or_unknown(read_at(latest), fmt::moment);
+    let mut lines = vec![format!("{time}  {name}  {}", state.connected())];
     lines.extend(state.alerts.iter().map(|alert| alert.text.clone()));
-    if readings.history.latest().total.messages() == 0 {
-        lines.extend(readings.history.latest().notes.iter().cloned());
+    if latest.total.messages() == 0 {
+        lines.extend(latest.notes.iter().cloned());
     }
     let mut rates = Grid::new([left(""), right("per second"), right("total")]);
     for counter in Throughput::ALL {
-        rates.push(
-            [Cell::words(counter.label())].into_iter().chain(readings.history.cells(counter)),
-        );
+        rates.push([Cell::words(counter.label())].into_iter().chain(state.history.cells(counter)));
     }
-    lines.extend(table::lines(&rates, WIDTH, ""));
-    for Section { title, grid, .. } in state.tables.iter().filter(|it| TABLES.contains(&it.id)) {
-        let items = grid.rows.iter().filter(|row| row.kind == RowKind::Item);
-        lines.push(format!(
-            "{title}, the busiest {} of {}:",
-            ROWS.min(items.clone().count()),
-            items.clone().count()
-        ));
-        let busiest = Grid { rows: items.take(ROWS).cloned().collect(), ..grid.clone() };
-        lines.extend(table::lines(&busiest, WIDTH, "").iter().map(|line| format!("  {line}")));
+    lines.extend(layout::fitted(&rates, BLOCK_WIDTH, ""));
+    for Section { title, grid, .. } in
+        state.tables.iter().filter(|it| BLOCK_TABLES.contains(&it.id))
+    {
+        let mut busiest = grid.clone();
+        busiest.rows.retain(|row| row.kind == RowKind::Item);
+        let all = busiest.rows.len();
+        busiest.rows.truncate(BLOCK_ROWS);
+        lines.push(format!("{title}, the busiest {} of {all}:", busiest.rows.len()));
+        lines.extend(layout::fitted(&busiest, BLOCK_WIDTH, "").iter().map(|it| format!("  {it}")));
     }
     lines.iter().map(|line| format!("{}\n", printable(line.trim_end()))).collect::<String>() + "\n"
 }

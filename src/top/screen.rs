@@ -2,8 +2,9 @@
 
 use jitstat_core::fmt;
 use jitstat_core::fmt::printable;
+use jitstat_core::report::layout;
 use jitstat_core::report::rates::{Throughput, read_at};
-use jitstat_core::report::view::{Cell, Finding, RowKind, Tone};
+use jitstat_core::report::view::{Finding, RowKind, Section, SectionId, Tone};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -11,8 +12,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{List, ListState, Paragraph, RenderDirection, Sparkline};
 
-use super::state::{KEY_HELP, NOTES, TopState, tab_label};
-use super::table;
+use super::state::{KEY_HELP, TopState, tab_label};
 
 /// Of a rate's label, its value and its total.
 const FIGURES_WIDTH: u16 = 38;
@@ -21,14 +21,18 @@ const FULL_HEIGHT: u16 = 18;
 
 pub struct Screen {
     /// What is watched, as the user called it.
-    pub name: String,
-    pub color: bool,
-    pub scroll: ListState,
+    name: String,
+    color: bool,
+    scroll: ListState,
     /// The rows of a table that are in view.
     pub page: usize,
 }
 
 impl Screen {
+    pub fn new(name: &str, color: bool) -> Self {
+        Self { name: name.to_owned(), color, scroll: ListState::default(), page: 1 }
+    }
+
     pub fn draw(&mut self, frame: &mut Frame<'_>, state: &TopState) {
         let area = frame.area();
         let alerts = alert_lines(&state.alerts, area);
@@ -60,26 +64,26 @@ impl Screen {
     }
 
     fn draw_title(&self, frame: &mut Frame<'_>, area: Rect, state: &TopState) {
-        let time = read_at(state.readings.history.latest()).map(fmt::moment).unwrap_or_default();
+        let time = read_at(state.history.latest()).map(fmt::moment).unwrap_or_default();
         let time = time.get(11..19).map(|time| format!(" {time}Z")).unwrap_or_default();
         let time = if state.paused { " PAUSED".bold().reversed() } else { time.into() };
         let [left, right] =
             area.layout(&Layout::horizontal([Fill(1), Length(time.width() as u16)]));
         let name = printable(&self.name).into_owned().bold();
-        frame.render_widget(name + Span::from("  ") + Span::from(state.readings.connected()), left);
+        frame.render_widget(name + Span::from("  ") + Span::from(state.connected()), left);
         frame.render_widget(time, right);
     }
 
     fn draw_table(&mut self, frame: &mut Frame<'_>, area: Rect, state: &TopState) {
         let (section, width) = (state.table(), usize::from(area.width));
         let sentences = state.sentences();
-        if section.id == NOTES {
+        if section.id == SectionId::Notes {
             let lines = sentences.iter().skip(state.place.row).flat_map(|it| wrapped(it, width));
             return frame.render_widget(Paragraph::new(Vec::from_iter(lines)), area);
         }
         let grid = &section.grid;
         let mut lines =
-            table::lines(grid, width, if state.descends() { "▼" } else { "▲" }).into_iter();
+            layout::fitted(grid, width, if state.descends() { "▼" } else { "▲" }).into_iter();
         let [headings, rows, below] = area.layout(&Layout::vertical([
             Length(1),
             Length((grid.rows.len() + 1).min(area.height.saturating_sub(1).into()) as u16),
@@ -116,10 +120,10 @@ fn unreverse_charts(frame: &mut Frame<'_>, area: Rect) {
 }
 
 fn draw_rates(frame: &mut Frame<'_>, area: Rect, state: &TopState) {
-    let readings = &state.readings;
     if area.height == 1 {
-        let rate =
-            |it: Throughput| format!("{} {}", readings.history.cells(it)[0].text(), it.heading());
+        let rate = |it: Throughput| {
+            format!("{} {}", state.history.cells(it)[0].text(), it.column().heading)
+        };
         return frame.render_widget(Throughput::ALL.map(rate).join("  "), area);
     }
     let figures = |label: &str, rate: &str, total: &str| {
@@ -132,13 +136,13 @@ fn draw_rates(frame: &mut Frame<'_>, area: Rect, state: &TopState) {
     frame.render_widget(headings.dim(), rows.next().unwrap_or_default());
     for (counter, row) in Throughput::ALL.into_iter().zip(rows) {
         let [left, right] = row.layout(&Layout::horizontal([Length(FIGURES_WIDTH), Fill(1)]));
-        let [rate, total] = readings.history.cells(counter);
+        let [rate, total] = state.history.cells(counter);
         let failing = counter == Throughput::Failures && rate.number().is_some_and(|it| it > 0.0);
         let [label, rate, total] = figures(counter.label(), &rate.text(), &total.text());
         let rate = Span::styled(rate, style(if failing { Tone::Bad } else { Tone::Plain })).bold();
         frame.render_widget(Span::from(label) + rate + Span::from(total), left);
 
-        let history = readings.history.of(counter).take(right.width.into());
+        let history = state.history.of(counter).take(right.width.into());
         let highest = history.clone().flatten().fold(f64::MIN_POSITIVE, f64::max);
         // In sevenths of a line, so that rows stay apart and any traffic shows.
         let bars = history.map(|rate| rate.map(|rate| (rate / highest * 7.0).ceil() as u64));
@@ -158,14 +162,14 @@ fn alert_lines(alerts: &[Finding], area: Rect) -> Vec<Line<'static>> {
     }
     let first_lines = alerts.iter().filter_map(|alert| wrapped(alert, width).into_iter().next());
     let mut lines = Vec::from_iter(first_lines.take(most - 1));
-    let all = Cell::Count(alerts.len() as u64).text();
+    let all = fmt::count(alerts.len() as u64);
     lines.push(Line::styled(format!("… `notes` has all {all} in full"), style(Tone::Caution)));
     lines
 }
 
 /// Starts further on where the chosen table would be out of view.
 fn tab_line(state: &TopState, width: usize) -> Line<'static> {
-    let label = |(index, table): (usize, &jitstat_core::report::view::Section)| {
+    let label = |(index, table): (usize, &Section)| {
         let label = Span::from(format!(" {} ", tab_label(table.id))).cyan();
         if index == state.tab() { label.bold().reversed() } else { label }
     };

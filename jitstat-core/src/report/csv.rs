@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::io::Write;
 
-use super::view::{Cell, Grid, left};
-use super::{Grouping, ViewOptions, view};
+use super::view::{Cell, Grid, clients, methods, one_type, repeats};
+use super::{Grouping, ViewOptions};
 use crate::fmt::printable;
 use crate::observation::Sender;
 use crate::snapshot::{Measure, Query, Row, Snapshot, Tally};
@@ -13,27 +13,18 @@ const TYPE_HEADINGS: &str = "sender,type,count,bytes,min,max,mean,stddev,p50,p90
     round_trips,wait_us,wait_p50_us,wait_p90_us,wait_p99_us,wait_max_us,compilations_asking,usually_after";
 
 /// The table that `options` ask for. `type_name` is theirs as the snapshot spells it.
-pub(super) fn render(
+pub fn render(
     snapshot: &Snapshot,
     options: &ViewOptions,
     type_name: Option<&str>,
 ) -> anyhow::Result<String> {
-    export(&match type_name {
-        Some(name) => view::export_type(&snapshot.total, name),
-        None if options.by == Grouping::Client => view::export_clients(snapshot),
-        None if options.by == Grouping::Method => view::export_methods(snapshot),
-        None if options.repeats => view::export_repeats(snapshot),
+    let grid = match type_name {
+        Some(name) => one_type::export(&snapshot.total, name),
+        None if options.by == Grouping::Client => clients::export(snapshot),
+        None if options.by == Grouping::Method => methods::export(snapshot),
+        None if options.repeats => repeats::export(snapshot),
         None => types(&snapshot.total),
-    })
-}
-
-/// Also quotes a cell with a semicolon, at which some spreadsheets would start another.
-pub fn writer<W: Write>(output: W) -> csv::Writer<W> {
-    csv::WriterBuilder::new().comment(Some(b';')).from_writer(output)
-}
-
-/// Any table, under its short headings.
-pub fn export(grid: &Grid) -> anyhow::Result<String> {
+    };
     let mut writer = writer(Vec::new());
     writer.write_record(grid.columns.iter().map(|column| column.heading))?;
     for row in &grid.rows {
@@ -43,6 +34,11 @@ pub fn export(grid: &Grid) -> anyhow::Result<String> {
         }))?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// Also quotes a cell with a semicolon, at which some spreadsheets would start another.
+pub fn writer<W: Write>(output: W) -> csv::Writer<W> {
+    csv::WriterBuilder::new().comment(Some(b';')).from_writer(output)
 }
 
 /// Untrusted text as a cell that no spreadsheet takes for a formula and no terminal obeys.
@@ -56,14 +52,14 @@ pub fn text_cell(text: &str) -> Cow<'_, str> {
 }
 
 fn types(tally: &Tally) -> Grid {
-    let mut grid = Grid::new(TYPE_HEADINGS.split(',').map(left));
+    let mut grid = Grid::for_export(TYPE_HEADINGS);
     for (sender, table) in tally.tables() {
         let compilations = tally.compilation_count(sender);
         // A wait stands on the row of the query alone, so that the column can be summed.
         let timing = tally.timing.as_ref().filter(|_| sender == Some(Sender::Server));
         for (name, row) in &table.types {
-            let labels = [Cell::known(sender.map(Sender::name), Cell::words), Cell::name(name)];
-            let rate = Cell::known(compilations, |all| Cell::Rate(row.count as f64 / all as f64));
+            let labels = [Cell::sender(sender), Cell::name(name)];
+            let rate = Cell::per_compilation(row.count, compilations);
             let query = timing.and_then(|timing| timing.queries.get(name));
             let cells = labels.into_iter().chain(size_cells(row)).chain([rate]);
             grid.push(cells.chain(query.into_iter().flat_map(wait_cells)));

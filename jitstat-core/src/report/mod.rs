@@ -1,8 +1,9 @@
 //! Pure functions from snapshots to text.
 
-pub mod csv;
+mod csv;
 pub mod diff;
 pub mod html;
+pub mod layout;
 pub mod metrics;
 mod openj9;
 mod phases;
@@ -10,7 +11,7 @@ pub mod rates;
 mod text;
 pub mod view;
 
-use self::view::View;
+use self::view::{View, alerts, clients, methods, one_type, repeats};
 use crate::fmt::printable_json;
 use crate::observation::Sender;
 use crate::snapshot::Snapshot;
@@ -73,7 +74,8 @@ impl ViewOptions {
         asked.into_iter().filter(|&asked| asked).count()
     }
 
-    pub(super) fn rows(&self) -> usize {
+    /// The rows of a table, before the rest is folded.
+    fn rows(&self) -> usize {
         if self.top == 0 { usize::MAX } else { self.top }
     }
 }
@@ -148,7 +150,7 @@ impl RenderOptions {
         snapshot: &Snapshot,
         previous: Option<&Snapshot>,
     ) -> anyhow::Result<Rendered> {
-        let narrowed = &*view::narrow(snapshot, self.view.client.as_deref())?;
+        let narrowed = &*clients::narrow(snapshot, self.view.client.as_deref())?;
         let mut rendered = Rendered::default();
         for (index, format) in self.formats.iter().enumerate() {
             if index > 0 {
@@ -161,12 +163,8 @@ impl RenderOptions {
                 }
                 Format::Phases => phases::render(narrowed.total.timing.as_ref(), self.detail),
                 Format::Csv => {
-                    let name = self
-                        .view
-                        .type_name
-                        .as_ref()
-                        .map(|name| view::find_type(&snapshot.total, name));
-                    csv::render(narrowed, &self.view, name.transpose()?)?
+                    let type_name = one_type::find(&snapshot.total, &self.view)?;
+                    csv::render(narrowed, &self.view, type_name)?
                 }
                 Format::Json => {
                     printable_json(&serde_json::to_string(narrowed)?).into_owned() + "\n"
@@ -182,26 +180,26 @@ impl RenderOptions {
     fn add_remarks(&self, snapshot: &Snapshot, Rendered { warnings, notes, .. }: &mut Rendered) {
         let shows_view = |format: &Format| matches!(format, Format::Summary | Format::Html);
         if !self.formats.first().is_some_and(shows_view) {
-            warnings.extend(view::part(snapshot).into_iter().chain(view::doubts(snapshot)));
+            warnings.extend(alerts::part(snapshot).into_iter().chain(alerts::doubts(snapshot)));
         }
         if self.formats.iter().any(shows_view) {
             return;
         }
-        warnings.extend(view::empty(snapshot).map(|empty| format!("empty: {empty}")));
-        warnings.extend(view::refused_clients(snapshot).into_iter().chain(view::losses(snapshot)));
-        notes.extend(view::plain_notes(snapshot).cloned().chain(view::missing_roles(snapshot)));
+        warnings.extend(alerts::empty(snapshot).map(|empty| format!("empty: {empty}")));
+        warnings
+            .extend(alerts::refused_clients(snapshot).into_iter().chain(alerts::losses(snapshot)));
+        notes.extend(alerts::plain_notes(snapshot).cloned().chain(alerts::missing_roles(snapshot)));
         if self.view.drill_downs() > 0 && !self.formats.contains(&Format::Csv) {
             notes.push("--by, --type and --repeats shape only summary, csv and html".to_owned());
         } else if self.view.type_name.is_some() {
-            notes.extend(view::unknowns(&snapshot.total));
+            notes.extend(alerts::unknowns(&snapshot.total));
         } else if self.view.by == Grouping::Client {
-            warnings.extend(view::left_out_of_export(snapshot));
+            warnings.extend(clients::left_out_of_export(snapshot));
         } else if self.view.by == Grouping::Method || self.view.repeats {
-            let is_known = snapshot.total.inspection.is_some() || snapshot.total.messages() == 0;
-            warnings.extend((!is_known).then(|| view::NOT_INSPECTED.to_owned()));
+            warnings.extend(methods::not_inspected(&snapshot.total).map(str::to_owned));
             warnings.extend(match self.view.repeats {
-                true => view::repeat_caveats(snapshot),
-                false => view::method_caveats(&snapshot.total),
+                true => repeats::caveats(snapshot),
+                false => methods::caveats(&snapshot.total),
             });
         }
     }

@@ -1,6 +1,6 @@
 //! OpenJ9's own table, byte for byte as 0.33 and later print it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anyhow::bail;
@@ -80,9 +80,8 @@ fn footer(table: &Table, sender: Option<Sender>) -> Vec<String> {
         return Vec::new();
     }
     let count = |role: Role| {
-        total(
-            table.types.iter().filter(|(name, _)| Role::of(name) == role).map(|(_, row)| row.count),
-        )
+        let rows = table.types.iter().filter(|(name, _)| Role::of(name) == role);
+        total(rows.map(|(_, row)| row.count))
     };
     let (compilations, from_aot_cache) = match sender {
         Some(Sender::Client) => (count(Role::Request), 0),
@@ -95,20 +94,22 @@ fn footer(table: &Table, sender: Option<Sender>) -> Vec<String> {
     let messages = table.messages();
     // OpenJ9 divides in single precision.
     let average = |divisor: u64| format!("{:.6}", f64::from(messages as f32 / divisor as f32));
-    let lines = [
-        Some(format!("Total number of messages: {messages}")),
-        table.bytes.map(|bytes| format!("Total amount of data received: {bytes} bytes")),
-        (compilations > 0).then(|| format!("Average number of messages per compilation: {}", average(compilations))),
-        (from_aot_cache > 0).then(|| {
-            let average = average(compilations.saturating_add(from_aot_cache));
-            format!("Average number of messages per compilation request (including AOT cache hits): {average}")
-        }),
-    ];
-    lines.into_iter().flatten().collect()
+    let mut lines = vec![format!("Total number of messages: {messages}")];
+    lines.extend(table.bytes.map(|bytes| format!("Total amount of data received: {bytes} bytes")));
+    if compilations > 0 {
+        let average = average(compilations);
+        lines.push(format!("Average number of messages per compilation: {average}"));
+    }
+    if from_aot_cache > 0 {
+        let average = average(compilations.saturating_add(from_aot_cache));
+        lines.push(format!("Average number of messages per compilation request (including AOT cache hits): {average}"));
+    }
+    lines
 }
 
-/// The newest numbering decides. Types that it lacks follow its last id.
-pub fn assign_ids<'a>(
+/// Gives each row an id, even where merged releases disagree. The newest numbering decides, and
+/// the types that it lacks follow its last id.
+fn assign_ids<'a>(
     snapshot: &Snapshot,
     table: &'a Table,
     notes: &mut Vec<String>,
@@ -116,23 +117,27 @@ pub fn assign_ids<'a>(
     let newest = snapshot.numberings.keys().next_back();
     let catalog =
         newest.filter(|edition| edition.protocol.is_some()).map(|e| Naming::default().declared(e));
+    // The ids of each name, the newest first, and whether each is of the newest numbering.
     let mut seen = BTreeMap::<&Name, Vec<(bool, u32)>>::new();
     for (edition, ids) in snapshot.numberings.iter().rev() {
-        ids.iter().for_each(|(id, name)| {
-            seen.entry(name).or_default().push((Some(edition) == newest, *id))
-        });
+        for (id, name) in ids {
+            seen.entry(name).or_default().push((Some(edition) == newest, *id));
+        }
     }
 
-    let (mut by_id, mut homeless, mut moved) = (BTreeMap::new(), Vec::new(), false);
+    let mut by_id = BTreeMap::new();
+    let mut without_id = Vec::new();
+    let mut moved = false;
     for name in table.types.keys() {
         let seen = seen.get(name).map_or(&[][..], Vec::as_slice);
         let id = match (seen.first(), &catalog) {
             (Some(&(true, id)), _) | (Some(&(false, id)), None) => Some(id),
             (_, catalog) => catalog.as_ref().and_then(|c| c.id(name)).or(catalog::unnamed_id(name)),
         };
-        match id.filter(|&id| !by_id.contains_key(&u64::from(id))) {
-            Some(id) => drop(by_id.insert(u64::from(id), name)),
-            None => homeless.push(name),
+        if let Some(id) = id.map(u64::from).filter(|id| !by_id.contains_key(id)) {
+            by_id.insert(id, name);
+        } else {
+            without_id.push(name);
         }
         moved |= seen.iter().any(|&(_, other)| Some(other) != id);
     }
@@ -144,14 +149,13 @@ pub fn assign_ids<'a>(
             "the inputs number their types differently; ids are those of the newest{whose}"
         ));
     }
-    if !homeless.is_empty() {
+    if !without_id.is_empty() {
         notes.push(format!(
             "{} without an id in this numbering are numbered after its last",
-            counted(homeless.len() as u64, "type")
+            counted(without_id.len() as u64, "type")
         ));
-        let used: BTreeSet<u64> =
-            by_id.keys().copied().chain(catalog.map(|c| c.last_id().into())).collect();
-        by_id.extend((used.last().map_or(0, |last| last + 1)..).zip(homeless));
+        let last = by_id.keys().copied().chain(catalog.map(|c| c.last_id().into())).max();
+        by_id.extend((last.map_or(0, |last| last + 1)..).zip(without_id));
     }
     by_id
 }

@@ -1,10 +1,10 @@
-//! Rates between two readings of one daemon, for the views that move.
+//! Rates between two readings of one daemon, for the live page and `top`.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::view::{Cell, Grid, GridRow, Section, Subject, View, right};
-use crate::catalog::Outcome;
+use super::view::grid::Priority;
+use super::view::{self, Cell, GridColumn, Section, SectionId, Subject, right};
 use crate::observation::Sender;
 use crate::snapshot::{ALL_TYPES, Snapshot, Tally, total};
 use crate::time::{Micros, Timestamp};
@@ -43,9 +43,12 @@ pub struct RateHistory {
 impl RateHistory {
     /// `None` is a reading that failed. What happens until the next is not one interval's rate.
     pub fn add(&mut self, reading: Option<Snapshot>) {
-        let follows = !std::mem::replace(&mut self.interrupted, reading.is_none());
-        let earlier = reading.map(|reading| std::mem::replace(&mut self.latest, reading.into()));
-        self.earlier = earlier.filter(|_| follows);
+        let is_consecutive = reading.is_some() && !self.interrupted;
+        self.earlier = is_consecutive.then(|| self.latest.clone());
+        self.interrupted = reading.is_none();
+        if let Some(reading) = reading {
+            self.latest = reading.into();
+        }
         if self.intervals.len() == HISTORY {
             self.intervals.pop_front();
         }
@@ -86,37 +89,34 @@ impl Throughput {
         }
     }
 
-    /// Of its column of rates.
-    pub fn heading(self) -> &'static str {
-        match self {
-            Self::Compilations => "comp/s",
-            Self::Failures => "fail/s",
-            Self::Messages => "msg/s",
-            Self::Bytes => "bytes/s",
-            Self::Wait => "wait/s",
-        }
+    /// Of its rates.
+    pub fn column(self) -> GridColumn {
+        let (heading, min_width) = match self {
+            Self::Compilations => ("comp/s", 0),
+            Self::Failures => ("fail/s", 0),
+            Self::Messages => ("msg/s", 7),
+            Self::Bytes => ("bytes/s", 8),
+            Self::Wait => ("wait/s", 8),
+        };
+        GridColumn { min_width, ..right(heading).priority(Priority::High) }
     }
 
     /// `None` if it was not measured.
-    pub fn of(self, tally: &Tally) -> Option<u64> {
-        let compilations = tally.compilations.as_ref();
+    pub(super) fn of(self, tally: &Tally) -> Option<u64> {
         match self {
-            Self::Compilations => tally
-                .compilation_count(Some(Sender::Client))
-                .or_else(|| Some(compilations?.requests())),
-            Self::Failures => {
-                Some(compilations?.ended_where(|outcome, _| outcome == Outcome::Failure).count)
+            Self::Compilations => {
+                let requests = tally.compilations.as_ref().map(|all| all.requests());
+                tally.compilation_count(Some(Sender::Client)).or(requests)
             }
+            Self::Failures => view::failures(tally),
             Self::Messages => Some(tally.messages()),
-            Self::Bytes => {
-                tally.tables().try_fold(0, |sum: u64, (_, it)| Some(sum.saturating_add(it.bytes?)))
-            }
-            Self::Wait => Some(tally.timing.as_ref()?.phases.queries_us.map_or(0, |wait| wait.sum)),
+            Self::Bytes => view::all_bytes(tally),
+            Self::Wait => view::wait_us(tally),
         }
     }
 
     /// A total or a rate, in this counter's unit.
-    pub fn cell(self, amount: Option<f64>) -> Cell {
+    pub(super) fn cell(self, amount: Option<f64>) -> Cell {
         Cell::known(amount, |amount| match self {
             Self::Bytes => Cell::Bytes(amount.round() as u64),
             Self::Wait => Cell::time(amount.round() as u64),
@@ -129,7 +129,7 @@ impl Throughput {
 impl<'a> Rates<'a> {
     /// `None` across a restart: the counters of another run, or those that `kill -9` set back, say
     /// nothing about the time between. The interval is measured on the daemon's clock.
-    pub fn between(earlier: &'a Snapshot, later: &'a Snapshot) -> Option<Self> {
+    fn between(earlier: &'a Snapshot, later: &'a Snapshot) -> Option<Self> {
         let interval = read_at(later)?.checked_since(read_at(earlier)?)?;
         let carries_on = earlier.runs == later.runs
             && earlier.unobserved == later.unobserved
@@ -137,32 +137,44 @@ impl<'a> Rates<'a> {
         (carries_on && interval > Micros(0)).then_some(Self { earlier, later, interval })
     }
 
-    pub fn interval(self) -> Micros {
+    pub(super) fn interval(self) -> Micros {
         self.interval
     }
 
     /// Of the client with this number, or else of all. `None` if it is unknown.
-    pub fn of(self, counter: Throughput, client: Option<u64>) -> Option<f64> {
+    fn of(self, counter: Throughput, client: Option<u64>) -> Option<f64> {
         self.per_second(client, |tally| counter.of(tally))
     }
 
-    /// Gives the tables of types and of clients columns of rates, and sorts them by the first.
-    /// `client` is the one that the view was narrowed to.
-    pub fn add_to(self, view: &mut View, client: Option<u64>) {
-        for Section { id, grid, .. } in &mut view.sections {
-            let (counters, sender): (&[_], _) = match *id {
-                "from-client" => (&[Throughput::Messages, Throughput::Bytes], Some(Sender::Client)),
-                "from-server" => (&[Throughput::Messages, Throughput::Bytes], Some(Sender::Server)),
-                "waits" => (&[Throughput::Wait], None),
-                "clients" => (&Throughput::ALL, None),
-                _ => continue,
-            };
-            let rate = |row: &GridRow, counter| match row.subject.as_ref()? {
-                &Subject::Client(number) => Some(self.of(counter, Some(number))),
-                Subject::Type(name) => Some(self.of_type(counter, sender, name, client)),
-            };
-            insert_columns(grid, counters, rate);
+    /// Gives a table of types or of clients columns of rates, before its first count. `client` is
+    /// the one that the view was narrowed to. Returns the column that tells the busiest rows.
+    pub fn add_to(self, section: &mut Section, client: Option<u64>) -> Option<usize> {
+        use Throughput::{Bytes, Messages, Wait};
+        let (counters, sender): (&[_], _) = match section.id {
+            SectionId::FromClient => (&[Messages, Bytes], Some(Sender::Client)),
+            SectionId::FromServer => (&[Messages, Bytes], Some(Sender::Server)),
+            SectionId::Waits => (&[Wait], None),
+            SectionId::Clients => (&Throughput::ALL, None),
+            _ => return None,
+        };
+        let grid = &mut section.grid;
+        let first = &grid.rows.first()?.cells;
+        let at =
+            first.iter().position(|cell| matches!(cell, Cell::Count(_))).unwrap_or(first.len());
+        let order = grid.sorted_by.map(|index| grid.columns[index]);
+        grid.columns.splice(at..at, counters.iter().map(|counter| counter.column()));
+        grid.sorted_by = order.and_then(|column| grid.position(column));
+        for row in &mut grid.rows {
+            let cells = counters.iter().map(|&counter| match &row.subject {
+                Some(Subject::Client(number)) => counter.cell(self.of(counter, Some(*number))),
+                Some(Subject::Type(name)) => {
+                    counter.cell(self.of_type(counter, sender, name, client))
+                }
+                None => Cell::Blank,
+            });
+            row.cells.splice(at..at, cells);
         }
+        grid.position(Messages.column()).or(Some(at))
     }
 
     fn of_type(
@@ -175,15 +187,18 @@ impl<'a> Rates<'a> {
         let rows = |tally: &Tally| Some(total(tally.tables().map(|(_, it)| it.count_of(name))));
         // A row that has just been given its name brings old messages along.
         let renamed = self.per_second(client, rows)? > self.of(Throughput::Messages, client)?;
+        // A reading of another scope has one row for all of a client's types.
         let summed = tally(self.earlier, client).is_some_and(|earlier| {
             earlier.tables().any(|(_, table)| table.types.contains_key(ALL_TYPES))
         });
-        let rate = self.per_second(client, |tally| match counter {
+        if renamed || summed {
+            return None;
+        }
+        self.per_second(client, |tally| match counter {
             Throughput::Wait => Some(tally.timing.as_ref()?.queries.get(name)?.wait_us.sum),
             Throughput::Bytes => tally.table(sender)?.types.get(name)?.bytes(),
             _ => Some(tally.table(sender)?.types.get(name)?.count),
-        });
-        rate.filter(|_| !renamed && !summed)
+        })
     }
 
     /// What the earlier reading lacks had not happened yet.
@@ -209,29 +224,11 @@ pub fn read_at(snapshot: &Snapshot) -> Option<Timestamp> {
     watched.or(snapshot.span.map(|span| span.end))
 }
 
-/// Before the first column of amounts. `rate` is `None` for a row that has no rates.
-fn insert_columns(
-    grid: &mut Grid,
-    counters: &[Throughput],
-    rate: impl Fn(&GridRow, Throughput) -> Option<Option<f64>>,
-) {
-    let Some(first) = grid.rows.first() else { return };
-    let is_amount = |cell: &Cell| matches!(cell, Cell::Count(_));
-    let place = first.cells.iter().position(is_amount).unwrap_or(first.cells.len());
-    grid.columns.splice(place..place, counters.iter().map(|counter| right(counter.heading())));
-    for row in &mut grid.rows {
-        let cell = |&counter| rate(row, counter).map_or(Cell::Blank, |rate| counter.cell(rate));
-        let cells = Vec::from_iter(counters.iter().map(cell));
-        row.cells.splice(place..place, cells);
-    }
-    let busiest = counters.iter().position(|&counter| counter == Throughput::Messages);
-    grid.sort_by_column(place + busiest.unwrap_or(0), true);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::report::ViewOptions;
+    use crate::report::view::View;
     use crate::snapshot::{Row, Table};
     use crate::time::Span;
 
@@ -245,9 +242,11 @@ mod tests {
     }
 
     fn rows(earlier: &Snapshot, later: &Snapshot) -> Vec<String> {
-        let mut view = View::of(later, None, &ViewOptions::default()).unwrap();
-        Rates::between(earlier, later).unwrap().add_to(&mut view, None);
-        let rows = view.section("from-client").unwrap().grid.rows.iter();
+        let view = View::of(later, None, &ViewOptions::default()).unwrap();
+        let mut section = view.section(SectionId::FromClient).unwrap().clone();
+        let busiest = Rates::between(earlier, later).unwrap().add_to(&mut section, None).unwrap();
+        section.grid.sort_by_column(busiest, true);
+        let rows = section.grid.rows.iter();
         rows.map(|row| format!("{} {}", row.cells[0].text(), row.cells[1].text())).collect()
     }
 

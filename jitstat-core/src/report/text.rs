@@ -1,16 +1,14 @@
-//! Lays a view out for a terminal of 120 columns: aligned tables and wrapped sentences.
+//! A view as text for a terminal of 120 columns: aligned tables and wrapped sentences.
 
 use anstyle::{AnsiColor, Style};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
-use super::view::{Cell, Finding, Grid, GridRow, RowKind, Section, Tone, View};
-use crate::fmt::{printable, wrapped};
+use super::layout;
+use super::view::{Cell, Finding, Grid, RowKind, Section, Tone, View};
+use crate::fmt::wrapped;
 
 const WIDTH: usize = 120;
 const INDENT: &str = "  ";
-const GAP: &str = "  ";
-const NARROWEST_LABEL: usize = 8;
-const WIDEST_COLUMN: usize = 50;
 /// A wider figure would leave names no room, so its range moves to the line below.
 const WIDEST_WITH_RANGE: usize = 24;
 
@@ -27,12 +25,14 @@ pub struct TextReport {
 pub fn render(view: &View, color: bool) -> String {
     let mut report = TextReport::new(color);
     report.title("Summary", &view.headline.text);
-    view.origin.iter().for_each(|origin| report.sentence(PLAIN, origin));
-    view.alerts.iter().for_each(|alert| report.finding(alert));
-    view.sections.iter().filter(|section| !section.detail).for_each(|s| report.section(s));
+    report.sentences(PLAIN, &view.origin);
+    report.findings(&view.alerts);
+    for section in view.sections.iter().filter(|section| !section.detail) {
+        report.section(section);
+    }
     if !view.notes.is_empty() {
         report.title("Notes", "");
-        view.notes.iter().for_each(|note| report.sentence(PLAIN, note));
+        report.sentences(PLAIN, &view.notes);
     }
     report.into_text()
 }
@@ -57,9 +57,9 @@ impl TextReport {
 
     pub fn section(&mut self, section: &Section) {
         self.title(&section.title, &section.lead);
-        section.findings.iter().for_each(|finding| self.finding(finding));
+        self.findings(&section.findings);
         self.grid(&section.grid);
-        section.remarks.iter().for_each(|remark| self.sentence(PLAIN, remark));
+        self.sentences(PLAIN, &section.remarks);
     }
 
     /// A bold title after a blank line, and a sentence after it.
@@ -74,8 +74,17 @@ impl TextReport {
         }
     }
 
-    pub fn finding(&mut self, Finding { tone, text }: &Finding) {
-        self.sentence(if *tone == Tone::Bad { style(*tone).bold() } else { style(*tone) }, text);
+    pub fn findings(&mut self, findings: &[Finding]) {
+        for Finding { tone, text } in findings {
+            let style = if *tone == Tone::Bad { style(*tone).bold() } else { style(*tone) };
+            self.sentence(style, text);
+        }
+    }
+
+    pub fn sentences(&mut self, style: Style, sentences: &[String]) {
+        for sentence in sentences {
+            self.sentence(style, sentence);
+        }
     }
 
     /// An indented sentence, wrapped at spaces.
@@ -83,55 +92,22 @@ impl TextReport {
         self.wrapped(INDENT, style, sentence);
     }
 
-    /// A label that is too long for its column gets a line of its own, so it can still be copied.
     fn grid(&mut self, grid: &Grid) {
         if grid.rows.is_empty() {
             return;
         }
-        let lines = lines(grid);
-        let widths = |index: usize| lines.iter().map(move |(_, cells)| cells[index].width());
-        // A distribution without a histogram is known, but has no text.
-        let columns: Vec<_> = (grid.known_columns().skip(1))
-            .filter(|&(index, column)| !column.detail && widths(index).skip(1).any(|w| w > 0))
-            .map(|(index, column)| {
-                (index, widths(index).max().unwrap_or(0).min(WIDEST_COLUMN), column.numeric)
-            })
-            .collect();
-        let taken: usize = columns.iter().map(|(_, width, _)| GAP.len() + width).sum();
-        let room = WIDTH.saturating_sub(INDENT.len() + taken).max(NARROWEST_LABEL);
-        let label_width = widths(0).filter(|&width| width <= room).max().unwrap_or(0);
-
-        for (style, cells) in &lines {
-            let mut label = cells[0].as_str();
-            if label.width() > label_width {
-                self.long_label(*style, std::mem::take(&mut label));
+        let grid = as_printed(grid);
+        let styles = grid.rows.iter().map(|row| match row.kind {
+            RowKind::Item | RowKind::Continued => style(row.tone),
+            RowKind::Folded => FAINT,
+            RowKind::Total => BOLD,
+        });
+        let rows = layout::in_full(&grid, WIDTH - INDENT.len());
+        for (style, lines) in [FAINT].into_iter().chain(styles).zip(rows) {
+            for line in lines {
+                self.line(style, &format!("{INDENT}{line}"));
             }
-            let padding = " ".repeat(label_width - label.width());
-            let aligned =
-                if grid.columns[0].numeric { [&padding, label] } else { [label, &padding] };
-            let mut line = INDENT.to_owned() + &aligned.concat();
-            for &(index, width, numeric) in &columns {
-                let cell = clipped(&cells[index], width);
-                let padding = " ".repeat(width.saturating_sub(cell.width()));
-                line.extend(if numeric { [GAP, &padding, &cell] } else { [GAP, &cell, &padding] });
-            }
-            self.line(*style, &line);
         }
-    }
-
-    /// Overloads of a method differ only at the end of their names, so none of it is cut.
-    fn long_label(&mut self, style: Style, label: &str) {
-        let (mut line, mut width) = (INDENT.to_owned(), INDENT.len());
-        for character in label.chars() {
-            let own = character.width().unwrap_or(0);
-            width += own;
-            if width > WIDTH {
-                width = 2 * INDENT.len() + own;
-                self.line(style, &std::mem::replace(&mut line, INDENT.repeat(2)));
-            }
-            line.push(character);
-        }
-        self.line(style, &line);
     }
 
     fn wrapped(&mut self, indent: &str, style: Style, sentence: &str) {
@@ -142,46 +118,30 @@ impl TextReport {
 
     fn line(&mut self, style: Style, line: &str) {
         let style = if self.color { style } else { Style::new() };
-        self.text += &format!("{style}{}{style:#}\n", clipped(line.trim_end(), WIDTH));
+        self.text += &format!("{style}{}{style:#}\n", layout::without_end(line.trim_end(), WIDTH));
     }
 }
 
-/// The headings, and then each row.
-fn lines(grid: &Grid) -> Vec<(Style, Vec<String>)> {
+/// With no label repeated, and with the ranges of several runs beside or below their medians.
+fn as_printed(grid: &Grid) -> Grid {
     let is_wide = |cell: &Cell| {
         matches!(cell, Cell::Runs(..)) && cell.text_with_range().width() > WIDEST_WITH_RANGE
     };
     let ranges_below = grid.rows.iter().flat_map(|row| &row.cells).any(is_wide);
-    let text = if ranges_below { Cell::text } else { Cell::text_with_range };
-    let mut lines = vec![(FAINT, grid.columns.iter().map(|c| c.heading.to_owned()).collect())];
-    for GridRow { cells, kind, tone, .. } in &grid.rows {
-        let mut texts =
-            Vec::from_iter(cells.iter().map(|cell| printable(&text(cell)).into_owned()));
-        let style = match kind {
-            RowKind::Item => style(*tone),
-            RowKind::Continued => {
-                texts[0].clear();
-                style(*tone)
+    let mut printed = Grid::new(grid.columns.clone());
+    for row in &grid.rows {
+        let cells = &mut printed.rows.push_mut(row.clone()).cells;
+        if row.kind == RowKind::Continued {
+            cells[0] = Cell::Blank;
+        }
+        if !ranges_below {
+            for cell in cells.iter_mut().filter(|cell| matches!(cell, Cell::Runs(..))) {
+                *cell = Cell::Words(cell.text_with_range());
             }
-            RowKind::Folded => FAINT,
-            RowKind::Total => BOLD,
-        };
-        lines.push((style, texts));
-        if ranges_below && cells.iter().any(|cell| cell.range().is_some()) {
-            lines.push((FAINT, cells.iter().map(|c| c.range().unwrap_or_default()).collect()));
+        } else if cells.iter().any(|cell| cell.range().is_some()) {
+            let ranges = row.cells.iter().map(|cell| cell.range().map_or(Cell::Blank, Cell::Words));
+            printed.push(ranges).kind = RowKind::Folded;
         }
     }
-    lines
-}
-
-fn clipped(text: &str, width: usize) -> String {
-    if text.width() <= width {
-        return text.to_owned();
-    }
-    let mut used = 1;
-    let fits = |character: &char| {
-        used += character.width().unwrap_or(0).max(1);
-        used <= width
-    };
-    text.chars().take_while(fits).chain(['…']).collect()
+    printed
 }

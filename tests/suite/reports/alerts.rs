@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use jitstat_core::report::view::View;
+use jitstat_core::report::view::{SectionId, View};
 use jitstat_core::report::{Format, RenderOptions, ViewOptions};
 use jitstat_core::snapshot::{Loss, Snapshot};
 use strum::VariantArray;
@@ -96,8 +96,9 @@ fn a_crash_and_a_run_of_failures_are_flagged() {
 #[test]
 fn a_failure_status_has_its_name_only_where_a_release_is_stated() {
     let mut crash = snapshot(&[&data("server-crash/capture.pcap.gz")]);
-    let remarks =
-        |snapshot: &Snapshot| view(snapshot).section("compilations").unwrap().remarks.concat();
+    let remarks = |snapshot: &Snapshot| {
+        view(snapshot).section(SectionId::Compilations).unwrap().remarks.concat()
+    };
     assert!(remarks(&crash).contains("(1 × status 1 compilationFailure)"));
     crash.numberings.clear();
     assert!(remarks(&crash).contains("(1 × status 1)"));
@@ -130,7 +131,8 @@ fn no_share_of_an_interval_exceeds_the_whole() {
     let ended = row(5, 4, "server", "compilationCode");
     let later = read(begun + &request(4) + &ended + &[1, 2, 3].map(asked).concat());
     let view = view(&later.since(&earlier).unwrap());
-    let asked_by = view.section("batching").unwrap().grid.rows[0].cells[2].number().unwrap();
+    let asked_by =
+        view.section(SectionId::Batching).unwrap().grid.rows[0].cells[2].number().unwrap();
     assert!((75.0..=100.0).contains(&asked_by), "{asked_by}");
 }
 

@@ -1,17 +1,30 @@
-//! Prints a comparison in any format.
+//! Prints a comparison: for a terminal, a page, a pull request, a program or a spreadsheet.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
 
-use super::changes::{Compared, Judged, Presence, TimeChanges, Tolerance, TrafficChange, Verdict};
-use super::{ComparedRun, Comparison, alerts, notes, view, warnings};
-use crate::fmt::{counted, printable};
-use crate::observation::{Level, Sender, Source};
+use super::changes::{Compared, Presence, TrafficChange, Verdict};
+use super::costs::{DurationChange, WaitChange};
+use super::{Comparison, view};
+use crate::fmt::{ascii_json, counted, printable};
+use crate::observation::{Sender, Source};
 use crate::report::csv::{text_cell, writer};
 use crate::report::html;
 use crate::report::text::{FAINT, PLAIN, TextReport, style};
-use crate::report::view::{Cell, Grid, GridColumn, RowKind, Sample, Section, Tone};
+use crate::report::view::{
+    Cell, Finding, Grid, GridColumn, RowKind, Section, SectionId, Tone, View,
+};
+
+const JSON_VERSION: u32 = 1;
+
+/// GitHub refuses a comment of over 65,536 characters. These shares keep one below that.
+const TYPES_BYTES: usize = 20_000;
+const TABLE_BYTES: usize = 6_000;
+const METHODS_BYTES: usize = 4_000;
+const ALERT_BYTES: usize = 2_000;
+const LIST_BYTES: usize = 8_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiffFormat {
@@ -28,35 +41,35 @@ impl Comparison<'_> {
             DiffFormat::Text => Ok(text(self, color)),
             DiffFormat::Markdown => Ok(markdown(self)),
             DiffFormat::Csv => csv(self),
-            DiffFormat::Json => json(self),
-            DiffFormat::Html => html::render(&view::of(self, Some(html::MAX_ROWS))),
+            DiffFormat::Json => {
+                Ok(format!("{}\n", ascii_json(&serde_json::to_string_pretty(self)?)))
+            }
+            DiffFormat::Html => html::render(&for_a_page(self)),
         }
-    }
-
-    /// What must be read before any figure.
-    pub fn alerts(&self) -> Vec<String> {
-        alerts(self)
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        warnings(self)
-    }
-
-    pub fn notes(&self) -> Vec<String> {
-        notes(self)
-    }
-
-    /// Names each type and total that fails the gate, with its change.
-    pub fn failures(&self) -> Vec<String> {
-        view::failures(self)
     }
 }
 
-pub fn text(comparison: &Comparison, color: bool) -> String {
-    let (view, mut report) = (view::of(comparison, None), TextReport::new(color));
+/// A page has every table, as far as it can hold it, and its warnings at the top.
+fn for_a_page(comparison: &Comparison) -> View {
+    let mut view = view::of(comparison, true);
+    for Section { grid, remarks, .. } in &mut view.sections {
+        if grid.rows.len() > html::MAX_ROWS {
+            let left_out = counted(grid.rows.split_off(html::MAX_ROWS).len() as u64, "lesser row");
+            remarks.push(format!("{left_out} left out; --format json has them all"));
+        }
+    }
+    view.alerts.extend(comparison.warnings().into_iter().map(Finding::caution));
+    view.notes.push(view::rule(comparison));
+    view
+}
+
+/// It ends with its result, which a terminal keeps in view.
+fn text(comparison: &Comparison, color: bool) -> String {
+    let view = view::of(comparison, comparison.options.all);
+    let mut report = TextReport::new(color);
     if !view.alerts.is_empty() {
         report.title("Inputs", "");
-        view.alerts.iter().for_each(|alert| report.finding(alert));
+        report.findings(&view.alerts);
     }
     for section in &view.sections {
         if section.detail {
@@ -66,42 +79,32 @@ pub fn text(comparison: &Comparison, color: bool) -> String {
         }
     }
     report.title("Notes", "");
-    view.origin.iter().for_each(|side| report.sentence(PLAIN, side));
+    report.sentences(PLAIN, &view.origin);
     report.sentence(FAINT, &view::rule(comparison));
-    view.notes.iter().for_each(|note| report.sentence(PLAIN, &format!("Note: {note}")));
-    for warning in warnings(comparison) {
+    for note in &view.notes {
+        report.sentence(PLAIN, &format!("Note: {note}"));
+    }
+    for warning in comparison.warnings() {
         report.sentence(style(Tone::Caution), &format!("Warning: {warning}"));
     }
     report.title("Result", &view.headline.text);
-    view::failures(comparison).iter().for_each(|grown| report.sentence(style(Tone::Bad), grown));
+    report.sentences(style(Tone::Bad), &comparison.failures());
     report.into_text()
 }
 
-/// GitHub refuses a comment of over 65,536 characters. These shares keep one below that.
-const TYPES_BYTES: usize = 20_000;
-const TABLE_BYTES: usize = 6_000;
-const METHODS_BYTES: usize = 4_000;
-const ALERT_BYTES: usize = 2_000;
-const LIST_BYTES: usize = 8_000;
-
-pub fn markdown(comparison: &Comparison) -> String {
-    let view = view::of(comparison, None);
+/// In GitHub's dialect.
+fn markdown(comparison: &Comparison) -> String {
+    let view = view::of(comparison, comparison.options.all);
+    let warning = |text: &str| format!("- **Warning:** {}", prose(text));
     let mut blocks = vec![format!("### {}", view.headline.text)];
-    let warning = |text: &str| format!("**Warning:** {}", prose(text));
     if !view.alerts.is_empty() {
-        blocks.push(within(
-            ALERT_BYTES,
-            view.alerts.iter().map(|a| format!("- {}", warning(&a.text))),
-        ));
+        blocks.push(within(ALERT_BYTES, view.alerts.iter().map(|alert| warning(&alert.text))));
     }
     blocks.extend(view.sections.iter().map(section));
-    let warnings = warnings(comparison).into_iter().map(|text| warning(&text));
-    let sides = view.origin.iter().map(|side| prose(side));
-    let notes = view.notes.iter().map(|note| format!("Note: {}", prose(note)));
-    blocks.push(within(
-        LIST_BYTES,
-        warnings.chain(sides).chain(notes).map(|item| format!("- {item}")),
-    ));
+    let warnings = comparison.warnings().into_iter().map(|text| warning(&text));
+    let sides = view.origin.iter().map(|side| format!("- {}", prose(side)));
+    let notes = view.notes.iter().map(|note| format!("- Note: {}", prose(note)));
+    blocks.push(within(LIST_BYTES, warnings.chain(sides).chain(notes)));
     blocks.push(format!("<sub>{}</sub>", view::rule(comparison)));
     blocks.join("\n\n") + "\n"
 }
@@ -117,16 +120,16 @@ fn section(section: &Section) -> String {
     };
     match section.id {
         _ if section.detail => format!("{heading}."),
-        "totals" => open(TABLE_BYTES),
-        "types" => open(TYPES_BYTES),
-        "unchanged" => collapsed(TYPES_BYTES / 2),
-        "methods" | "cheaper-methods" => collapsed(METHODS_BYTES),
+        SectionId::Totals => open(TABLE_BYTES),
+        SectionId::Types => open(TYPES_BYTES),
+        SectionId::Unchanged => collapsed(TYPES_BYTES / 2),
+        SectionId::Methods | SectionId::CheaperMethods => collapsed(METHODS_BYTES),
         _ => collapsed(TABLE_BYTES),
     }
 }
 
 fn table(grid: &Grid, budget: usize) -> String {
-    let applies = |index: usize| grid.rows.iter().any(|row| row.cells[index] != Cell::Blank);
+    let applies = |index: usize| grid.cells(index).any(|cell| *cell != Cell::Blank);
     let line = |cell: &dyn Fn(usize, &GridColumn) -> String| {
         let columns = grid.columns.iter().enumerate().filter(|&(index, _)| applies(index));
         let cells: String =
@@ -139,7 +142,7 @@ fn table(grid: &Grid, budget: usize) -> String {
         line(&|index, column| match &row.cells[index] {
             Cell::Name(_) if row.kind == RowKind::Continued => String::new(),
             Cell::Name(name) => code(name),
-            cell if column.heading == "verdict" && row.tone == Tone::Bad => {
+            cell if *column == view::VERDICT && row.tone == Tone::Bad => {
                 format!("**{}**", cell.text())
             }
             cell => cell.text_with_range().replace('<', "&lt;"),
@@ -150,7 +153,8 @@ fn table(grid: &Grid, budget: usize) -> String {
 
 /// Joins the lines that fit, and says how many did not.
 fn within(budget: usize, lines: impl Iterator<Item = String>) -> String {
-    let (mut kept, mut used, mut left_out) = (Vec::new(), 0, 0);
+    let mut kept = Vec::new();
+    let (mut used, mut left_out) = (0, 0);
     for line in lines {
         used += line.len() + 1;
         if used <= budget { kept.push(line) } else { left_out += 1 }
@@ -191,184 +195,43 @@ fn prose(text: &str) -> String {
     text.split(' ').map(word).collect::<Vec<_>>().join(" ")
 }
 
-const FORMAT_VERSION: u32 = 1;
-
-#[derive(Serialize)]
-struct JsonDocument<'a> {
-    jitstat_diff: u32,
-    grown: bool,
-    failed: bool,
-    tolerance_percent: Tolerance,
-    per_compilation: bool,
-    before: Vec<JsonInput<'a>>,
-    after: Vec<JsonInput<'a>>,
-    totals: Vec<JsonEntry<'a>>,
-    types: Vec<JsonEntry<'a>>,
-    time: Option<JsonTimes<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    methods: Option<Vec<JsonMethod<'a>>>,
-    warnings: Vec<String>,
-    notes: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct JsonInput<'a> {
-    input: &'a str,
-    observed_by: Vec<Source>,
-    compilations: Option<u64>,
-}
-
-#[derive(Serialize)]
-struct JsonEntry<'a> {
-    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
-    name: Option<&'a str>,
-    sender: Option<&'static str>,
-    verdict: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    presence: Option<&'static str>,
-    messages: JsonMetric,
-    bytes: JsonMetric,
-}
-
-#[derive(Serialize)]
-struct JsonMetric {
-    #[serde(flatten)]
-    change: JsonChange,
-    percent_of_total: Option<f64>,
-    verdict: &'static str,
-}
-
-#[derive(Serialize)]
-struct JsonChange {
-    before: Option<Sample>,
-    after: Option<Sample>,
-    change_percent: Option<f64>,
-}
-
-#[derive(Serialize)]
-struct JsonTimes<'a> {
-    per_compilation: bool,
-    figures: BTreeMap<&'static str, JsonChange>,
-    durations: Vec<JsonDuration>,
-    queries: Vec<JsonWait<'a>>,
-}
-
-#[derive(Serialize)]
-struct JsonDuration {
-    outcome: &'static str,
-    level: Level,
-    mean_us: JsonChange,
-}
-
-#[derive(Serialize)]
-struct JsonWait<'a> {
-    #[serde(rename = "type")]
-    name: &'a str,
-    wait_us: JsonChange,
-}
-
-#[derive(Serialize)]
-struct JsonMethod<'a> {
-    method: &'a str,
-    #[serde(flatten)]
-    figures: BTreeMap<&'static str, JsonChange>,
-}
-
-pub fn json(comparison: &Comparison) -> anyhow::Result<String> {
-    let input = |run| JsonInput::of(run, &comparison.senders);
-    let types = comparison.types.iter().map(|change| JsonEntry {
-        name: Some(&change.name),
-        presence: change.presence.map(Presence::name),
-        ..JsonEntry::from(&change.traffic)
-    });
-    let document = JsonDocument {
-        jitstat_diff: FORMAT_VERSION,
-        grown: comparison.has(Verdict::Grown),
-        failed: comparison.fails(),
-        tolerance_percent: comparison.tolerance(),
-        per_compilation: comparison.per_compilation,
-        before: comparison.before.iter().map(input).collect(),
-        after: comparison.after.iter().map(input).collect(),
-        totals: comparison.totals.iter().map(JsonEntry::from).collect(),
-        types: types.collect(),
-        time: comparison.time.as_ref().map(JsonTimes::from),
-        methods: comparison.methods.as_ref().map(|changes| {
-            let methods = changes.named.iter().map(|change| JsonMethod {
-                method: &change.name,
-                figures: change.figures().map(|(key, pair)| (key, pair.into())).into(),
-            });
-            methods.collect()
-        }),
-        warnings: [alerts(comparison), warnings(comparison)].concat(),
-        notes: notes(comparison),
-    };
-    Ok(without_control_codes(&serde_json::to_string_pretty(&document)?) + "\n")
-}
-
-/// JSON itself escapes only the control codes of ASCII, and a terminal obeys others too.
-fn without_control_codes(json: &str) -> String {
-    let mut safe = String::with_capacity(json.len());
-    for character in json.chars() {
-        if character <= '~' {
-            safe.push(character);
-        } else {
-            let mut units = [0; 2];
-            safe.extend(character.encode_utf16(&mut units).iter().map(|u| format!("\\u{u:04x}")));
+/// Keys may be added, here and in the changes' own types. None is removed or changes its meaning.
+impl Serialize for Comparison<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Input<'a> {
+            input: &'a str,
+            observed_by: &'a BTreeSet<Source>,
+            compilations: Option<u64>,
         }
-    }
-    safe
-}
-
-impl<'a> JsonInput<'a> {
-    fn of(run: &'a ComparedRun, senders: &[Option<Sender>]) -> Self {
-        let observed_by = run.snapshot.observed_by.iter().copied().collect();
-        Self { input: &run.label, observed_by, compilations: run.compilations(senders) }
-    }
-}
-
-impl From<&TrafficChange> for JsonEntry<'_> {
-    fn from(traffic: &TrafficChange) -> Self {
-        Self {
-            name: None,
-            sender: traffic.sender.map(Sender::name),
-            verdict: traffic.verdict().name(),
-            presence: None,
-            messages: traffic.messages.into(),
-            bytes: traffic.bytes.into(),
-        }
-    }
-}
-
-impl From<Judged> for JsonMetric {
-    fn from(Judged { pair, verdict, percent_of_total }: Judged) -> Self {
-        Self { change: pair.into(), percent_of_total, verdict: verdict.name() }
-    }
-}
-
-impl From<Compared> for JsonChange {
-    fn from(pair: Compared) -> Self {
-        Self { before: pair.before, after: pair.after, change_percent: pair.percent() }
-    }
-}
-
-impl<'a> From<&'a TimeChanges> for JsonTimes<'a> {
-    fn from(time: &'a TimeChanges) -> Self {
-        let durations = time.durations_us.iter().map(|&(outcome, level, pair)| JsonDuration {
-            outcome: outcome.key(),
-            level,
-            mean_us: pair.into(),
+        let [before, after] = [self.before, self.after].map(|runs| {
+            Vec::from_iter(runs.iter().map(|run| Input {
+                input: &run.label,
+                observed_by: &run.snapshot.observed_by,
+                compilations: run.compilations(&self.senders),
+            }))
         });
-        let waits =
-            time.waits_us.iter().map(|(name, pair)| JsonWait { name, wait_us: (*pair).into() });
-        Self {
-            per_compilation: time.per_compilation,
-            figures: time.figures.iter().map(|figure| (figure.key, figure.pair.into())).collect(),
-            durations: durations.collect(),
-            queries: waits.collect(),
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("jitstat_diff", &JSON_VERSION)?;
+        map.serialize_entry("grown", &self.has(Verdict::Grown))?;
+        map.serialize_entry("failed", &self.fails())?;
+        map.serialize_entry("tolerance_percent", &self.tolerance())?;
+        map.serialize_entry("per_compilation", &self.per_compilation)?;
+        map.serialize_entry("before", &before)?;
+        map.serialize_entry("after", &after)?;
+        map.serialize_entry("totals", &self.totals)?;
+        map.serialize_entry("types", &self.types)?;
+        map.serialize_entry("time", &self.time)?;
+        if let Some(methods) = &self.methods {
+            map.serialize_entry("methods", &methods.named)?;
         }
+        map.serialize_entry("warnings", &[self.alerts(), self.warnings()].concat())?;
+        map.serialize_entry("notes", &self.notes())?;
+        map.end()
     }
 }
 
+/// One figure. Columns may be added at the end.
 #[derive(Default, Serialize)]
 struct CsvRow {
     kind: &'static str,
@@ -385,86 +248,73 @@ struct CsvRow {
     after_max: Option<f64>,
     change_percent: Option<f64>,
     percent_of_total: Option<f64>,
-    verdict: Option<&'static str>,
-    presence: Option<&'static str>,
-}
-
-pub fn csv(comparison: &Comparison) -> anyhow::Result<String> {
-    let mut writer = writer(Vec::new());
-    let traffic = |kind, traffic: &TrafficChange| {
-        traffic.metrics().map(|(metric, judged)| CsvRow {
-            sender: traffic.sender.map(Sender::name),
-            per_compilation: comparison.per_compilation,
-            percent_of_total: rounded(judged.percent_of_total),
-            verdict: Some(judged.verdict.name()),
-            ..CsvRow::new(kind, metric.name(), judged.pair)
-        })
-    };
-    for record in comparison.totals.iter().flat_map(|total| traffic("total", total)) {
-        writer.serialize(record)?;
-    }
-    writer.serialize(CsvRow::new("total", "compilations", comparison.compilations))?;
-    for change in &comparison.types {
-        for record in traffic("type", &change.traffic) {
-            let presence = change.presence.map(Presence::name);
-            writer.serialize(CsvRow {
-                name: text_cell(&change.name).into(),
-                presence,
-                ..record
-            })?;
-        }
-    }
-    for change in comparison.methods.iter().flat_map(|changes| &changes.named) {
-        for (metric, pair) in change.figures() {
-            let name = text_cell(&change.name).into();
-            writer.serialize(CsvRow { name, ..CsvRow::new("method", metric, pair) })?;
-        }
-    }
-    if let Some(time) = &comparison.time {
-        for figure in &time.figures {
-            let per_compilation = time.per_compilation && figure.is_sum;
-            let record = CsvRow::new("time", figure.key, figure.pair);
-            writer.serialize(CsvRow { per_compilation, ..record })?;
-        }
-        for &(outcome, level, pair) in &time.durations_us {
-            let metric = format!("duration_mean_us.{}.{}", outcome.key(), level.name());
-            writer.serialize(CsvRow::new("time", &metric, pair))?;
-        }
-        for (name, pair) in &time.waits_us {
-            writer.serialize(CsvRow {
-                name: text_cell(name).into(),
-                per_compilation: time.per_compilation,
-                percent_of_total: rounded(pair.percent_of(time.all_waits_us)),
-                ..CsvRow::new("query", "wait_us", *pair)
-            })?;
-        }
-    }
-    Ok(String::from_utf8(writer.into_inner()?)?)
+    verdict: Option<Verdict>,
+    presence: Option<Presence>,
 }
 
 impl CsvRow {
-    fn new(kind: &'static str, metric: &str, pair: Compared) -> Self {
-        let [[before, before_min, before_max], [after, after_min, after_max]] =
-            [pair.before, pair.after].map(|sample| match sample {
-                Some(sample) => [sample.median, sample.min, sample.max].map(|v| rounded(Some(v))),
-                None => [None; 3],
-            });
+    fn new(kind: &'static str, name: &str, metric: &str, pair: Compared) -> Self {
         Self {
             kind,
+            name: text_cell(name).into(),
             metric: metric.to_owned(),
-            before,
-            before_min,
-            before_max,
-            after,
-            after_min,
-            after_max,
-            change_percent: rounded(pair.percent()),
+            before: pair.before.map(|it| rounded(it.median)),
+            before_min: pair.before.map(|it| rounded(it.min)),
+            before_max: pair.before.map(|it| rounded(it.max)),
+            after: pair.after.map(|it| rounded(it.median)),
+            after_min: pair.after.map(|it| rounded(it.min)),
+            after_max: pair.after.map(|it| rounded(it.max)),
+            change_percent: pair.change_percent.map(rounded),
             ..Self::default()
         }
     }
 }
 
-fn rounded(value: Option<f64>) -> Option<f64> {
+fn csv(comparison: &Comparison) -> anyhow::Result<String> {
+    let traffic = |kind, name, traffic: &TrafficChange| {
+        traffic.metrics().map(|(metric, judged)| CsvRow {
+            sender: traffic.sender.map(Sender::name),
+            per_compilation: comparison.per_compilation,
+            percent_of_total: judged.percent_of_total.map(rounded),
+            verdict: Some(judged.verdict),
+            presence: traffic.presence,
+            ..CsvRow::new(kind, name, &metric.to_string(), judged.pair)
+        })
+    };
+    let mut rows = Vec::from_iter(comparison.totals.iter().flat_map(|it| traffic("total", "", it)));
+    rows.push(CsvRow::new("total", "", "compilations", comparison.compilations));
+    rows.extend(comparison.types.iter().flat_map(|it| traffic("type", &it.name, &it.traffic)));
+    for method in comparison.methods.iter().flat_map(|changes| &changes.named) {
+        rows.push(CsvRow::new("method", &method.name, "compilations", method.compilations));
+        rows.push(CsvRow::new("method", &method.name, "messages", method.messages));
+        rows.push(CsvRow::new("method", &method.name, "bytes", method.bytes));
+        rows.push(CsvRow::new("method", &method.name, "wait_us", method.wait_us));
+    }
+    if let Some(time) = &comparison.time {
+        for figure in &time.figures {
+            let row = CsvRow::new("time", "", figure.key, figure.pair);
+            rows.push(CsvRow { per_compilation: figure.per_compilation, ..row });
+        }
+        for &DurationChange { outcome, level, mean_us } in &time.durations {
+            let metric = format!("duration_mean_us.{}.{}", outcome.key(), level.name());
+            rows.push(CsvRow::new("time", "", &metric, mean_us));
+        }
+        for WaitChange { name, wait_us } in &time.queries {
+            rows.push(CsvRow {
+                per_compilation: time.per_compilation,
+                percent_of_total: wait_us.percent_of(time.all_waits_us).map(rounded),
+                ..CsvRow::new("query", name, "wait_us", *wait_us)
+            });
+        }
+    }
+    let mut writer = writer(Vec::new());
+    for row in rows {
+        writer.serialize(row)?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+fn rounded(value: f64) -> f64 {
     // Adding 0 turns -0 into 0.
-    value.map(|value| (value * 1e6).round() / 1e6 + 0.0)
+    (value * 1e6).round() / 1e6 + 0.0
 }

@@ -1,6 +1,7 @@
-//! Compares the runs before a change with those after it.
+//! Compares the runs before a change with those after it, and says what makes that uncertain.
 
 mod changes;
+mod costs;
 mod formats;
 #[cfg(test)]
 mod tests;
@@ -11,14 +12,19 @@ use std::collections::BTreeSet;
 
 pub use self::changes::Tolerance;
 use self::changes::{
-    Compared, MatchedTables, MethodChanges, TimeChanges, TrafficChange, TypeChange, Verdict,
-    has_unnamed, ids_agree, origin,
+    Compared, MatchedTables, TrafficChange, TypeChange, Verdict, has_unnamed, ids_agree, origin,
 };
+use self::costs::{MethodChanges, TimeChanges};
 pub use self::formats::DiffFormat;
+use super::view::alerts::{self, sent_by};
 use crate::fmt;
 use crate::observation::{Sender, Source};
-use crate::report::view::{doubts, losses, plain_notes, refused_clients, sent_by};
 use crate::snapshot::{Completeness, OVERFLOW_TYPE, Snapshot, Table};
+
+/// Runs whose compilation counts differ by more probably did different work.
+const COMPILATIONS_MAY_DIFFER_PERCENT: f64 = 20.0;
+const LABELS_NAMED: usize = 3;
+const LEADERS_NAMED: usize = 3;
 
 /// One input, under the name that the user gave it.
 #[derive(Clone, Debug)]
@@ -26,7 +32,7 @@ pub struct ComparedRun {
     pub label: String,
     pub snapshot: Snapshot,
     /// The label of an earlier reading that has been subtracted.
-    pub(super) since: Option<String>,
+    since: Option<String>,
 }
 
 impl ComparedRun {
@@ -35,30 +41,23 @@ impl ComparedRun {
     }
 
     /// Its label, and what has been subtracted.
-    pub(super) fn name(&self) -> String {
+    fn name(&self) -> String {
         match &self.since {
             Some(earlier) => format!("{} since {earlier}", self.label),
             None => self.label.clone(),
         }
     }
 
-    pub(super) fn has_table(
-        &self,
-        senders: &[Option<Sender>],
-        wanted: impl Fn(&Table) -> bool,
-    ) -> bool {
-        senders.iter().filter_map(|&sender| self.snapshot.total.table(sender)).any(wanted)
-    }
-
     /// `None` unless it is known, and not 0, for each of `senders`.
-    pub(super) fn compilations(&self, senders: &[Option<Sender>]) -> Option<u64> {
+    fn compilations(&self, senders: &[Option<Sender>]) -> Option<u64> {
         let counts = senders.iter().map(|&sender| self.snapshot.total.compilation_count(sender));
         counts.min().flatten()
     }
 }
 
-/// Leaves in each run only what came since the latest other one that it holds. `same_log` tells
-/// whether the runs at two indexes are tables of one log.
+/// A later reading of a run holds the earlier, which would hide a change. So this leaves in each
+/// input only what came since the latest other one that it holds. `same_log` tells whether the
+/// inputs at two indexes are tables of one log.
 pub fn separate_readings(
     runs: &mut [ComparedRun],
     same_log: impl Fn(usize, usize) -> bool,
@@ -83,7 +82,8 @@ pub fn separate_readings(
     let intervals: Vec<_> = (0..runs.len()).map(interval).collect();
     for (run, interval) in runs.iter_mut().zip(intervals) {
         if let Some((earlier, snapshot)) = interval {
-            (run.since, run.snapshot) = (Some(earlier), snapshot);
+            run.since = Some(earlier);
+            run.snapshot = snapshot;
         }
     }
     // An input that is given twice is compared with itself, which misleads nobody.
@@ -138,23 +138,23 @@ pub enum DiffError {
     Incomplete(String),
 }
 
-/// The result, as plain data.
+/// The result, which every format shows.
 #[derive(Debug)]
 pub struct Comparison<'a> {
-    pub(super) before: &'a [ComparedRun],
-    pub(super) after: &'a [ComparedRun],
-    pub(super) options: DiffOptions,
+    before: &'a [ComparedRun],
+    after: &'a [ComparedRun],
+    options: DiffOptions,
     /// The senders whose messages every run has.
-    pub(super) senders: Vec<Option<Sender>>,
+    senders: Vec<Option<Sender>>,
     /// Whether figures are per compilation, rather than raw.
-    pub(super) per_compilation: bool,
-    pub(super) compilations: Compared,
+    per_compilation: bool,
+    compilations: Compared,
     /// One for each sender.
-    pub(super) totals: Vec<TrafficChange>,
+    totals: Vec<TrafficChange>,
     /// Those that moved their total most come first.
-    pub(super) types: Vec<TypeChange>,
-    pub(super) time: Option<TimeChanges>,
-    pub(super) methods: Option<MethodChanges>,
+    types: Vec<TypeChange>,
+    time: Option<TimeChanges>,
+    methods: Option<MethodChanges>,
 }
 
 impl<'a> Comparison<'a> {
@@ -176,7 +176,8 @@ impl<'a> Comparison<'a> {
         let per_compilation = runs().all(|run| run.compilations(&senders).is_some());
         let tolerance = options.fail_over.unwrap_or(Tolerance::DEFAULT);
 
-        let (mut totals, mut types) = (Vec::new(), Vec::new());
+        let mut totals = Vec::new();
+        let mut types = Vec::new();
         for &sender in &senders {
             let direction = MatchedTables::new(before, after, sender, per_compilation);
             let total = direction.total(tolerance).ok_or(DiffError::NoCommonType)?;
@@ -185,14 +186,14 @@ impl<'a> Comparison<'a> {
         }
         types.sort_by(|a, b| b.traffic.weight().total_cmp(&a.traffic.weight()));
 
+        let compilations =
+            Compared::of(before, after, |run| Some(run.compilations(&senders)? as f64));
         Ok(Self {
             before,
             after,
             options,
             per_compilation,
-            compilations: Compared::of(before, after, |run| {
-                Some(run.compilations(&senders)? as f64)
-            }),
+            compilations,
             senders,
             totals,
             types,
@@ -211,22 +212,22 @@ impl<'a> Comparison<'a> {
         self.options.fail_over.is_some() && self.has(Verdict::Grown)
     }
 
-    pub(super) fn has(&self, verdict: Verdict) -> bool {
+    fn has(&self, verdict: Verdict) -> bool {
         let types = self.types.iter().map(|change| &change.traffic);
         self.totals.iter().chain(types).any(|traffic| traffic.has(verdict))
     }
 
-    pub(super) fn tolerance(&self) -> Tolerance {
+    fn tolerance(&self) -> Tolerance {
         self.options.fail_over.unwrap_or(Tolerance::DEFAULT)
     }
 
-    pub(super) fn runs(&self) -> impl Iterator<Item = &'a ComparedRun> + Clone + use<'a> {
+    fn runs(&self) -> impl Iterator<Item = &'a ComparedRun> + Clone + use<'a> {
         self.before.iter().chain(self.after)
     }
 }
 
 /// Names each run that is a part or empty. A direction that no run reports is not missed.
-pub(super) fn incomplete<'a>(
+fn incomplete<'a>(
     runs: impl Iterator<Item = &'a ComparedRun> + Clone,
     senders: &[Option<Sender>],
 ) -> impl Iterator<Item = String> {
@@ -236,20 +237,15 @@ pub(super) fn incomplete<'a>(
     runs.filter_map(move |run| {
         let name = run.name();
         if senders.iter().any(|&sender| is(run, sender, Completeness::Part)) {
-            return Some(format!(
-                "{name} is only a part: {}",
-                run.snapshot.why_partial().join("; ")
-            ));
+            let causes = run.snapshot.why_partial().join("; ");
+            return Some(format!("{name} is only a part: {causes}"));
         }
         let empty: Vec<_> = senders.iter().filter(|&&s| is(run, s, Completeness::Empty)).collect();
         if empty.len() == senders.len() {
             return Some(format!("{name} is empty: it has no messages"));
         }
-        let sender = empty.into_iter().find(|&&sender| is_reported(sender))?;
-        Some(format!(
-            "{name} is empty in one direction: it has no messages from {}",
-            sent_by(*sender)
-        ))
+        let sender = sent_by(*empty.into_iter().find(|&&sender| is_reported(sender))?);
+        Some(format!("{name} is empty in one direction: it has no messages from {sender}"))
     })
 }
 
@@ -280,188 +276,149 @@ fn common_senders(
     Err(DiffError::NoCommonDirection(reasons.join(", and ")))
 }
 
-/// Runs whose compilation counts differ by more probably did different work.
-const COMPILATIONS_MAY_DIFFER_PERCENT: f64 = 20.0;
-const LABELS_NAMED: usize = 3;
-const LEADERS_NAMED: usize = 3;
-
-/// What must be read before any figure: what the runs lack, and what was taken out of them.
-pub fn alerts(comparison: &Comparison) -> Vec<String> {
-    let mut alerts = Vec::from_iter(incomplete(comparison.runs(), &comparison.senders));
-    for ComparedRun { label, snapshot, since } in comparison.runs() {
-        alerts.extend(since.as_ref().map(|earlier| {
-            format!("{earlier} and {label} are readings of one run, so {label} stands for what came since {earlier}")
-        }));
-        let remarks = doubts(snapshot).chain(losses(snapshot));
-        alerts.extend(remarks.map(|remark| format!("{label}: {remark}")));
+/// What makes a comparison less certain than its figures look.
+impl Comparison<'_> {
+    /// What must be read before any figure: what the runs lack, and what was taken out of them.
+    pub fn alerts(&self) -> Vec<String> {
+        let mut alerts = Vec::from_iter(incomplete(self.runs(), &self.senders));
+        for ComparedRun { label, snapshot, since } in self.runs() {
+            if let Some(earlier) = since {
+                alerts.push(format!("{earlier} and {label} are readings of one run, so {label} stands for what came since {earlier}"));
+            }
+            let remarks = alerts::doubts(snapshot).chain(alerts::losses(snapshot));
+            alerts.extend(remarks.map(|remark| format!("{label}: {remark}")));
+        }
+        alerts
     }
-    alerts
-}
 
-/// Reasons to doubt that the runs can be compared.
-pub fn warnings(comparison: &Comparison) -> Vec<String> {
-    let checks = [different_work, different_paths, unknown_side, overflow, unnamed_types];
-    let refusals = comparison
-        .runs()
-        .filter_map(|run| Some(format!("{}: {}", run.label, refused_clients(&run.snapshot)?)));
-    checks.iter().filter_map(|check| check(comparison)).chain(refusals).collect()
-}
-
-/// What helps to read the figures, such as what was not known and what was done instead.
-pub fn notes(comparison: &Comparison) -> Vec<String> {
-    let checks = [
-        spread_change,
-        raw_counts,
-        missing_roles,
-        fragments,
-        unknown_sizes,
-        unknown_times,
-        unknown_percentiles,
-        unknown_noise,
-    ];
-    let mut notes: Vec<String> = checks.iter().filter_map(|check| check(comparison)).collect();
-    let of_runs: BTreeSet<&String> =
-        comparison.runs().flat_map(|run| plain_notes(&run.snapshot)).collect();
-    notes.extend(of_runs.into_iter().filter_map(|note| {
-        let runs = labels(comparison, |run| run.snapshot.notes.contains(note))?;
-        Some(format!("{runs}: {note}"))
-    }));
-    notes
-}
-
-/// A total can move though no type does, and then the list of types explains nothing.
-fn spread_change(comparison: &Comparison) -> Option<String> {
-    let leaders = comparison.types.iter().filter(|change| change.traffic.weight() > 0.0);
-    let leaders: Vec<_> = leaders
-        .take(LEADERS_NAMED)
-        .map(|change| format!("{}{}", change.name, origin(change.traffic.sender)))
-        .collect();
-    let is_spread = comparison.totals.iter().any(TrafficChange::has_moved)
-        && !comparison.types.iter().any(|change| change.traffic.has_moved());
-    (is_spread && !leaders.is_empty()).then(|| {
-        format!(
-            "a total is past its tolerance, but no type is; the largest moves are of {}",
-            leaders.join(", ")
-        )
-    })
-}
-
-fn raw_counts(comparison: &Comparison) -> Option<String> {
-    let runs = labels(comparison, |run| run.compilations(&comparison.senders).is_none())?;
-    Some(format!(
-        "raw counts are compared, not figures per compilation: the number of compilations is unknown or 0 in {runs}"
-    ))
-}
-
-fn missing_roles(comparison: &Comparison) -> Option<String> {
-    comparison.runs().find_map(|run| crate::report::view::missing_roles(&run.snapshot))
-}
-
-fn different_work(comparison: &Comparison) -> Option<String> {
-    let (before, after) = comparison.compilations.both()?;
-    let (from, to) = [(before.min, after.max), (before.max, after.min)]
-        .into_iter()
-        .find(|(from, to)| 100.0 * (to - from).abs() > COMPILATIONS_MAY_DIFFER_PERCENT * from)?;
-    Some(format!(
-        "the compilation counts differ by over {COMPILATIONS_MAY_DIFFER_PERCENT}% ({} before, {} after), so the runs may not have done the same work",
-        fmt::count(from as u64),
-        fmt::count(to as u64)
-    ))
-}
-
-fn different_paths(comparison: &Comparison) -> Option<String> {
-    let by = |run: &ComparedRun, source| run.snapshot.observed_by.contains(&source);
-    let relayed = labels(comparison, |run| by(run, Source::Relay))?;
-    let captured = labels(comparison, |run| by(run, Source::Capture) && !by(run, Source::Relay))?;
-    Some(format!(
-        "a relayed run ({relayed}) is compared with a captured one ({captured}); a relay changes how many messages a compilation takes, so observe both in the same way"
-    ))
-}
-
-fn unknown_side(comparison: &Comparison) -> Option<String> {
-    let warning = "the tables do not tell which side printed them, and are taken to be of the same one; say which with --side";
-    comparison.senders.contains(&None).then(|| warning.to_owned())
-}
-
-fn fragments(comparison: &Comparison) -> Option<String> {
-    let runs = with_table(comparison, |table| table.partial)?;
-    Some(format!(
-        "rows may be missing from {runs}, so a type without a row there is unknown, not new or gone"
-    ))
-}
-
-fn overflow(comparison: &Comparison) -> Option<String> {
-    let runs = with_table(comparison, |table| table.types.contains_key(OVERFLOW_TYPE))?;
-    Some(format!(
-        "the overflow row of {runs} may hold any type, so it counts only in the totals, and a type without a row there is unknown"
-    ))
-}
-
-fn unnamed_types(comparison: &Comparison) -> Option<String> {
-    let runs = with_table(comparison, has_unnamed)?;
-    Some(if ids_agree(comparison.runs()) {
-        format!("types without a name in {runs} are matched by id; name them with --types")
-    } else {
-        format!(
-            "types without a name in {runs} count only in the totals, because ids move between builds; name them with --types"
-        )
-    })
-}
-
-fn unknown_sizes(comparison: &Comparison) -> Option<String> {
-    let unsized_row = |table: &Table| table.types.values().any(|row| row.bytes().is_none());
-    let runs = with_table(comparison, unsized_row)?;
-    let totals_known =
-        comparison.totals.iter().all(|total| total.bytes.verdict != Verdict::Unknown);
-    let compared = if totals_known { "types are" } else { "types and totals are" };
-    Some(format!("sizes by type were not measured in {runs}, so {compared} compared by count only"))
-}
-
-fn unknown_times(comparison: &Comparison) -> Option<String> {
-    labels(comparison, |run| run.snapshot.total.timing.is_some())?;
-    let runs = labels(comparison, |run| run.snapshot.total.timing.is_none())?;
-    Some(format!("time is not compared: it was not measured in {runs}"))
-}
-
-fn unknown_percentiles(comparison: &Comparison) -> Option<String> {
-    comparison.time.as_ref()?;
-    let runs = labels(comparison, |run| {
-        let waits = run.snapshot.total.timing.iter().flat_map(|timing| timing.queries.values());
-        waits.map(|query| &query.wait_us).any(|wait| wait.distribution().is_none())
-    })?;
-    Some(format!(
-        "percentiles of time are unknown in {runs}: a build without message-size-stats keeps no histograms"
-    ))
-}
-
-fn unknown_noise(comparison: &Comparison) -> Option<String> {
-    let runs = match (comparison.before.len(), comparison.after.len()) {
-        (1, 1) => "one run a side",
-        (1, _) => "one run before",
-        (_, 1) => "one run after",
-        _ => return None,
-    };
-    Some(format!("with {runs}, noise is unknown; give several with --before and --after"))
-}
-
-/// Names the runs that have such a table among those compared.
-fn with_table(comparison: &Comparison, wanted: impl Fn(&Table) -> bool) -> Option<String> {
-    labels(comparison, |run| run.has_table(&comparison.senders, &wanted))
-}
-
-/// Names the runs that `wanted` picks, if there are any.
-fn labels(comparison: &Comparison, wanted: impl Fn(&ComparedRun) -> bool) -> Option<String> {
-    let mut labels: Vec<&str> =
-        comparison.runs().filter(|run| wanted(run)).map(|run| run.label.as_str()).collect();
-    if labels.len() == comparison.runs().count() {
-        return Some("all inputs".to_owned());
+    /// Reasons to doubt that the runs can be compared.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.different_work());
+        let by = |run: &ComparedRun, source| run.snapshot.observed_by.contains(&source);
+        if let Some(relayed) = self.labels(|run| by(run, Source::Relay))
+            && let Some(captured) =
+                self.labels(|run| by(run, Source::Capture) && !by(run, Source::Relay))
+        {
+            warnings.push(format!("a relayed run ({relayed}) is compared with a captured one ({captured}); a relay changes how many messages a compilation takes, so observe both in the same way"));
+        }
+        if self.senders.contains(&None) {
+            warnings.push("the tables do not tell which side printed them, and are taken to be of the same one; say which with --side".to_owned());
+        }
+        if let Some(runs) = self.with_table(|table| table.types.contains_key(OVERFLOW_TYPE)) {
+            warnings.push(format!("the overflow row of {runs} may hold any type, so it counts only in the totals, and a type without a row there is unknown"));
+        }
+        if let Some(runs) = self.with_table(has_unnamed) {
+            let fate = match ids_agree(self.runs()) {
+                true => "are matched by id",
+                false => "count only in the totals, because ids move between builds",
+            };
+            warnings.push(format!("types without a name in {runs} {fate}; name them with --types"));
+        }
+        for ComparedRun { label, snapshot, .. } in self.runs() {
+            warnings.extend(alerts::refused_clients(snapshot).map(|it| format!("{label}: {it}")));
+        }
+        warnings
     }
-    labels.dedup();
-    (!labels.is_empty()).then(|| listed(&labels, LABELS_NAMED))
+
+    /// What helps to read the figures, such as what was not known and what was done instead.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::from_iter(self.spread_change());
+        if let Some(runs) = self.labels(|run| run.compilations(&self.senders).is_none()) {
+            notes.push(format!("raw counts are compared, not figures per compilation: the number of compilations is unknown or 0 in {runs}"));
+        }
+        notes.extend(self.runs().find_map(|run| alerts::missing_roles(&run.snapshot)));
+        if let Some(runs) = self.with_table(|table| table.partial) {
+            notes.push(format!("rows may be missing from {runs}, so a type without a row there is unknown, not new or gone"));
+        }
+        if let Some(runs) = self.with_table(|t| t.types.values().any(|row| row.bytes().is_none())) {
+            let has_totals = self.totals.iter().all(|it| it.bytes.verdict != Verdict::Unknown);
+            let what = if has_totals { "types" } else { "types and totals" };
+            notes.push(format!(
+                "sizes by type were not measured in {runs}, so {what} are compared by count only"
+            ));
+        }
+        notes.extend(self.unknown_times());
+        notes.extend(self.unknown_noise());
+        for note in
+            BTreeSet::from_iter(self.runs().flat_map(|run| alerts::plain_notes(&run.snapshot)))
+        {
+            let runs = self.labels(|run| run.snapshot.notes.contains(note));
+            notes.extend(runs.map(|runs| format!("{runs}: {note}")));
+        }
+        notes
+    }
+
+    fn different_work(&self) -> Option<String> {
+        let (before, after) = self.compilations.both()?;
+        let (from, to) =
+            [(before.min, after.max), (before.max, after.min)].into_iter().find(|(from, to)| {
+                100.0 * (to - from).abs() > COMPILATIONS_MAY_DIFFER_PERCENT * from
+            })?;
+        let (from, to) = (fmt::count(from as u64), fmt::count(to as u64));
+        Some(format!(
+            "the compilation counts differ by over {COMPILATIONS_MAY_DIFFER_PERCENT}% ({from} before, {to} after), so the runs may not have done the same work"
+        ))
+    }
+
+    /// A total can move though no type does, and then the list of types explains nothing.
+    fn spread_change(&self) -> Option<String> {
+        let leaders = self.types.iter().filter(|it| it.traffic.weight() > 0.0).take(LEADERS_NAMED);
+        let leaders = leaders.map(|it| format!("{}{}", it.name, origin(it.traffic.sender)));
+        let leaders = Vec::from_iter(leaders).join(", ");
+        let is_spread = self.totals.iter().any(TrafficChange::has_moved)
+            && !self.types.iter().any(|change| change.traffic.has_moved());
+        (is_spread && !leaders.is_empty()).then(|| {
+            format!(
+                "a total is past its tolerance, but no type is; the largest moves are of {leaders}"
+            )
+        })
+    }
+
+    fn unknown_times(&self) -> Option<String> {
+        if let Some(runs) = self.labels(|run| run.snapshot.total.timing.is_none()) {
+            let any_has = self.runs().any(|run| run.snapshot.total.timing.is_some());
+            return any_has.then(|| format!("time is not compared: it was not measured in {runs}"));
+        }
+        let runs = self.labels(|run| {
+            let mut queries = run.snapshot.total.timing.iter().flat_map(|it| it.queries.values());
+            queries.any(|query| query.wait_us.distribution().is_none())
+        })?;
+        Some(format!(
+            "percentiles of time are unknown in {runs}: a build without message-size-stats keeps no histograms"
+        ))
+    }
+
+    fn unknown_noise(&self) -> Option<String> {
+        let runs = match (self.before.len(), self.after.len()) {
+            (1, 1) => "one run a side",
+            (1, _) => "one run before",
+            (_, 1) => "one run after",
+            _ => return None,
+        };
+        Some(format!("with {runs}, noise is unknown; give several with --before and --after"))
+    }
+
+    /// Names the runs that have such a table among those compared, if there are any.
+    fn with_table(&self, wanted: fn(&Table) -> bool) -> Option<String> {
+        self.labels(|run| {
+            self.senders.iter().filter_map(|&sender| run.snapshot.total.table(sender)).any(wanted)
+        })
+    }
+
+    /// Names the runs that `wanted` picks, if there are any.
+    fn labels(&self, wanted: impl Fn(&ComparedRun) -> bool) -> Option<String> {
+        let mut labels =
+            Vec::from_iter(self.runs().filter(|run| wanted(run)).map(|run| &*run.label));
+        if labels.len() == self.runs().count() {
+            return Some("all inputs".to_owned());
+        }
+        labels.dedup();
+        (!labels.is_empty()).then(|| listed(&labels, LABELS_NAMED))
+    }
 }
 
 /// `a, b and 5 more`
-pub fn listed(items: &[impl Borrow<str>], at_most: usize) -> String {
+fn listed(items: &[impl Borrow<str>], at_most: usize) -> String {
     match items.split_at_checked(at_most) {
         Some((named, rest)) if !rest.is_empty() => {
             format!("{} and {} more", named.join(", "), fmt::count(rest.len() as u64))

@@ -1,7 +1,10 @@
-//! What `templates/table.html` needs to lay a grid out.
+//! What the templates need to show a grid: as a table, with plots in its cells, as a chart or as bars.
 
 use crate::fmt::{count, share};
-use crate::report::view::{Cell, Grid, GridColumn, GridRow, RowKind, Section, Subject, Tone, Unit};
+use crate::report::view::grid::Unit;
+use crate::report::view::{
+    Cell, Grid, GridColumn, GridRow, RowKind, Section, SectionId, Subject, Tone,
+};
 use crate::snapshot::{Measure, total};
 
 /// A table with more columns wraps its rows on a narrow screen.
@@ -10,10 +13,17 @@ const MAX_SHORT_COLUMNS: usize = 5;
 const ONE_PLACE: usize = 9;
 const TWO_PLACES: usize = 20;
 
+/// A plot's width and height in its own units, as in the templates.
+const SIZE: f64 = 100.0;
+const MIN_BINS: u32 = 8;
+const CHART_PARTS: u32 = 4;
+/// About a pixel, so that no bucket is lost to sight.
+const THINNEST: f64 = 0.6;
+
 pub struct TableColumn {
     pub index: usize,
     pub title: &'static str,
-    pub classes: String,
+    pub classes: Vec<&'static str>,
     /// Its `aria-sort`.
     pub order: Option<&'static str>,
     /// If it holds distributions.
@@ -26,36 +36,46 @@ impl TableColumn {
     }
 
     fn new(grid: &Grid, index: usize, column: GridColumn) -> Self {
-        let cells = || grid.rows.iter().map(|row| &row.cells[index]);
-        let axis = Axis::holding(cells());
-        let width = || cells().map(|cell| cell.text().chars().count()).max().unwrap_or(0);
-        let has_names = cells().any(|cell| matches!(cell, Cell::Name(_)));
-        let has_ids = cells().any(|cell| matches!(cell, Cell::Id(_)));
-        let layout = if axis.is_some() {
-            "plot"
-        } else {
-            match width() {
-                width if has_names || width > TWO_PLACES => "full",
-                width if width > ONE_PLACE => "wide",
-                _ => "",
-            }
-        };
-        let classes = joined([(column.numeric, "n"), (has_ids, "id"), (true, layout)]);
-        let order = (grid.sorted_by == Some(index)).then(|| order(grid, index, column));
+        let axis = Axis::holding(grid.cells(index));
+        let mut classes = Vec::new();
+        if column.numeric {
+            classes.push("n");
+        }
+        if grid.cells(index).any(|cell| matches!(cell, Cell::Id(_))) {
+            classes.push("id");
+        }
+        let width = grid.cells(index).map(|cell| cell.text().chars().count()).max().unwrap_or(0);
+        if axis.is_some() {
+            classes.push("plot");
+        } else if width > TWO_PLACES || grid.cells(index).any(|cell| matches!(cell, Cell::Name(_)))
+        {
+            classes.push("full");
+        } else if width > ONE_PLACE {
+            classes.push("wide");
+        }
+        let order = if grid.sorted_by == Some(index) { grid.order().map(Into::into) } else { None };
         Self { index, title: column.title, classes, order, axis }
     }
 
     /// Those of its cell in `row`. They hold no user's text.
     pub fn attributes(&self, row: &GridRow) -> String {
         let cell = &row.cells[self.index];
-        let is_toned = row.tone != Tone::Plain && matches!(cell, Cell::Words(_) | Cell::Change(_));
-        let is_name = matches!(cell, Cell::Name(_));
-        let classes =
-            joined([(true, &self.classes), (is_name, "name"), (is_toned, row.tone.class())]);
-        let classes = (!classes.is_empty()).then(|| format!(r#" class="{classes}""#));
-        let value =
-            cell.number().map(|value| format!(r#" data-value="{}""#, (value * 1e4).round() / 1e4));
-        classes.into_iter().chain(value).collect()
+        let mut classes = self.classes.clone();
+        match cell {
+            Cell::Name(_) => classes.push("name"),
+            Cell::Words(_) | Cell::Change(_) if row.tone != Tone::Plain => {
+                classes.push(row.tone.into())
+            }
+            _ => {}
+        }
+        let mut attributes = String::new();
+        if !classes.is_empty() {
+            attributes += &format!(r#" class="{}""#, classes.join(" "));
+        }
+        if let Some(value) = cell.number() {
+            attributes += &format!(r#" data-value="{}""#, (value * 1e4).round() / 1e4);
+        }
+        attributes
     }
 
     /// Whether its cell in `row` names what the row opens.
@@ -82,8 +102,14 @@ pub fn classes(grid: &Grid) -> String {
     let is_named = |row: &GridRow| {
         row.subject.is_some() || row.cells.iter().any(|cell| matches!(cell, Cell::Name(_)))
     };
-    let is_long = columns(grid).count() > MAX_SHORT_COLUMNS;
-    joined([(grid.rows.iter().any(is_named), "named"), (is_long, "long")])
+    let mut classes = Vec::new();
+    if grid.rows.iter().any(is_named) {
+        classes.push("named");
+    }
+    if columns(grid).count() > MAX_SHORT_COLUMNS {
+        classes.push("long");
+    }
+    classes.join(" ")
 }
 
 /// The rows that can be sorted, and those that stay below them, each with their tag.
@@ -92,47 +118,12 @@ pub fn groups(grid: &Grid) -> Vec<(&'static str, Vec<&GridRow>)> {
     [("tbody", items)].into_iter().chain((!sums.is_empty()).then_some(("tfoot", sums))).collect()
 }
 
-impl Tone {
-    pub(super) fn class(self) -> &'static str {
-        match self {
-            Self::Plain => "plain",
-            Self::Good => "good",
-            Self::Caution => "caution",
-            Self::Bad => "bad",
-        }
-    }
-}
-
 /// A chart stands in for a column of bars.
 fn columns(grid: &Grid) -> impl Iterator<Item = (usize, GridColumn)> {
-    let has_bars = |index: usize| grid.rows.iter().any(|r| matches!(r.cells[index], Cell::Bar(_)));
-    grid.known_columns().filter(move |&(index, _)| !has_bars(index))
+    grid.known_columns().filter(|&(index, _)| !grid.has_bars(index))
 }
 
-fn order(grid: &Grid, index: usize, column: GridColumn) -> &'static str {
-    let items = grid.rows.iter().filter(|row| row.kind == RowKind::Item);
-    let values = items.filter_map(|row| row.cells[index].number());
-    match (values.clone().is_sorted(), values.rev().is_sorted()) {
-        (true, true) if column.numeric => "descending",
-        (true, _) => "ascending",
-        (false, true) => "descending",
-        (false, false) => "other",
-    }
-}
-
-fn joined<const N: usize>(classes: [(bool, &str); N]) -> String {
-    let classes = classes.into_iter().filter(|(applies, class)| *applies && !class.is_empty());
-    classes.map(|(_, class)| class).collect::<Vec<_>>().join(" ")
-}
-
-/// A plot's width and height in its own units, as in the templates.
-const SIZE: f64 = 100.0;
-const MIN_BINS: u32 = 8;
-const CHART_PARTS: u32 = 4;
-/// About a pixel, so that no bucket is lost to sight.
-const THINNEST: f64 = 0.6;
-
-/// One bin for each power of two.
+/// A logarithmic axis that the rows of a table share, with one bin for each power of two.
 #[derive(Clone, Copy)]
 pub struct Axis {
     unit: Unit,
@@ -140,44 +131,63 @@ pub struct Axis {
     bins: u32,
 }
 
+pub struct Mark {
+    /// For SVG.
+    pub path: String,
+    /// Its values in words.
+    pub title: String,
+}
+
+/// A distribution in a cell.
 pub struct Plot {
-    /// SVG paths, each with its values in words.
-    pub marks: Vec<(String, String)>,
+    pub marks: Vec<Mark>,
     /// The whole in words.
     pub label: String,
 }
 
 /// A histogram in full.
 pub struct Chart {
-    /// As in a [`Plot`].
-    pub marks: Vec<(String, String)>,
+    pub marks: Vec<Mark>,
     pub labels: Vec<String>,
     pub tallest: String,
 }
 
 impl Chart {
-    /// `None` unless the rows of `section` are buckets.
+    /// `None` unless `section` is a histogram.
     pub fn of(section: &Section) -> Option<Self> {
-        let buckets = section.grid.rows.iter().map(|row| match &row.cells[..] {
-            [Cell::Count(from), Cell::Count(to), Cell::Count(amount), part, .., Cell::Bar(_)] => {
-                Some((*from, *to, *amount, part))
-            }
-            _ => None,
-        });
-        let buckets = buckets.collect::<Option<Vec<_>>>()?;
-        let unit = if section.id.starts_with("sizes") { Unit::Bytes } else { Unit::Micros };
-        let axis = Axis::new(buckets.first()?.0, buckets.last()?.1, unit, 1, CHART_PARTS);
-        let tallest = buckets.iter().map(|bucket| bucket.2).fold(1, u64::max);
-        let bar = |(from, to, amount, part): (u64, u64, u64, &Cell)| {
+        let unit = match section.id {
+            SectionId::SizesFromClient
+            | SectionId::SizesFromServer
+            | SectionId::SizesFromUnknown => Unit::Bytes,
+            SectionId::RoundTrips => Unit::Micros,
+            _ => return None,
+        };
+        let buckets =
+            Vec::from_iter(section.grid.rows.iter().filter_map(|row| match &row.cells[..] {
+                [Cell::Count(from), Cell::Count(to), Cell::Count(amount), part, ..] => {
+                    Some((*from, *to, *amount, part))
+                }
+                _ => None,
+            }));
+        let (&(min, ..), &(_, max, ..)) = (buckets.first()?, buckets.last()?);
+        let axis = Axis::new(min, max, unit, 1, CHART_PARTS);
+        let tallest = buckets.iter().map(|&(_, _, amount, _)| amount).fold(1, u64::max);
+        let mut marks = Vec::new();
+        for (from, to, amount, part) in buckets {
             let (x, end) = (axis.x(from as f64), axis.x(to as f64 + 1.0));
             let width = (0.9 * (end - x)).max(THINNEST);
             let height = (SIZE * amount as f64 / tallest as f64).max(THINNEST);
-            (
-                format!("M{x:.2} {SIZE}v-{height:.1}h{width:.2}V{SIZE}z"),
-                format!("{} to {}: {} ({})", count(from), count(to), count(amount), part.text()),
-            )
-        };
-        let marks = buckets.into_iter().map(bar).collect();
+            marks.push(Mark {
+                path: format!("M{x:.2} {SIZE}v-{height:.1}h{width:.2}V{SIZE}z"),
+                title: format!(
+                    "{} to {}: {} ({})",
+                    count(from),
+                    count(to),
+                    count(amount),
+                    part.text()
+                ),
+            });
+        }
         Some(Self { marks, labels: axis.labels(CHART_PARTS), tallest: count(tallest) })
     }
 }
@@ -216,16 +226,17 @@ impl Axis {
             Some(counts) => self.histogram(&counts),
             None => {
                 let mean = measure.mean()?;
-                let value = format!("{label}, mean {}", self.unit.show(mean));
+                let title = format!("{label}, mean {}", self.unit.show(mean));
                 let [min, mean, max] = [min, mean, max].map(|value| self.x(value));
-                vec![(format!("M{min:.1} 54H{max:.1}v-8H{min:.1}zM{mean:.1} 80h1V20h-1z"), value)]
+                let path = format!("M{min:.1} 54H{max:.1}v-8H{min:.1}zM{mean:.1} 80h1V20h-1z");
+                vec![Mark { path, title }]
             }
         };
         Some(Plot { marks, label })
     }
 
     /// Heights are logarithmic too, so that a tail of ten differs from one of a hundred.
-    fn histogram(&self, counts: &[u64]) -> Vec<(String, String)> {
+    fn histogram(&self, counts: &[u64]) -> Vec<Mark> {
         let tallest = counts.iter().copied().fold(1, u64::max) as f64;
         let (all, pitch) = (total(counts.iter().copied()), SIZE / f64::from(self.bins));
         let bar = |(bin, &amount): (u32, &u64)| {
@@ -233,10 +244,10 @@ impl Axis {
             let (x, width) = (f64::from(bin) * pitch, 0.88 * pitch);
             let from = if self.first_power + bin == 0 { "0".to_owned() } else { self.edge(bin) };
             let (to, part) = (self.edge(bin + 1), share(amount, all));
-            (
-                format!("M{x:.1} {SIZE}v-{height:.0}h{width:.1}V{SIZE}z"),
-                format!("{from} to under {to}: {} ({part})", count(amount)),
-            )
+            Mark {
+                path: format!("M{x:.1} {SIZE}v-{height:.0}h{width:.1}V{SIZE}z"),
+                title: format!("{from} to under {to}: {} ({part})", count(amount)),
+            }
         };
         (0..).zip(counts).filter(|&(_, &amount)| amount > 0).map(bar).collect()
     }
@@ -260,6 +271,7 @@ fn extent(measure: &Measure) -> Option<(u64, u64)> {
     measure.min.zip(measure.max).or_else(of_histogram)
 }
 
+/// A row that starts with a label, an amount and a share.
 pub struct Bar<'a> {
     pub row: &'a GridRow,
     pub label: String,
@@ -271,7 +283,8 @@ pub struct Bar<'a> {
 
 /// End to end, each as long as its share.
 pub fn stack(grid: &Grid) -> Vec<Bar<'_>> {
-    let (mut bars, mut start) = (Vec::new(), 0.0);
+    let mut bars = Vec::new();
+    let mut start = 0.0;
     for row in &grid.rows {
         let [label, amount, share, ..] = &row.cells[..] else { continue };
         let length = share.number().unwrap_or(0.0);

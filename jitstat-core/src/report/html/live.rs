@@ -7,11 +7,12 @@ use hashlink::LruCache;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{LiveStatus, Page, Pane, RateCard, view_of};
+use super::{Page, Pane, view_of};
 use crate::fmt::{counted, duration};
 use crate::report::ViewOptions;
 use crate::report::rates::{RateHistory, Rates, Throughput, read_at};
-use crate::report::view::{Cell, Finding, Grid, Subject, Tone, View, narrow};
+use crate::report::view::clients::{NOT_BESIDE_RATES, narrow};
+use crate::report::view::{Cell, Finding, SectionId, Subject, Tone, View};
 use crate::snapshot::{Scope, Snapshot};
 use crate::time::{Micros, Timestamp};
 
@@ -22,8 +23,6 @@ const INTERVALS_DRAWN: usize = 60;
 const SHORTEST_INTERVAL: Micros = Micros(750_000);
 /// The mean of a longer one would not be the rate now.
 const LONGEST_INTERVAL: Micros = Micros(60_000_000);
-/// The table of clients has no room for these beside its rates.
-const LEFT_TO_A_CLIENTS_PANE: [&str; 5] = ["version", "sent", "received", "first seen", "for"];
 
 pub struct LivePage {
     options: ViewOptions,
@@ -40,6 +39,24 @@ pub struct PageQuery {
     type_name: Option<String>,
 }
 
+/// What only a running daemon can say.
+pub struct LiveStatus<'a> {
+    pub read_at: String,
+    pub remarks: Vec<String>,
+    /// Empty unless it is idle.
+    pub waiting_for: &'a [String],
+    pub rates: Vec<RateCard>,
+}
+
+pub struct RateCard {
+    pub label: &'static str,
+    pub now: String,
+    pub total: String,
+    pub moves: bool,
+    /// An SVG path.
+    pub history: String,
+}
+
 impl LivePage {
     /// `waiting_for` has a phrase for each source: `gRPC calls on 127.0.0.1:38700`.
     pub fn new(options: &ViewOptions, waiting_for: Vec<String>) -> Self {
@@ -54,8 +71,11 @@ impl LivePage {
         whole: &Snapshot,
         now: Timestamp,
     ) -> anyhow::Result<String> {
-        let opened = query.client.filter(|_| self.options.client.is_none()).map(Subject::Client);
-        let subject = query.type_name.clone().map(Subject::Type).or(opened);
+        let subject = match (&query.type_name, query.client) {
+            (Some(name), _) => Some(Subject::Type(name.clone())),
+            (None, Some(number)) if self.options.client.is_none() => Some(Subject::Client(number)),
+            _ => None,
+        };
         let client = self.shown_client(subject.as_ref(), whole);
         let snapshot = match (&subject, client) {
             (Some(Subject::Type(_)), None) => Cow::Borrowed(whole),
@@ -68,23 +88,24 @@ impl LivePage {
             waiting_for: &[],
             rates: Vec::new(),
         };
-        let mut view = view_of(&snapshot, &self.options, subject.as_ref()).map_or_else(
-            |error| nothing_yet(&error),
-            |mut view| {
-                if !matches!(subject, Some(Subject::Type(_))) {
-                    self.add_rates(&snapshot, client, &mut view, &mut live);
-                }
+        let mut view = match view_of(&snapshot, &self.options, subject.as_ref()) {
+            Ok(view) if matches!(subject, Some(Subject::Type(_))) => view,
+            Ok(mut view) => {
+                self.add_rates(&snapshot, client, &mut view, &mut live);
                 view
-            },
-        );
+            }
+            Err(error) => nothing_yet(&error),
+        };
         let has_messages = snapshot.total.messages() > 0;
         if !has_messages {
-            // That nothing has come is no fault yet, and no figure.
-            view.alerts.retain(|_| !snapshot.losses.is_empty() || self.options.client.is_some());
-            (view.coverage, view.key_figures, view.sections) = Default::default();
+            // A daemon that has seen nothing yet is waiting: it has no figures, and no fault.
+            view = View { coverage: None, key_figures: Vec::new(), sections: Vec::new(), ..view };
+            if snapshot.losses.is_empty() && self.options.client.is_none() {
+                view.alerts.clear();
+            }
         }
-        if !has_messages || (snapshot.open_connections == 0 && !live.rates.iter().any(|r| r.moves))
-        {
+        let is_busy = snapshot.open_connections > 0 || live.rates.iter().any(|rate| rate.moves);
+        if !has_messages || !is_busy {
             live.waiting_for = &self.waiting_for;
         }
         let main = Pane { view: &view, subject: subject.as_ref(), live: Some(live) }.render()?;
@@ -148,31 +169,15 @@ fn nothing_yet(error: &anyhow::Error) -> View {
 
 /// Rows keep the order of their totals: in that of their rates, they would jump from under a click.
 fn add_columns(rates: Rates, view: &mut View, is_one_client: bool) {
-    let before = view.sections.clone();
-    rates.add_to(view, None);
-    for (section, before) in view.sections.iter_mut().zip(before) {
-        let (grid, before) = (&mut section.grid, before.grid);
-        if section.id == "clients" && is_one_client {
-            *grid = before;
-            continue;
-        } else if section.id == "clients" {
-            clear_columns(grid, &LEFT_TO_A_CLIENTS_PANE);
+    for section in &mut view.sections {
+        if section.id != SectionId::Clients {
+            rates.add_to(section, None);
+        } else if !is_one_client {
+            rates.add_to(section, None);
+            for column in NOT_BESIDE_RATES {
+                section.grid.hide(column);
+            }
         }
-        if grid.columns.len() > before.columns.len() {
-            let subjects = Vec::from_iter(before.rows.iter().map(|row| &row.subject));
-            grid.rows.sort_by_cached_key(|row| subjects.iter().position(|s| **s == row.subject));
-            let heading = before.sorted_by.map(|index| before.columns[index].heading);
-            grid.sorted_by = grid.columns.iter().position(|it| Some(it.heading) == heading);
-        }
-    }
-}
-
-fn clear_columns(grid: &mut Grid, headings: &[&str]) {
-    for row in &mut grid.rows {
-        let cells = row.cells.iter_mut().zip(&grid.columns);
-        cells
-            .filter(|(_, it)| headings.contains(&it.heading))
-            .for_each(|(it, _)| *it = Cell::Blank);
     }
 }
 

@@ -1,4 +1,7 @@
 //! Lays a view out as one page that needs no other file and no network.
+//!
+//! A pane shows one view: the overview, a client or a type. A saved report carries a pane for each
+//! of its links, and a daemon's page asks the daemon.
 
 mod grid;
 mod live;
@@ -15,12 +18,21 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 
-use self::grid::{Bar, Chart, TableColumn, stack};
+use self::grid::{Bar, Chart, TableColumn};
+use self::live::LiveStatus;
 pub use self::live::{LivePage, PageQuery};
+use super::view::{GridRow, Section, SectionId, Subject, View};
+use super::{Grouping, ViewOptions};
 use crate::fmt::{counted, printable};
-use crate::report::view::{GridRow, Section, Subject, View};
-use crate::report::{Grouping, ViewOptions};
 use crate::snapshot::Snapshot;
+
+const STYLE: &str = include_str!("../../../templates/page.css");
+const SCRIPT: &str = include_str!("../../../templates/page.js");
+
+/// Twice the rows that OpenJ9 can fill. It keeps a page small whatever a client sends.
+pub(super) const MAX_ROWS: usize = 1000;
+/// As many as a chart can tell apart. Neighbours are merged to fit.
+const BUCKETS: usize = 64;
 
 /// For the panes of clients, and as much again for those of types.
 const MAX_DRILL_DOWN_BYTES: usize = 3 << 20;
@@ -28,16 +40,12 @@ const MAX_DRILL_DOWN_BYTES: usize = 3 << 20;
 const MAX_DRILL_DOWNS: usize = 256;
 
 /// A view alone, such as a comparison.
-pub fn render(view: &View) -> anyhow::Result<String> {
+pub(super) fn render(view: &View) -> anyhow::Result<String> {
     Page { main: pane(view, None)?, ..Page::default() }.finish()
 }
 
-pub fn report(snapshot: &Snapshot) -> anyhow::Result<String> {
-    saved(snapshot, &ViewOptions::default())
-}
-
 /// A report, with a pane for each of its busiest clients and types.
-pub fn saved(snapshot: &Snapshot, options: &ViewOptions) -> anyhow::Result<String> {
+pub(super) fn saved(snapshot: &Snapshot, options: &ViewOptions) -> anyhow::Result<String> {
     let mut view = view_of(snapshot, options, None)?;
     let (clients, types) = subjects(snapshot, &view);
     // A report of one client is that client's pane.
@@ -72,7 +80,7 @@ fn subjects(snapshot: &Snapshot, view: &View) -> (Vec<Subject>, Vec<Subject>) {
     let rows = view.sections.iter().flat_map(|section| &section.grid.rows);
     let mut seen = HashSet::new();
     let mut subjects: Vec<_> = rows.filter_map(|row| row.subject.clone()).collect();
-    subjects.retain(|subject| seen.insert(address(subject)));
+    subjects.retain(|subject| seen.insert(subject.clone()));
     subjects.sort_by_cached_key(|subject| {
         Reverse(match subject {
             Subject::Client(number) => {
@@ -85,21 +93,18 @@ fn subjects(snapshot: &Snapshot, view: &View) -> (Vec<Subject>, Vec<Subject>) {
     subjects.into_iter().partition(|subject| matches!(subject, Subject::Client(_)))
 }
 
-const STYLE: &str = include_str!("../../../templates/page.css");
-const SCRIPT: &str = include_str!("../../../templates/page.js");
-
 #[derive(Default, Template)]
 #[template(path = "page.html", config = "templates/askama.toml")]
-pub struct Page {
+struct Page {
     /// The pane that shows first.
-    pub main: String,
+    main: String,
     /// The panes that links open, each after its address.
-    pub drill_downs: Vec<(String, String)>,
-    pub is_live: bool,
+    drill_downs: Vec<(String, String)>,
+    is_live: bool,
 }
 
 impl Page {
-    pub fn finish(self) -> anyhow::Result<String> {
+    fn finish(self) -> anyhow::Result<String> {
         Ok(self.render()? + "\n")
     }
 
@@ -116,57 +121,28 @@ impl Page {
     }
 }
 
-/// Twice the rows that OpenJ9 can fill. It keeps a page small whatever a client sends.
-pub const MAX_ROWS: usize = 1000;
-/// As many as a chart can tell apart. Neighbours are merged to fit.
-const BUCKETS: usize = 64;
-
-#[derive(Template)]
-#[template(path = "pane.html", config = "templates/askama.toml")]
-pub struct Pane<'a> {
-    pub view: &'a View,
-    /// What a click has opened.
-    pub subject: Option<&'a Subject>,
-    pub live: Option<LiveStatus<'a>>,
-}
-
-/// What only a running daemon can say.
-pub struct LiveStatus<'a> {
-    pub read_at: String,
-    pub remarks: Vec<String>,
-    /// Empty unless it is idle.
-    pub waiting_for: &'a [String],
-    pub rates: Vec<RateCard>,
-}
-
-pub struct RateCard {
-    pub label: &'static str,
-    pub now: String,
-    pub total: String,
-    pub moves: bool,
-    /// An SVG path.
-    pub history: String,
-}
-
 /// The view that `options` ask for, or that of a subject which is opened from it.
-pub fn view_of(
+fn view_of(
     snapshot: &Snapshot,
     options: &ViewOptions,
     subject: Option<&Subject>,
 ) -> anyhow::Result<View> {
     let mut options = ViewOptions { top: MAX_ROWS, ..options.clone() };
     if let Some(subject) = subject {
-        (options.by, options.type_name, options.repeats) = (Grouping::Type, None, false);
+        options = ViewOptions { by: Grouping::Type, type_name: None, repeats: false, ..options };
         match subject {
             Subject::Client(number) => options.client = Some(format!("#{number}")),
-            Subject::Type(name) => (options.type_name, options.top) = (Some(name.clone()), BUCKETS),
+            Subject::Type(name) => {
+                options.type_name = Some(name.clone());
+                options.top = BUCKETS;
+            }
         }
     }
     View::of(snapshot, None, &options)
 }
 
 /// As in a URL's query. It needs no escaping in HTML.
-pub fn address(subject: &Subject) -> String {
+fn address(subject: &Subject) -> String {
     match subject {
         Subject::Client(number) => format!("client={number}"),
         Subject::Type(name) => {
@@ -176,18 +152,32 @@ pub fn address(subject: &Subject) -> String {
     }
 }
 
+#[derive(Template)]
+#[template(path = "pane.html", config = "templates/askama.toml")]
+struct Pane<'a> {
+    view: &'a View,
+    /// What a click has opened.
+    subject: Option<&'a Subject>,
+    live: Option<LiveStatus<'a>>,
+}
+
 impl Pane<'_> {
     /// Clients come first, since they are few and say who the rest is about.
     fn rankings_and_sections(&self) -> (Vec<&Section>, Vec<&Section>) {
         let mut sections = Vec::from_iter(&self.view.sections);
-        sections.sort_by_key(|section| section.id != "clients");
-        sections.into_iter().partition(|section| section.id.starts_with("most-"))
+        sections.sort_by_key(|section| section.id != SectionId::Clients);
+        sections.into_iter().partition(|section| {
+            matches!(
+                section.id,
+                SectionId::MostMessages | SectionId::MostBytes | SectionId::MostWaiting
+            )
+        })
     }
 
     /// The phases, which open the section on time.
     fn stack(&self, section: &Section) -> Option<Vec<Bar<'_>>> {
-        let phases = self.view.section("phases").filter(|_| section.id == "time")?;
-        Some(stack(&phases.grid))
+        let phases = self.view.section(SectionId::Phases)?;
+        (section.id == SectionId::Time).then(|| grid::stack(&phases.grid))
     }
 
     /// The attribute of a link. In a saved report, the script makes those work that have a pane.
@@ -200,9 +190,9 @@ impl Pane<'_> {
     }
 }
 
-/// Makes control codes visible, and markup plain text.
+/// Makes control codes visible, and markup plain text. `askama.toml` applies it to every value.
 #[derive(Clone, Copy)]
-pub struct PrintableHtml;
+struct PrintableHtml;
 
 impl Escaper for PrintableHtml {
     fn write_escaped_str<W: fmt::Write>(&self, output: W, text: &str) -> fmt::Result {

@@ -6,7 +6,7 @@ use crate::catalog::{Edition, Naming};
 use crate::observation::{Observation, Sender, Source};
 use crate::recorder::{Limits, Origin, Recorder};
 use crate::report::ViewOptions;
-use crate::report::view::{Cell, Unit};
+use crate::report::view::grid::{Cell, Unit};
 use crate::snapshot::{Measure, Snapshot};
 use crate::time::{Span, Timestamp};
 
@@ -86,9 +86,9 @@ fn a_small_histogram_has_values_tells_small_bins_apart_and_reaches_its_largest()
     let cell = Cell::distribution(Some(&sizes), Unit::Bytes);
     let axis = Axis::holding([&cell].into_iter()).unwrap();
     assert_eq!(axis.labels(2), ["16 B", "2 KiB", "256 KiB"]);
-    let (paths, values): (Vec<_>, Vec<_>) = axis.plot(&cell).unwrap().marks.into_iter().unzip();
-    assert_eq!(values[3], "64 KiB to under 128 KiB: 100 (0.5%)");
-    let heights = Vec::from_iter(paths.iter().map(|path| path.split(['-', 'h']).nth(1).unwrap()));
+    let marks = axis.plot(&cell).unwrap().marks;
+    assert_eq!(marks[3].title, "64 KiB to under 128 KiB: 100 (0.5%)");
+    let heights = Vec::from_iter(marks.iter().map(|it| it.path.split(['-', 'h']).nth(1).unwrap()));
     assert_eq!(heights, ["100", "7", "24", "47"]);
 }
 

@@ -1,28 +1,28 @@
-//! What must be read before any figure: what is missing, what was lost, and what went wrong.
+//! The sentences around the figures: where they came from, what is missing, and what went wrong.
 
 use strum::VariantArray;
 
-use super::grid::Tone;
-use super::{Finding, compilation_count};
+use super::{Finding, Tone, compilation_count};
 use crate::catalog::{Edition, FailureReason, Outcome, Role};
 use crate::fmt::{count, counted, moment};
 use crate::observation::{Sender, Source};
 use crate::snapshot::{Completeness, Snapshot, Tally, total};
 
-/// The worst first.
+/// Starts a snapshot's note that is a reason to doubt its figures.
+const DOUBT_MARK: &str = "warning: ";
+
+/// What must be read before any figure, the worst first.
 pub fn all(snapshot: &Snapshot) -> Vec<Finding> {
-    let tally = &snapshot.total;
-    let troubles = [refused_clients(snapshot), crashes(tally), no_success(tally)];
-    let troubles = troubles
-        .into_iter()
-        .flatten()
-        .chain(doubts(snapshot))
-        .map(|text| ("Warning", Tone::Bad, text));
-    let part = part(snapshot).map(|text| ("Warning", Tone::Bad, text));
-    let empty = empty(snapshot).map(|text| ("Empty", Tone::Caution, text));
-    let losses = losses(snapshot).map(|text| ("Lost", Tone::Caution, text));
-    let alerts = part.into_iter().chain(empty).chain(troubles).chain(losses);
-    alerts.map(|(kind, tone, text)| Finding::new(tone, format!("{kind}: {text}"))).collect()
+    let warning = |text| Finding::new(Tone::Bad, format!("Warning: {text}"));
+    let caution = |kind, text| Finding::new(Tone::Caution, format!("{kind}: {text}"));
+    let mut alerts = Vec::from_iter(part(snapshot).map(warning));
+    alerts.extend(empty(snapshot).map(|text| caution("Empty", text)));
+    alerts.extend(refused_clients(snapshot).map(warning));
+    alerts.extend(crashes(&snapshot.total).map(warning));
+    alerts.extend(no_success(&snapshot.total).map(warning));
+    alerts.extend(doubts(snapshot).map(warning));
+    alerts.extend(losses(snapshot).map(|text| caution("Lost", text)));
+    alerts
 }
 
 /// Whose messages a table holds.
@@ -122,8 +122,6 @@ fn ended(tally: &Tally, outcomes: &[Outcome]) -> u64 {
     total(rows.filter(|(name, _)| is_wanted(name)).map(|(_, row)| row.count))
 }
 
-const DOUBT_MARK: &str = "warning: ";
-
 /// The snapshot's own notes, and then why cells are unknown.
 pub fn notes(snapshot: &Snapshot) -> Vec<String> {
     let notes = plain_notes(snapshot).cloned().chain(missing_roles(snapshot));
@@ -159,51 +157,39 @@ pub fn missing_roles(snapshot: &Snapshot) -> Option<String> {
 /// Why cells are unknown, once each.
 pub fn unknowns(tally: &Tally) -> Vec<String> {
     let rows = || tally.tables().flat_map(|(_, table)| table.types.values());
-    let reasons = [
-        (
-            rows().any(|row| row.sizes().is_none()),
-            "sizes by type were not measured: a stock OpenJ9 table and a build without message-size-stats have none",
-        ),
-        (
-            rows().filter_map(|row| row.sizes()).any(|sizes| sizes.distribution().is_none()),
-            "percentiles of size need histograms, which OpenJ9's tables and single clients do not have",
-        ),
-        (
-            tally
-                .timing
-                .iter()
-                .flat_map(|timing| timing.queries.values())
-                .any(|query| query.wait_us.distribution().is_none()),
-            "percentiles of time need histograms, which single clients and a build without message-size-stats do not have",
-        ),
-        (
-            tally
-                .tables()
-                .any(|(sender, table)| table.partial && tally.compilation_count(sender).is_none()),
-            "the number of compilations is unknown, since the table is a fragment",
-        ),
-        (
-            tally.timing.is_none() && rows().next().is_some(),
-            "time was not measured: it needs messages with a connection and a time",
-        ),
-    ];
-    reasons
-        .into_iter()
-        .filter(|&(applies, _)| applies)
-        .map(|(_, reason)| reason.to_owned())
-        .collect()
+    let mut queries = tally.timing.iter().flat_map(|timing| timing.queries.values());
+    let mut reasons = Vec::new();
+    if rows().any(|row| row.sizes().is_none()) {
+        reasons.push("sizes by type were not measured: a stock OpenJ9 table and a build without message-size-stats have none");
+    }
+    if rows().filter_map(|row| row.sizes()).any(|sizes| sizes.distribution().is_none()) {
+        reasons.push("percentiles of size need histograms, which OpenJ9's tables and single clients do not have");
+    }
+    if queries.any(|query| query.wait_us.distribution().is_none()) {
+        reasons.push("percentiles of time need histograms, which single clients and a build without message-size-stats do not have");
+    }
+    if tally
+        .tables()
+        .any(|(sender, table)| table.partial && tally.compilation_count(sender).is_none())
+    {
+        reasons.push("the number of compilations is unknown, since the table is a fragment");
+    }
+    if tally.timing.is_none() && rows().next().is_some() {
+        reasons.push("time was not measured: it needs messages with a connection and a time");
+    }
+    reasons.into_iter().map(str::to_owned).collect()
 }
 
 /// How and since when the figures were observed: `From relay; OpenJ9 0.56 (protocol 1.89), Java 8`.
 pub fn origin(snapshot: &Snapshot) -> Option<String> {
     const EDITIONS_SHOWN: usize = 3;
     let sources: Vec<_> = snapshot.observed_by.iter().map(|source| source.name()).collect();
+    let mut parts = vec![sources.join(" and ")];
     // A log states no release: its edition is only the newest that fits its ids.
-    let stated =
-        snapshot.numberings.keys().rev().filter(|_| !snapshot.observed_by.contains(&Source::Log));
-    let editions = stated.map(Edition::describe).take(EDITIONS_SHOWN);
-    let parts: Vec<_> =
-        [sources.join(" and ")].into_iter().chain(editions).filter(|p| !p.is_empty()).collect();
+    if !snapshot.observed_by.contains(&Source::Log) {
+        parts.extend(snapshot.numberings.keys().rev().take(EDITIONS_SHOWN).map(Edition::describe));
+    }
+    parts.retain(|part| !part.is_empty());
     let start = snapshot.span.map(|span| span.start).filter(|start| start.is_wall_clock());
     let since = start.map(|start| format!("; since {}", moment(start))).unwrap_or_default();
     (!parts.is_empty()).then(|| format!("From {}{since}", parts.join("; ")))

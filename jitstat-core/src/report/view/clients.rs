@@ -5,94 +5,133 @@ use std::cmp::Reverse;
 
 use anyhow::bail;
 
-use super::grid::{Cell, Grid, GridColumn, RowKind, Subject, left, right};
-use super::{Section, volume};
-use crate::catalog::Outcome;
+use super::grid::{BYTES, MESSAGES, Priority, WAIT};
+use super::{Cell, Grid, GridColumn, RowKind, Section, SectionId, Subject, left, right};
 use crate::fmt::{count, counted, quoted};
-use crate::observation::Sender;
 use crate::report::Sort;
-use crate::snapshot::{Client, Snapshot, Tally, total};
+use crate::snapshot::{Client, Snapshot, Tally};
 
-const EXPORTED: &str = "client,uid,address,compilations,failures,messages,bytes,wait_us";
-const COLUMNS: [GridColumn; 13] = [
+/// The columns of [`identity`].
+pub const IDENTITY: [GridColumn; 3] = [
     left("#").titled("client"),
-    right("UID"),
-    left("address"),
-    left("version"),
-    right("compiled").titled("compilations"),
-    right("failures"),
-    right("messages"),
-    right("bytes"),
-    right("wait"),
-    right("sent").detail(),
-    right("received").detail(),
-    left("first seen"),
-    right("for"),
+    right("UID").priority(Priority::Low),
+    left("address").priority(Priority::High),
 ];
-const COST_CELLS: [fn(u64) -> Cell; 7] =
-    [Cell::Count, Cell::Count, Cell::Count, Cell::Bytes, Cell::time, Cell::Bytes, Cell::Bytes];
-const MESSAGES: usize = 2;
-const BYTES: usize = 3;
-const WAIT: usize = 4;
+const VERSION: GridColumn = left("version");
+const COMPILED: GridColumn = right("compiled").titled("compilations");
+const FAILURES: GridColumn = right("failures");
+const SENT: GridColumn = right("sent").detail();
+const RECEIVED: GridColumn = right("received").detail();
+const FIRST_SEEN: GridColumn = left("first seen");
+const SEEN_FOR: GridColumn = right("for");
+/// The live page has no room for these beside its rates.
+pub const NOT_BESIDE_RATES: [GridColumn; 5] = [VERSION, SENT, RECEIVED, FIRST_SEEN, SEEN_FOR];
 
-/// An amount for each of the columns from `compiled` to `received`.
-type Costs = [Option<u64>; 7];
+/// Of one client, or of several together.
+#[derive(Clone, Copy, Default)]
+struct Costs {
+    compilations: Option<u64>,
+    failures: Option<u64>,
+    messages: Option<u64>,
+    bytes: Option<u64>,
+    wait_us: Option<u64>,
+    sent: Option<u64>,
+    received: Option<u64>,
+}
+
+impl Costs {
+    fn of(tally: &Tally) -> Self {
+        Self {
+            compilations: super::compilations_or_requests(tally),
+            failures: super::failures(tally),
+            messages: Some(tally.messages()),
+            bytes: super::all_bytes(tally),
+            wait_us: super::wait_us(tally),
+            sent: tally.from_client.as_ref().and_then(|table| table.bytes),
+            received: tally.from_server.as_ref().and_then(|table| table.bytes),
+        }
+    }
+
+    /// Of the messages whose client the input does not tell, if there are any.
+    fn of_no_client(snapshot: &Snapshot) -> Option<Self> {
+        let tallies = snapshot.clients.iter().map(|client| &client.tally);
+        let tallies = tallies.chain(snapshot.folded.iter().map(|folded| &folded.tally));
+        let known = tallies.map(Self::of).fold(Self::default(), Self::plus);
+        let rest = Self::of(&snapshot.total)
+            .combine(known, |all, known| all?.checked_sub(known.unwrap_or(0)));
+        (rest.messages > Some(0)).then_some(rest)
+    }
+
+    /// A sum is known if any of its terms is.
+    fn plus(self, other: Self) -> Self {
+        self.combine(other, |a, b| a.into_iter().chain(b).reduce(u64::saturating_add))
+    }
+
+    fn combine(self, other: Self, with: fn(Option<u64>, Option<u64>) -> Option<u64>) -> Self {
+        Self {
+            compilations: with(self.compilations, other.compilations),
+            failures: with(self.failures, other.failures),
+            messages: with(self.messages, other.messages),
+            bytes: with(self.bytes, other.bytes),
+            wait_us: with(self.wait_us, other.wait_us),
+            sent: with(self.sent, other.sent),
+            received: with(self.received, other.received),
+        }
+    }
+
+    fn cells(self) -> [Cell; 7] {
+        [
+            Cell::known(self.compilations, Cell::Count),
+            Cell::known(self.failures, Cell::Count),
+            Cell::known(self.messages, Cell::Count),
+            Cell::known(self.bytes, Cell::Bytes),
+            Cell::time(self.wait_us),
+            Cell::known(self.sent, Cell::Bytes),
+            Cell::known(self.received, Cell::Bytes),
+        ]
+    }
+}
 
 /// For the summary: who the busiest `top` clients are, in order of their numbers.
 pub fn briefly(snapshot: &Snapshot, top: usize) -> Option<Section> {
     snapshot.clients.first()?;
-    let mut section = section(snapshot, MESSAGES, top, &["failures", "wait"]);
+    let mut section = section(snapshot, Sort::Count, top, &[FAILURES, WAIT]);
     section.grid.sort_by_column(0, false);
     Some(section)
 }
 
 /// For `--by client`: what each cost, with rows that add up to the whole.
-pub fn in_full(snapshot: &Snapshot, sort: Sort, top: usize, total_label: &str) -> Section {
-    let (order, heading) = match sort {
-        Sort::Count => (MESSAGES, "messages"),
-        Sort::Bytes => (BYTES, "bytes"),
-        Sort::Time => (WAIT, "wait"),
-    };
-    let mut section = section(snapshot, order, top, &["version", "first seen", "for"]);
-    let mut grid = section.grid.in_order_of(heading);
-    if let Some(costs) = of_no_client(snapshot) {
-        push_sum(&mut grid, "unknown", costs, RowKind::Folded);
+pub fn in_full(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
+    let mut section = section(snapshot, sort, top, &[VERSION, FIRST_SEEN, SEEN_FOR]);
+    if let Some(costs) = Costs::of_no_client(snapshot) {
+        push_sum(&mut section.grid, "unknown", costs, RowKind::Folded);
         let remark = "The row unknown holds the messages whose client the input does not tell";
         section.remarks.push(remark.to_owned());
     }
-    if grid.rows.len() > 1 {
-        push_sum(&mut grid, total_label, costs(&snapshot.total), RowKind::Total);
+    if section.grid.rows.len() > 1 {
+        let label = super::sum_label(snapshot);
+        push_sum(&mut section.grid, label, Costs::of(&snapshot.total), RowKind::Total);
     }
-    Section { grid, ..section }
+    section
 }
 
-/// Every client, in order of their numbers.
-pub fn export(snapshot: &Snapshot) -> Grid {
-    let mut grid = Grid::new(EXPORTED.split(',').map(left));
-    for client in &snapshot.clients {
-        grid.push(identity(client).into_iter().chain(cells(costs(&client.tally))));
-    }
-    if let Some(folded) = &snapshot.folded {
-        let labels = [Cell::words("(folded)"), Cell::Blank, Cell::Blank];
-        grid.push(labels.into_iter().chain(cells(costs(&folded.tally))));
-    }
-    grid
-}
-
-/// Why the rows of [`export`] add up to less than the whole.
-pub fn left_out_of_export(snapshot: &Snapshot) -> Option<String> {
-    let messages = counted(of_no_client(snapshot)?[MESSAGES]?, "message");
-    Some(format!("the rows leave out {messages} whose client the input does not tell"))
-}
-
-/// The `top` clients by the cost at `order`. A terminal has no room for the columns in `details`.
-fn section(snapshot: &Snapshot, order: usize, top: usize, details: &[&str]) -> Section {
-    let mut clients = Vec::from_iter(snapshot.clients.iter().map(|c| (c, costs(&c.tally))));
-    clients.sort_by_key(|(_, costs)| Reverse(costs[order]));
+/// The `top` costliest clients. The summary has no room for the columns in `details`.
+fn section(snapshot: &Snapshot, sort: Sort, top: usize, details: &[GridColumn]) -> Section {
+    let (order, measure): (_, fn(&Costs) -> Option<u64>) = match sort {
+        Sort::Count => (MESSAGES, |costs| costs.messages),
+        Sort::Bytes => (BYTES, |costs| costs.bytes),
+        Sort::Time => (WAIT, |costs| costs.wait_us),
+    };
+    let mut clients = Vec::from_iter(snapshot.clients.iter().map(|c| (c, Costs::of(&c.tally))));
+    clients.sort_by_key(|(_, costs)| Reverse(measure(costs)));
     let hidden = clients.split_off(top.min(clients.len()));
 
-    let mut grid =
-        Grid::new(COLUMNS.map(|c| if details.contains(&c.heading) { c.detail() } else { c }));
+    let costs = [COMPILED, FAILURES, MESSAGES, BYTES, WAIT, SENT, RECEIVED];
+    let columns = [&IDENTITY[..], &[VERSION], &costs, &[FIRST_SEEN, SEEN_FOR]].concat();
+    let mut grid = Grid::new(columns).in_order_of(order);
+    for column in &mut grid.columns {
+        column.detail |= details.contains(column);
+    }
     for (client, costs) in clients {
         let version = client.edition.protocol.map(|protocol| match client.edition.java {
             Some(java) => format!("{protocol} Java {java}"),
@@ -103,66 +142,54 @@ fn section(snapshot: &Snapshot, order: usize, top: usize, details: &[&str]) -> S
             Cell::known(client.seen, |seen| Cell::Second(seen.start)),
             Cell::known(client.seen, |seen| Cell::Time(seen.duration())),
         ];
-        let row = grid.push(labels.chain(cells(costs)).chain(seen));
+        let row = grid.push(labels.chain(costs.cells()).chain(seen));
         row.subject = Some(Subject::Client(client.number));
     }
     let mut lead = count(snapshot.clients.len() as u64);
-    if !hidden.is_empty() {
-        let costs = sum(hidden.iter().map(|&(_, costs)| costs));
+    if let Some(costs) = hidden.iter().map(|&(_, costs)| costs).reduce(Costs::plus) {
         push_sum(&mut grid, &format!("{} more", hidden.len()), costs, RowKind::Folded);
     }
     if let Some(folded) = &snapshot.folded {
-        push_sum(&mut grid, "folded", costs(&folded.tally), RowKind::Folded);
+        push_sum(&mut grid, "folded", Costs::of(&folded.tally), RowKind::Folded);
         lead += &format!(" kept apart, {} folded", count(folded.clients));
     }
     if snapshot.open_connections > 0 {
         lead += &format!("; {}", counted(snapshot.open_connections, "open connection"));
     }
-    Section::new("clients", "Clients").lead(lead).grid(grid)
+    Section::new(SectionId::Clients, "Clients").lead(lead).grid(grid)
 }
 
 fn push_sum(grid: &mut Grid, label: &str, costs: Costs, kind: RowKind) {
     let labels = [Cell::words(label), Cell::Blank, Cell::Blank, Cell::Blank];
-    grid.push(labels.into_iter().chain(cells(costs))).kind = kind;
+    grid.push(labels.into_iter().chain(costs.cells())).kind = kind;
 }
 
-fn identity(client: &Client) -> [Cell; 3] {
+pub fn identity(client: &Client) -> [Cell; 3] {
     let address = Cell::known(client.address.as_ref(), Cell::words);
     [Cell::Id(client.number), Cell::known(client.uid, Cell::Id), address]
 }
 
-fn cells(costs: Costs) -> impl Iterator<Item = Cell> {
-    costs.into_iter().zip(COST_CELLS).map(|(amount, cell)| Cell::known(amount, cell))
+/// Every client, in order of their numbers.
+pub fn export(snapshot: &Snapshot) -> Grid {
+    let mut grid =
+        Grid::for_export("client,uid,address,compilations,failures,messages,bytes,wait_us");
+    for client in &snapshot.clients {
+        grid.push(identity(client).into_iter().chain(Costs::of(&client.tally).cells()));
+    }
+    if let Some(folded) = &snapshot.folded {
+        let labels = [Cell::words("(folded)"), Cell::Blank, Cell::Blank];
+        grid.push(labels.into_iter().chain(Costs::of(&folded.tally).cells()));
+    }
+    grid
 }
 
-fn costs(tally: &Tally) -> Costs {
-    let compilations = tally.compilations.as_ref();
-    let requests = compilations.map(|all| all.requests());
-    let sent = |sender| tally.table(Some(sender))?.bytes;
-    [
-        tally.tables().find_map(|(sender, _)| tally.compilation_count(sender)).or(requests),
-        compilations.map(|all| all.ended_where(|outcome, _| outcome == Outcome::Failure).count),
-        Some(tally.messages()),
-        volume(tally),
-        tally.timing.as_ref().map(|timing| timing.phases.queries_us.map_or(0, |wait| wait.sum)),
-        sent(Sender::Client),
-        sent(Sender::Server),
-    ]
+/// Why the rows of [`export`] add up to less than the whole.
+pub fn left_out_of_export(snapshot: &Snapshot) -> Option<String> {
+    let messages = counted(Costs::of_no_client(snapshot)?.messages?, "message");
+    Some(format!("the rows leave out {messages} whose client the input does not tell"))
 }
 
-fn sum(all: impl Iterator<Item = Costs> + Clone) -> Costs {
-    std::array::from_fn(|at| all.clone().filter_map(|costs| costs[at]).reduce(|a, b| total([a, b])))
-}
-
-fn of_no_client(snapshot: &Snapshot) -> Option<Costs> {
-    let tallies = snapshot.clients.iter().map(|client| &client.tally);
-    let tallies = tallies.chain(snapshot.folded.iter().map(|folded| &folded.tally));
-    let (whole, known) = (costs(&snapshot.total), sum(tallies.map(costs)));
-    let rest: Costs = std::array::from_fn(|at| whole[at]?.checked_sub(known[at].unwrap_or(0)));
-    (rest[MESSAGES] > Some(0)).then_some(rest)
-}
-
-/// Without `who`, the snapshot as it is.
+/// The snapshot of the client that `--client` names. Without `who`, the snapshot as it is.
 pub fn narrow<'a>(snapshot: &'a Snapshot, who: Option<&str>) -> anyhow::Result<Cow<'a, Snapshot>> {
     let Some(who) = who else { return Ok(Cow::Borrowed(snapshot)) };
     let client = find(snapshot, who)?;
@@ -203,11 +230,10 @@ fn find<'a>(snapshot: &'a Snapshot, who: &str) -> anyhow::Result<&'a Client> {
             [] => {}
             [client] => return Ok(client),
             ref several => {
-                let numbers: Vec<_> =
-                    several.iter().map(|client| client.number.to_string()).collect();
+                let numbers =
+                    Vec::from_iter(several.iter().map(|c| c.number.to_string())).join(", ");
                 bail!(
-                    "clients {} all have the address {who}; give --client a number or a UID",
-                    numbers.join(", ")
+                    "clients {numbers} all have the address {who}; give --client a number or a UID"
                 );
             }
         }

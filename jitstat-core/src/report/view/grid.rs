@@ -1,14 +1,25 @@
-//! A table of typed cells.
+//! A table of typed cells, which can be shown, sorted and exported.
 
 use std::cmp::Ordering;
 
 use serde::Serialize;
+use strum::IntoStaticStr;
 
 use crate::fmt;
 use crate::fmt::UNKNOWN;
-use crate::observation::Level;
+use crate::observation::{Level, Sender};
 use crate::snapshot::Measure;
 use crate::time::{Micros, Timestamp};
+
+const BAR_WIDTH: f64 = 40.0;
+
+// Columns that several tables have.
+pub const COUNT: GridColumn = right("count");
+pub const SHARE: GridColumn = right("share");
+pub const PER_COMPILATION: GridColumn = right("/comp").titled("per compilation");
+pub const MESSAGES: GridColumn = right("messages");
+pub const BYTES: GridColumn = right("bytes");
+pub const WAIT: GridColumn = right("wait");
 
 /// The first column holds the rows' labels.
 #[derive(Clone, Debug, Default)]
@@ -19,7 +30,8 @@ pub struct Grid {
     pub sorted_by: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// It says all that a renderer needs to know of it. Its value also identifies it in its table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GridColumn {
     /// Short, for a terminal.
     pub heading: &'static str,
@@ -27,8 +39,29 @@ pub struct GridColumn {
     pub title: &'static str,
     /// Whether it is aligned right.
     pub numeric: bool,
-    /// Whether a terminal leaves it out.
+    /// Whether the summary leaves it out.
     pub detail: bool,
+    pub priority: Priority,
+    /// In a terminal. It keeps the columns still while their figures change.
+    pub min_width: usize,
+}
+
+/// Which columns a narrow screen keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    Lowest,
+    Low,
+    Normal,
+    High,
+}
+
+/// How the rows follow the column that orders them. The names are those of `aria-sort`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Order {
+    Ascending,
+    Descending,
+    Other,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,7 +84,9 @@ pub enum RowKind {
     Total,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Its name is its class on a page.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Tone {
     #[default]
     Plain,
@@ -61,7 +96,7 @@ pub enum Tone {
 }
 
 /// What a row opens.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
     Type(String),
     /// By its number.
@@ -69,20 +104,31 @@ pub enum Subject {
 }
 
 pub const fn left(heading: &'static str) -> GridColumn {
-    GridColumn { heading, title: heading, numeric: false, detail: false }
+    GridColumn {
+        heading,
+        title: heading,
+        numeric: false,
+        detail: false,
+        priority: Priority::Low,
+        min_width: 0,
+    }
 }
 
 pub const fn right(heading: &'static str) -> GridColumn {
-    GridColumn { numeric: true, ..left(heading) }
+    GridColumn { numeric: true, priority: Priority::Normal, ..left(heading) }
 }
 
 impl GridColumn {
-    pub const fn titled(self, title: &'static str) -> Self {
+    pub(crate) const fn titled(self, title: &'static str) -> Self {
         Self { title, ..self }
     }
 
-    pub const fn detail(self) -> Self {
-        Self { detail: true, ..self }
+    pub(crate) const fn detail(self) -> Self {
+        Self { detail: true, priority: Priority::Lowest, ..self }
+    }
+
+    pub(crate) const fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
     }
 }
 
@@ -91,10 +137,23 @@ impl Grid {
         Self { columns: columns.into_iter().collect(), ..Self::default() }
     }
 
-    /// Says by which heading the rows will come in order.
-    pub fn in_order_of(self, heading: &str) -> Self {
-        let sorted_by = self.columns.iter().position(|column| column.heading == heading);
-        Self { sorted_by, ..self }
+    /// For CSV, from its line of headings.
+    pub(crate) fn for_export(headings: &'static str) -> Self {
+        Self::new(headings.split(',').map(left))
+    }
+
+    /// Says by which column the rows will come in order.
+    pub(crate) fn in_order_of(self, column: GridColumn) -> Self {
+        Self { sorted_by: self.position(column), ..self }
+    }
+
+    pub fn position(&self, column: GridColumn) -> Option<usize> {
+        self.columns.iter().position(|&own| own == column)
+    }
+
+    /// The cells of a column, from the top.
+    pub(crate) fn cells(&self, column: usize) -> impl Iterator<Item = &Cell> {
+        self.rows.iter().map(move |row| &row.cells[column])
     }
 
     /// Missing cells are blank.
@@ -120,7 +179,7 @@ impl Grid {
             self.push(labelled(Cell::name(name), one)).subject = Some(Subject::Type(name.into()));
         }
         if !folded.is_empty() {
-            let label = crate::fmt::counted(folded.len() as u64, "other type");
+            let label = fmt::counted(folded.len() as u64, "other type");
             self.push(labelled(Cell::Words(label), folded)).kind = RowKind::Folded;
         }
         if types.len() > 1 {
@@ -130,9 +189,33 @@ impl Grid {
 
     /// The columns in which some cell is known, each with its index. The first always is.
     pub fn known_columns(&self) -> impl Iterator<Item = (usize, GridColumn)> {
-        let is_known = |index: usize| self.rows.iter().any(|row| row.cells[index].is_known());
         let columns = self.columns.iter().copied().enumerate();
-        columns.filter(move |&(index, _)| index == 0 || is_known(index))
+        columns.filter(|&(index, _)| index == 0 || self.cells(index).any(Cell::is_known))
+    }
+
+    /// Whether the column is a histogram's bars, which some renderers draw in their own way.
+    pub(crate) fn has_bars(&self, column: usize) -> bool {
+        self.cells(column).any(|cell| matches!(cell, Cell::Bar(_)))
+    }
+
+    /// Makes its cells blank, so that no renderer shows it.
+    pub(crate) fn hide(&mut self, column: GridColumn) {
+        let Some(index) = self.position(column) else { return };
+        for row in &mut self.rows {
+            row.cells[index] = Cell::Blank;
+        }
+    }
+
+    pub fn order(&self) -> Option<Order> {
+        let column = self.sorted_by?;
+        let items = self.rows.iter().filter(|row| row.kind == RowKind::Item);
+        let values = items.filter_map(|row| row.cells[column].number());
+        Some(match (values.clone().is_sorted(), values.rev().is_sorted()) {
+            (true, true) if self.columns[column].numeric => Order::Descending,
+            (true, _) => Order::Ascending,
+            (false, true) => Order::Descending,
+            (false, false) => Order::Other,
+        })
     }
 
     /// Unknown cells come last in either direction, and folded rows and totals after them.
@@ -151,8 +234,6 @@ impl Grid {
         self.sorted_by = Some(column);
     }
 }
-
-const BAR_WIDTH: f64 = 40.0;
 
 /// Text is as the user gave it, so a renderer must escape it.
 #[derive(Clone, Debug, PartialEq)]
@@ -199,7 +280,7 @@ pub enum Unit {
     Micros,
 }
 
-/// One figure across the runs of a side.
+/// One figure across several runs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Sample {
     pub median: f64,
@@ -209,7 +290,7 @@ pub struct Sample {
 
 impl Cell {
     /// `Cell::known(row.bytes(), Cell::Bytes)`
-    pub fn known<T>(value: Option<T>, cell: impl FnOnce(T) -> Self) -> Self {
+    pub(crate) fn known<T>(value: Option<T>, cell: impl FnOnce(T) -> Self) -> Self {
         value.map_or(Self::Unknown, cell)
     }
 
@@ -217,25 +298,34 @@ impl Cell {
         Self::Words(text.into())
     }
 
-    pub fn name(name: &str) -> Self {
+    pub(crate) fn name(name: &str) -> Self {
         Self::Name(name.to_owned())
     }
 
-    pub fn time(micros: impl Into<Option<u64>>) -> Self {
+    pub(crate) fn time(micros: impl Into<Option<u64>>) -> Self {
         Self::known(micros.into().map(Micros), Self::Time)
     }
 
-    pub fn level(level: Level) -> Self {
+    pub(crate) fn sender(sender: Option<Sender>) -> Self {
+        Self::known(sender.map(Sender::name), Self::words)
+    }
+
+    /// Unknown unless the number of compilations is known.
+    pub(crate) fn per_compilation(count: u64, compilations: Option<u64>) -> Self {
+        Self::known(compilations, |compilations| Self::Rate(count as f64 / compilations as f64))
+    }
+
+    pub(crate) fn level(level: Level) -> Self {
         Self::known((level != Level::Unknown).then(|| level.name()), Self::words)
     }
 
     /// Unknown unless both are known and there is a whole to share.
-    pub fn share(part: impl Into<Option<u64>>, whole: impl Into<Option<u64>>) -> Self {
+    pub(crate) fn share(part: impl Into<Option<u64>>, whole: impl Into<Option<u64>>) -> Self {
         let both = part.into().zip(whole.into()).filter(|&(_, whole)| whole > 0);
         Self::known(both, |(part, whole)| Self::Share { part: part.min(whole), whole })
     }
 
-    pub fn distribution(measure: Option<&Measure>, unit: Unit) -> Self {
+    pub(crate) fn distribution(measure: Option<&Measure>, unit: Unit) -> Self {
         measure.map_or(Self::Blank, |measure| Self::Distribution(measure.clone().into(), unit))
     }
 
@@ -266,14 +356,14 @@ impl Cell {
     }
 
     /// Where runs differ: `(1.50–1.72)`.
-    pub fn range(&self) -> Option<String> {
+    pub(crate) fn range(&self) -> Option<String> {
         let Self::Runs(sample, unit) = self else { return None };
         let (min, max) = (unit.show(sample.min), unit.show(sample.max));
         let suffix = max.find(' ').and_then(|space| max.get(space..)).unwrap_or_default();
         (min != max).then(|| format!("({}–{max})", min.strip_suffix(suffix).unwrap_or(&min)))
     }
 
-    pub fn text_with_range(&self) -> String {
+    pub(crate) fn text_with_range(&self) -> String {
         self.range().map_or_else(|| self.text(), |range| format!("{} {range}", self.text()))
     }
 
@@ -291,7 +381,7 @@ impl Cell {
     }
 
     /// For programs: no units, no rounding of whole numbers, and nothing for what is unknown.
-    pub fn raw(&self) -> String {
+    pub(crate) fn raw(&self) -> String {
         match self {
             Self::Words(text) | Self::Name(text) => text.clone(),
             Self::Id(n) | Self::Count(n) | Self::Bytes(n) | Self::Size(n) => n.to_string(),
@@ -301,12 +391,12 @@ impl Cell {
         }
     }
 
-    pub fn is_known(&self) -> bool {
+    pub(crate) fn is_known(&self) -> bool {
         !matches!(self, Self::Blank | Self::Unknown)
     }
 
     /// Numbers by value, and the rest by their text.
-    pub(super) fn compare(&self, other: &Self) -> Ordering {
+    fn compare(&self, other: &Self) -> Ordering {
         match self.number().zip(other.number()) {
             Some((a, b)) => a.total_cmp(&b),
             None => self.text().to_lowercase().cmp(&other.text().to_lowercase()),
@@ -315,7 +405,7 @@ impl Cell {
 }
 
 impl Unit {
-    pub fn show(self, value: f64) -> String {
+    pub(crate) fn show(self, value: f64) -> String {
         let whole = value.round() as u64;
         let small = if value == 0.0 { "0".to_owned() } else { fmt::rate(value) };
         match self {
@@ -331,7 +421,7 @@ impl Unit {
 
 impl Measure {
     /// Counts on a log axis. Bin `n` starts at `2^(first_power + n)`; the end bins take the rest.
-    pub fn power_of_two_bins(&self, first_power: u32, bins: usize) -> Option<Vec<u64>> {
+    pub(crate) fn power_of_two_bins(&self, first_power: u32, bins: usize) -> Option<Vec<u64>> {
         let mut counts = vec![0_u64; bins];
         for (value, count) in self.distribution()? {
             let bin = value.checked_ilog2().unwrap_or(0).saturating_sub(first_power) as usize;

@@ -3,20 +3,20 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::grid::{Cell, Grid, GridColumn, Subject, Unit, left, right};
-use super::{Section, directions};
+use super::grid::{BYTES, COUNT, PER_COMPILATION, SHARE, Unit, WAIT};
+use super::{Cell, Grid, GridColumn, Section, SectionId, Subject, directions, left, right};
 use crate::fmt::{bytes, counted, rate};
 use crate::observation::Sender;
 use crate::report::Sort;
 use crate::snapshot::{Completeness, Row, Snapshot, Table, Tally, total};
 
-const LEADERS: usize = 6;
+const ROWS_OF_A_RANKING: usize = 6;
 const COLUMNS: [GridColumn; 11] = [
     left("type"),
-    right("count"),
-    right("share"),
-    right("/comp").titled("per compilation"),
-    right("bytes"),
+    COUNT,
+    SHARE,
+    PER_COMPILATION,
+    BYTES,
     right("% bytes").detail(),
     right("mean").detail(),
     right("p50"),
@@ -31,8 +31,15 @@ struct SortedTable<'a> {
     table: &'a Table,
     compilations: Option<u64>,
     sort: Sort,
-    /// Each with its weight in that order, heaviest first.
-    rows: Vec<(&'a str, (&'a Row, u64))>,
+    /// The heaviest first.
+    rows: Vec<(&'a str, WeightedRow<'a>)>,
+    /// Of all rows.
+    weight: u64,
+}
+
+struct WeightedRow<'a> {
+    row: &'a Row,
+    /// Its messages, bytes or wait, whichever orders the table.
     weight: u64,
 }
 
@@ -40,13 +47,13 @@ pub fn sent(snapshot: &Snapshot, sort: Sort, top: usize) -> impl Iterator<Item =
     sorted(&snapshot.total, sort).map(move |table| {
         let is_part = snapshot.completeness(table.sender) == Some(Completeness::Part);
         let (bound, label) = if is_part { ("at least ", "this part") } else { ("", "all") };
-        let order = if table.sort == Sort::Count { "count" } else { "share" };
+        let order = if table.sort == Sort::Count { COUNT } else { SHARE };
         let mut grid = Grid::new(COLUMNS).in_order_of(order);
         grid.push_types(&table.rows, top, label, |rows| table.cells(rows));
         let (id, title) = match table.sender {
-            Some(Sender::Client) => ("from-client", "Sent by clients"),
-            Some(Sender::Server) => ("from-server", "Sent by the server"),
-            None => ("from-unknown", "Sent by an unknown side (see --side)"),
+            Some(Sender::Client) => (SectionId::FromClient, "Sent by clients"),
+            Some(Sender::Server) => (SectionId::FromServer, "Sent by the server"),
+            None => (SectionId::FromUnknown, "Sent by an unknown side (see --side)"),
         };
         Section::new(id, title).lead(format!("{bound}{}", table.lead())).grid(grid)
     })
@@ -54,60 +61,56 @@ pub fn sent(snapshot: &Snapshot, sort: Sort, top: usize) -> impl Iterator<Item =
 
 /// The leading types of both ends in one small table.
 pub fn briefly(tally: &Tally, sort: Sort, top: usize) -> Grid {
-    let mut grid = Grid::new([COLUMNS[0], left("sender")].iter().chain(&COLUMNS[1..5]).copied());
+    let mut grid = Grid::new([left("type"), left("sender"), COUNT, SHARE, PER_COMPILATION, BYTES]);
     for table in sorted(tally, sort) {
         for row in table.rows.chunks(1).take(top) {
-            let labels = [Cell::name(row[0].0), sender_cell(table.sender)];
+            let labels = [Cell::name(row[0].0), Cell::sender(table.sender)];
             grid.push(labels.into_iter().chain(table.cells(row)));
         }
     }
     grid
 }
 
-pub fn sender_cell(sender: Option<Sender>) -> Cell {
-    Cell::known(sender.map(Sender::name), Cell::words)
-}
-
 /// What dominates by count, bytes and time. A query and its answer count together.
-pub fn leaders(tally: &Tally) -> Vec<Section> {
+pub fn rankings(tally: &Tally) -> Vec<Section> {
     let rows = || tally.tables().flat_map(|(_, table)| &table.types);
-    let counts = rows().map(|(name, row)| Some((&**name, row.count)));
-    let sizes = rows().map(|(name, row)| Some((&**name, row.bytes()?)));
+    let counts = rows().map(|(name, row)| (&**name, row.count)).collect();
+    let sizes: Option<_> = rows().map(|(name, row)| Some((&**name, row.bytes()?))).collect();
     let queries = tally.timing.iter().flat_map(|timing| &timing.queries);
-    let waits = queries.map(|(name, query)| Some((&**name, query.wait_us.sum)));
-    let lead = directions(tally);
-    let rankings = [
-        ("most-messages", "Most messages", lead, ranking("count", counts, Cell::Count)),
-        ("most-bytes", "Most bytes", lead, ranking("bytes", sizes, Cell::Bytes)),
-        ("most-waiting", "Most waiting", "for answers", ranking("wait", waits, Cell::time)),
+    let waits = queries.map(|(name, query)| (&**name, query.wait_us.sum)).collect();
+    let sections = [
+        Section::new(SectionId::MostMessages, "Most messages")
+            .lead(directions(tally))
+            .grid(ranking(counts, COUNT, Cell::Count)),
+        Section::new(SectionId::MostBytes, "Most bytes").lead(directions(tally)).grid(ranking(
+            sizes.unwrap_or_default(),
+            BYTES,
+            Cell::Bytes,
+        )),
+        Section::new(SectionId::MostWaiting, "Most waiting").lead("for answers").grid(ranking(
+            waits,
+            WAIT,
+            Cell::time,
+        )),
     ];
-    let section = |(id, title, lead, grid): (_, _, _, Option<Grid>)| {
-        Section::new(id, title).lead(lead).grid(grid?).detail().unless_empty()
-    };
-    rankings.into_iter().filter_map(section).collect()
+    sections.into_iter().filter_map(|section| section.detail().unless_empty()).collect()
 }
 
-/// `None` if an amount is unknown.
-fn ranking<'a>(
-    heading: &'static str,
-    amounts: impl Iterator<Item = Option<(&'a str, u64)>>,
-    cell: fn(u64) -> Cell,
-) -> Option<Grid> {
+fn ranking(amounts: Vec<(&str, u64)>, column: GridColumn, cell: fn(u64) -> Cell) -> Grid {
     let mut sums: BTreeMap<&str, u64> = BTreeMap::new();
-    for entry in amounts {
-        let (name, amount) = entry?;
+    for (name, amount) in amounts {
         let sum = sums.entry(name).or_default();
         *sum = sum.saturating_add(amount);
     }
     let whole = total(sums.values().copied());
     let mut sums = Vec::from_iter(sums);
     sums.sort_by_key(|&(_, sum)| Reverse(sum));
-    let mut grid = Grid::new([left("type"), right(heading), right("share")]).in_order_of(heading);
-    for (name, sum) in sums.into_iter().take(LEADERS) {
+    let mut grid = Grid::new([left("type"), column, SHARE]).in_order_of(column);
+    for (name, sum) in sums.into_iter().take(ROWS_OF_A_RANKING) {
         let row = grid.push([Cell::name(name), cell(sum), Cell::share(sum, whole)]);
         row.subject = Some(Subject::Type(name.into()));
     }
-    Some(grid)
+    grid
 }
 
 fn sorted(tally: &Tally, sort: Sort) -> impl Iterator<Item = SortedTable<'_>> {
@@ -122,11 +125,12 @@ fn sorted(tally: &Tally, sort: Sort) -> impl Iterator<Item = SortedTable<'_>> {
             Sort::Bytes => row.bytes(),
             Sort::Time => Some(tally.timing.as_ref()?.queries.get(name)?.wait_us.sum),
         };
-        let rows = table.types.iter();
-        let mut rows: Vec<_> =
-            rows.map(|(name, row)| (&**name, (row, weight(name, row).unwrap_or(0)))).collect();
-        rows.sort_by_key(|&(_, (row, weight))| Reverse((weight, row.count)));
-        let weight = total(rows.iter().map(|&(_, (_, weight))| weight));
+        let mut rows = Vec::new();
+        for (name, row) in &table.types {
+            rows.push((&**name, WeightedRow { row, weight: weight(name, row).unwrap_or(0) }));
+        }
+        rows.sort_by_key(|(_, it)| Reverse((it.weight, it.row.count)));
+        let weight = total(rows.iter().map(|(_, it)| it.weight));
         let compilations = tally.compilation_count(sender);
         SortedTable { sender, table, compilations, sort, rows, weight }
     })
@@ -152,15 +156,17 @@ impl SortedTable<'_> {
         }
     }
 
-    fn cells(&self, rows: &[(&str, (&Row, u64))]) -> Vec<Cell> {
+    fn cells(&self, rows: &[(&str, WeightedRow)]) -> Vec<Cell> {
         let mut sum = Row::default();
-        rows.iter().for_each(|(_, (row, _))| sum.add(row));
+        for (_, weighted) in rows {
+            sum.add(weighted.row);
+        }
         let sizes = sum.sizes();
         let size = |size: Option<u64>| Cell::known(size, Cell::Size);
         vec![
             Cell::Count(sum.count),
-            Cell::share(total(rows.iter().map(|&(_, (_, weight))| weight)), self.weight),
-            Cell::known(self.compilations, |count| Cell::Rate(sum.count as f64 / count as f64)),
+            Cell::share(total(rows.iter().map(|(_, it)| it.weight)), self.weight),
+            Cell::per_compilation(sum.count, self.compilations),
             Cell::known(sum.bytes(), Cell::Bytes),
             Cell::share(sum.bytes(), self.table.bytes),
             size(sum.mean().map(|mean| mean.round() as u64)),

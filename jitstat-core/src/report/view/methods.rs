@@ -4,16 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::grid::{Cell, Grid, RowKind, Subject, Tone, left, right};
-use super::{Finding, Section, sum_label};
+use super::grid::{BYTES, MESSAGES, Priority, WAIT};
+use super::{Cell, Finding, Grid, RowKind, Section, SectionId, Subject, left, right, sum_label};
 use crate::fmt::{count, counted, share};
-use crate::observation::{Method, UnnamedCause};
+use crate::observation::{Level, Method, UnnamedCause};
 use crate::report::Sort;
 use crate::snapshot::{Compilations, Inspection, MethodCost, Snapshot, Tally};
 
 const CSV_HEADINGS: &str =
     "client,method,compilations,failures,messages,bytes,wait_us,lower_bound,unnamed";
-pub const NOT_INSPECTED: &str = "the input tells nothing of message bodies; give a capture, or the snapshot of a jitstatd that has --inspect or whose gRPC reporters state methods and keys";
 
 struct MethodRow {
     /// `None` for folded clients, and for messages of no known client.
@@ -23,48 +22,53 @@ struct MethodRow {
     cost: Arc<MethodCost>,
 }
 
+/// Why there are neither methods nor repeats, though there are messages.
+pub fn not_inspected(tally: &Tally) -> Option<&'static str> {
+    let reason = "the input tells nothing of message bodies; give a capture, or the snapshot of a jitstatd that has --inspect or whose gRPC reporters state methods and keys";
+    (tally.inspection.is_none() && tally.messages() > 0).then_some(reason)
+}
+
 /// The `top` costliest, by the measure of `sort`.
 pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
-    let section = Section::new("methods", "Methods");
+    let section = Section::new(SectionId::Methods, "Methods");
     let Some(inspection) = &snapshot.total.inspection else {
-        let is_idle = snapshot.total.messages() == 0;
-        return section.lead(if is_idle { "none yet" } else { NOT_INSPECTED });
+        return section.lead(not_inspected(&snapshot.total).unwrap_or("none yet"));
     };
     let mut rows = rows(snapshot);
     rows.retain(|row| row.method.as_ref().is_some_and(|method| *method != Method::Others));
-    let (heading, measure): (_, fn(&MethodCost) -> u64) = match sort {
-        Sort::Count => ("messages", |cost| cost.messages),
-        Sort::Bytes => ("bytes", |cost| cost.bytes),
-        Sort::Time => ("wait", |cost| cost.wait_us.unwrap_or_default().0),
+    let (order, measure): (_, fn(&MethodCost) -> u64) = match sort {
+        Sort::Count => (MESSAGES, |cost| cost.messages),
+        Sort::Bytes => (BYTES, |cost| cost.bytes),
+        Sort::Time => (WAIT, |cost| cost.wait_us.unwrap_or_default().0),
     };
     rows.sort_by_key(|row| Reverse((measure(&row.cost), row.cost.rank())));
 
     let mut grid = Grid::new([
         left("method"),
-        right("client"),
+        right("client").priority(Priority::Low),
         right("compiled").titled("compilations"),
         right("failed").titled("failures"),
-        right("messages"),
-        right("bytes"),
-        right("wait"),
+        MESSAGES,
+        BYTES,
+        WAIT,
         left("").titled("bound"),
         left("levels"),
         left("asked most"),
     ])
-    .in_order_of(heading);
+    .in_order_of(order);
     let has_several_clients = rows.iter().any(|row| row.client != rows[0].client);
     let (all, shown) = (inspection.sum(), &rows[..top.min(rows.len())]);
     let mut rest = all.clone();
     for MethodRow { client, method, cost } in shown {
-        let levels = cost.levels.keys().map(|&level| Cell::level(level)).filter(Cell::is_known);
-        let levels = levels.map(|level| level.text()).reduce(|a, b| format!("{a}, {b}"));
+        let levels = cost.levels.keys().filter(|&&level| level != Level::Unknown);
+        let levels = Vec::from_iter(levels.map(|level| level.name())).join(", ");
         let labels = [
             Cell::known(method.as_ref(), |method| Cell::Name(method.to_string())),
             if has_several_clients { Cell::known(*client, Cell::Id) } else { Cell::Blank },
         ];
         let traits = [
             if cost.partial { Cell::words("or more") } else { Cell::Blank },
-            Cell::known(levels, Cell::Words),
+            if levels.is_empty() { Cell::Unknown } else { Cell::Words(levels) },
             Cell::known(cost.asked.first(), |(name, _)| Cell::name(name)),
         ];
         grid.push(labels.into_iter().chain(figures(cost)).chain(traits)).subject =
@@ -82,18 +86,16 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
     if rows.len() > 1 {
         push_sum(sum_label(snapshot).into(), &all, RowKind::Total);
     }
-    let mut section = section.grid(grid).lead(format!(
-        "{}, by {heading}; from request to end, in both directions",
-        count(rows.len() as u64)
-    ));
-    let caveats = caveats(&snapshot.total).into_iter();
-    section.findings.extend(caveats.map(|text| Finding::new(Tone::Caution, text)));
+    let (methods, order) = (count(rows.len() as u64), order.heading);
+    let lead = format!("{methods}, by {order}; from request to end, in both directions");
+    let mut section = section.grid(grid).lead(lead);
+    section.findings.extend(caveats(&snapshot.total).into_iter().map(Finding::caution));
     section
 }
 
 /// Every method, by client and name.
-pub fn csv(snapshot: &Snapshot) -> Grid {
-    let mut grid = Grid::new(CSV_HEADINGS.split(',').map(left));
+pub fn export(snapshot: &Snapshot) -> Grid {
+    let mut grid = Grid::for_export(CSV_HEADINGS);
     for MethodRow { client, method, cost } in rows(snapshot) {
         let client = Cell::known(client, Cell::Id);
         let Some(method) = method else {
@@ -113,7 +115,8 @@ pub fn csv(snapshot: &Snapshot) -> Grid {
 /// How many compilations lack a name or a row of their own, and why.
 pub fn caveats(tally: &Tally) -> Vec<String> {
     let Some(inspection) = &tally.inspection else { return Vec::new() };
-    let (all, mut unnamed) = (inspection.sum(), BTreeMap::<_, MethodCost>::new());
+    let all = inspection.sum();
+    let mut unnamed = BTreeMap::<_, MethodCost>::new();
     for (method, cost) in &inspection.methods {
         if let Method::Unnamed(method) = method {
             unnamed.entry(method.cause).or_default().add(cost);
@@ -146,11 +149,15 @@ pub fn caveats(tally: &Tally) -> Vec<String> {
 
 fn rows(snapshot: &Snapshot) -> Vec<MethodRow> {
     let Some(total) = &snapshot.total.inspection else { return Vec::new() };
-    let (mut rows, mut of_clients, mut requested) = (Vec::new(), Inspection::default(), 0_u64);
+    let mut rows = Vec::new();
+    let mut of_clients = Inspection::default();
+    let mut requested = 0_u64;
     for client in &snapshot.clients {
         let own = client.tally.inspection.as_ref();
         rows.extend(rows_of(Some(client.number), own, requests(&client.tally)));
-        own.inspect(|own| of_clients.add(own));
+        if let Some(own) = own {
+            of_clients.add(own);
+        }
         requested = requested.saturating_add(requests(&client.tally));
     }
     let rest = requests(&snapshot.total).saturating_sub(requested);
@@ -172,8 +179,9 @@ fn rows_of(client: Option<u64>, inspection: Option<&Inspection>, requests: u64) 
         }
     }
     if inspection.is_some_and(Inspection::has_folded) {
-        let unnamed = rows.iter_mut().filter(|row| matches!(row.method, Some(Method::Unnamed(_))));
-        unnamed.for_each(|row| Arc::make_mut(&mut row.cost).partial = true);
+        for row in rows.iter_mut().filter(|row| matches!(row.method, Some(Method::Unnamed(_)))) {
+            Arc::make_mut(&mut row.cost).partial = true;
+        }
     }
     if unstated > 0 {
         let cost = MethodCost { compilations: unstated, ..MethodCost::default() }.into();
@@ -196,7 +204,7 @@ fn figures(cost: &MethodCost) -> [Cell; 5] {
     ]
 }
 
-/// For programs, and for people.
+/// Its name in CSV, and a clause for people.
 fn explain(cause: UnnamedCause) -> (&'static str, &'static str) {
     match cause {
         UnnamedCause::ClassNotSeen => (

@@ -1,32 +1,25 @@
 //! A report's tables and findings, built once from a snapshot. Renderers only lay them out.
+//!
+//! Its strings hold users' text as it came, so a renderer must escape them.
 
-mod alerts;
-mod clients;
-mod grid;
+pub(super) mod alerts;
+pub(super) mod clients;
+pub(super) mod grid;
 mod messages;
-mod methods;
-mod one_type;
-mod repeats;
+pub(super) mod methods;
+pub(super) mod one_type;
+pub(super) mod repeats;
 mod time;
 
 pub use self::alerts::losses;
-pub(super) use self::alerts::{
-    doubts, empty, is_other_compiler, missing_roles, part, plain_notes, refused_clients, sent_by,
-    unknowns,
-};
-use self::alerts::{notes, origin};
-pub(super) use self::clients::{export as export_clients, left_out_of_export, narrow};
-pub(super) use self::grid::signed_percent;
-pub use self::grid::{
-    Cell, Grid, GridColumn, GridRow, RowKind, Sample, Subject, Tone, Unit, left, right,
-};
-pub(super) use self::methods::{NOT_INSPECTED, caveats as method_caveats, csv as export_methods};
-pub(super) use self::one_type::{export as export_type, find_type};
-pub(super) use self::repeats::{caveats as repeat_caveats, csv as export_repeats};
-use self::time::compilations;
+pub use self::grid::{Cell, Grid, GridColumn, GridRow, Order, RowKind, Subject, Tone, left, right};
+use super::{Grouping, ViewOptions};
+use crate::catalog::Outcome;
 use crate::fmt::{bytes, counted, duration, rate};
-use crate::report::{Grouping, ViewOptions};
 use crate::snapshot::{Snapshot, Table, Tally};
+
+/// The interval since the previous dump is a glance, not a second report.
+const ROWS_SINCE_PREVIOUS: usize = 3;
 
 #[derive(Clone, Debug, Default)]
 pub struct View {
@@ -61,10 +54,9 @@ pub struct KeyFigure {
 }
 
 /// Its fields are in the order in which they are read.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Section {
-    /// Unique in a view, and the same from one reading to the next.
-    pub id: &'static str,
+    pub id: SectionId,
     pub title: String,
     /// Follows the title after a colon.
     pub lead: String,
@@ -76,10 +68,44 @@ pub struct Section {
     pub detail: bool,
 }
 
-impl View {
-    pub fn section(&self, id: &str) -> Option<&Section> {
-        self.sections.iter().find(|section| section.id == id)
-    }
+/// Unique in a view, and the same from one reading to the next. Its name is its id on a page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum SectionId {
+    // The overview
+    Cache,
+    MostMessages,
+    MostBytes,
+    MostWaiting,
+    FromClient,
+    FromServer,
+    FromUnknown,
+    Compilations,
+    Time,
+    Phases,
+    Families,
+    Latency,
+    Waits,
+    Batching,
+    Slowest,
+    Clients,
+    Interval,
+    Methods,
+    Repeats,
+    // One type
+    Type,
+    SizesFromClient,
+    SizesFromServer,
+    SizesFromUnknown,
+    RoundTrips,
+    TypeSenders,
+    // A comparison
+    Totals,
+    Types,
+    Unchanged,
+    CheaperMethods,
+    // `top`
+    Notes,
 }
 
 impl Finding {
@@ -90,43 +116,39 @@ impl Finding {
     pub fn plain(text: impl Into<String>) -> Self {
         Self::new(Tone::Plain, text)
     }
-}
 
-impl KeyFigure {
-    pub fn new(label: impl Into<String>, value: Cell, detail: impl Into<String>) -> Self {
-        Self { label: label.into(), value, detail: detail.into(), tone: Tone::Plain }
+    pub(super) fn caution(text: String) -> Self {
+        Self::new(Tone::Caution, text)
     }
 }
 
 impl Section {
-    pub fn new(id: &'static str, title: impl Into<String>) -> Self {
-        Self { id, title: title.into(), ..Self::default() }
+    pub fn new(id: SectionId, title: impl Into<String>) -> Self {
+        Self {
+            id,
+            title: title.into(),
+            lead: String::new(),
+            findings: Vec::new(),
+            grid: Grid::default(),
+            remarks: Vec::new(),
+            detail: false,
+        }
     }
 
-    pub fn lead(self, lead: impl Into<String>) -> Self {
+    pub(super) fn lead(self, lead: impl Into<String>) -> Self {
         Self { lead: lead.into(), ..self }
     }
 
-    pub fn finding(mut self, finding: Finding) -> Self {
-        self.findings.push(finding);
-        self
-    }
-
-    pub fn grid(self, grid: Grid) -> Self {
+    pub(super) fn grid(self, grid: Grid) -> Self {
         Self { grid, ..self }
     }
 
-    pub fn remark(mut self, remark: impl Into<String>) -> Self {
-        self.remarks.push(remark.into());
-        self
-    }
-
-    pub fn detail(self) -> Self {
+    fn detail(self) -> Self {
         Self { detail: true, ..self }
     }
 
     /// `None` if its table has no rows.
-    pub fn unless_empty(self) -> Option<Self> {
+    fn unless_empty(self) -> Option<Self> {
         (!self.grid.rows.is_empty()).then_some(self)
     }
 
@@ -140,9 +162,6 @@ impl Section {
     }
 }
 
-/// The interval since the previous dump is a glance, not a second report.
-const ROWS_SINCE_PREVIOUS: usize = 3;
-
 impl View {
     /// `previous` is the dump before this one. Fails if the options name what the snapshot lacks.
     pub fn of(
@@ -150,12 +169,10 @@ impl View {
         previous: Option<&Snapshot>,
         options: &ViewOptions,
     ) -> anyhow::Result<Self> {
+        let type_name = one_type::find(&snapshot.total, options)?;
         let client = options.client.as_deref();
-        let name =
-            options.type_name.as_ref().map(|name| one_type::find_type(&snapshot.total, name));
-        let name = name.transpose()?;
-        let snapshot = &*narrow(snapshot, client)?;
-        let previous = previous.and_then(|previous| narrow(previous, client).ok());
+        let snapshot = &*clients::narrow(snapshot, client)?;
+        let previous = previous.and_then(|previous| clients::narrow(previous, client).ok());
         let (sort, top) = (options.sort, options.rows());
 
         let is_overview = options.drill_downs() == 0;
@@ -165,15 +182,15 @@ impl View {
             sections.extend(repeats::advice(snapshot));
         }
         if is_overview {
-            sections.extend(messages::leaders(&snapshot.total));
+            sections.extend(messages::rankings(&snapshot.total));
             sections.extend(messages::sent(snapshot, sort, top));
-            sections.extend(compilations(snapshot));
+            sections.extend(time::compilations(snapshot));
             sections.extend(time::sections(snapshot, top));
             sections.extend(clients::briefly(snapshot, top));
             sections.extend(previous.and_then(|previous| interval(snapshot, &previous, options)));
         }
         if options.by == Grouping::Client {
-            sections.push(clients::in_full(snapshot, sort, top, sum_label(snapshot)));
+            sections.push(clients::in_full(snapshot, sort, top));
         }
         if inspects || options.by == Grouping::Method {
             sections.push(methods::section(snapshot, sort, top));
@@ -181,31 +198,36 @@ impl View {
         if inspects || options.repeats {
             sections.push(repeats::section(snapshot, sort, top));
         }
-        sections.extend(name.into_iter().flat_map(|name| one_type::sections(snapshot, name, top)));
+        if let Some(name) = type_name {
+            sections.extend(one_type::sections(snapshot, name, top));
+        }
         Ok(Self {
             headline: Finding::plain(headline(snapshot)),
             input: options.input.clone(),
-            origin: origin(snapshot).into_iter().collect(),
+            origin: Vec::from_iter(alerts::origin(snapshot)),
             coverage: Some(alerts::coverage(snapshot)),
             alerts: alerts::all(snapshot),
             key_figures: key_figures(snapshot),
             sections,
-            notes: notes(snapshot),
+            notes: alerts::notes(snapshot),
         })
+    }
+
+    pub fn section(&self, id: SectionId) -> Option<&Section> {
+        self.sections.iter().find(|section| section.id == id)
     }
 }
 
 fn interval(snapshot: &Snapshot, previous: &Snapshot, options: &ViewOptions) -> Option<Section> {
     let interval = snapshot.since(previous).ok()?;
     let top = options.rows().min(ROWS_SINCE_PREVIOUS);
-    let section = Section::new("interval", "Since the previous dump");
+    let section = Section::new(SectionId::Interval, "Since the previous dump");
     let section = section.lead(amounts(&interval) + &length(&interval));
     Some(section.grid(messages::briefly(&interval.total, options.sort, top)))
 }
 
 fn headline(snapshot: &Snapshot) -> String {
-    let folded = snapshot.folded.as_ref().map_or(0, |folded| folded.clients);
-    let clients = match folded.saturating_add(snapshot.clients.len() as u64) {
+    let clients = match clients_seen(snapshot) {
         0 => String::new(),
         clients => format!(", {}", counted(clients, "client")),
     };
@@ -216,65 +238,73 @@ fn length(snapshot: &Snapshot) -> String {
     snapshot.span.map(|span| format!(" in {}", duration(span.duration().0))).unwrap_or_default()
 }
 
+/// `3,346 messages, 1.20 MiB, 49 compilations`
 fn amounts(snapshot: &Snapshot) -> String {
     let tally = &snapshot.total;
     let bound = if is_part(snapshot) { "a part, at least " } else { "" };
-    let parts = [
-        Some(format!("{bound}{}", counted(tally.messages(), "message"))),
-        volume(tally).map(bytes),
-        compilation_count(tally).map(|count| counted(count, "compilation")),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let mut amounts = vec![format!("{bound}{}", counted(tally.messages(), "message"))];
+    amounts.extend(all_bytes(tally).map(bytes));
+    amounts.extend(compilation_count(tally).map(|count| counted(count, "compilation")));
+    amounts.join(", ")
 }
 
-pub fn key_figures(snapshot: &Snapshot) -> Vec<KeyFigure> {
+fn key_figures(snapshot: &Snapshot) -> Vec<KeyFigure> {
     let tally = &snapshot.total;
     let bound = if is_part(snapshot) { ", at least" } else { "" };
-    let count = compilation_count(tally);
-    let requests = tally.compilations.as_ref().map(|compilations| compilations.requests());
-    let ended = tally.compilations.as_ref().map(|all| all.ended_where(|_, _| true));
-    let mean = ended.and_then(|ended| ended.duration_us.mean());
-    let mean = mean.map(|mean| format!("{} each, on average", duration(mean.round() as u64)));
-    // Each direction has its own divisor, since a merge may cover more of one than of the other.
-    let each = |amount: fn(&Table) -> Option<u64>, show: fn(f64) -> String| {
-        let rates = tally.tables().map(|(sender, table)| {
-            Some(amount(table)? as f64 / tally.compilation_count(sender)? as f64)
-        });
-        let sum = rates.sum::<Option<f64>>().filter(|_| count.is_some());
-        sum.map(|sum| format!("{} per compilation", show(sum))).unwrap_or_default()
-    };
     let directions = directions(tally);
+    let ended = tally.compilations.as_ref().map(|all| all.ended_where(|_, _| true));
+    let mean_us = ended.and_then(|ended| ended.duration_us.mean());
+    let messages_each = per_compilation(tally, |table| Some(table.messages()));
+    let bytes_each = per_compilation(tally, |table| table.bytes);
+    let figure = |label, value, detail: Option<String>| KeyFigure {
+        label,
+        value,
+        detail: detail.unwrap_or_default(),
+        tone: Tone::Plain,
+    };
     vec![
-        KeyFigure::new(
+        figure(
             format!("Compilations{bound}"),
-            Cell::known(count.or(requests), Cell::Count),
-            mean.unwrap_or_default(),
+            Cell::known(compilations_or_requests(tally), Cell::Count),
+            mean_us.map(|mean| format!("{} each, on average", duration(mean.round() as u64))),
         ),
-        KeyFigure::new(
+        figure(
             format!("Messages {directions}{bound}"),
             Cell::Count(tally.messages()),
-            each(|table| Some(table.messages()), rate),
+            messages_each.map(|each| format!("{} per compilation", rate(each))),
         ),
-        KeyFigure::new(
+        figure(
             format!("Bytes {directions}{bound}"),
-            Cell::known(volume(tally), Cell::Bytes),
-            each(|table| table.bytes, |mean| bytes(mean.round() as u64)),
+            Cell::known(all_bytes(tally), Cell::Bytes),
+            bytes_each.map(|each| format!("{} per compilation", bytes(each.round() as u64))),
         ),
-        KeyFigure::new("Waiting for queries", query_share(tally), "of compilation time"),
+        figure(
+            "Waiting for queries".into(),
+            query_share(tally),
+            Some("of compilation time".into()),
+        ),
     ]
 }
 
-pub fn is_part(snapshot: &Snapshot) -> bool {
+/// Each direction has its own divisor, since a merge may cover more of one than of the other.
+fn per_compilation(tally: &Tally, amount: fn(&Table) -> Option<u64>) -> Option<f64> {
+    compilation_count(tally)?;
+    let each =
+        |(sender, table)| Some(amount(table)? as f64 / tally.compilation_count(sender)? as f64);
+    tally.tables().map(each).sum()
+}
+
+fn is_part(snapshot: &Snapshot) -> bool {
     !snapshot.why_partial().is_empty()
 }
 
 /// The label of a row that adds the others. A part is never called the total.
-pub fn sum_label(snapshot: &Snapshot) -> &'static str {
+fn sum_label(snapshot: &Snapshot) -> &'static str {
     if is_part(snapshot) { "this part" } else { "all" }
 }
 
 /// Which directions a sum over `tally` adds.
-pub fn directions(tally: &Tally) -> &'static str {
+fn directions(tally: &Tally) -> &'static str {
     match (&tally.from_client, &tally.from_server) {
         (Some(_), Some(_)) => "in both directions",
         (Some(_), None) => "from clients",
@@ -283,17 +313,36 @@ pub fn directions(tally: &Tally) -> &'static str {
     }
 }
 
-pub fn compilation_count(tally: &Tally) -> Option<u64> {
+/// Those that have been folded too.
+pub(super) fn clients_seen(snapshot: &Snapshot) -> u64 {
+    let folded = snapshot.folded.as_ref().map_or(0, |folded| folded.clients);
+    folded.saturating_add(snapshot.clients.len() as u64)
+}
+
+fn compilation_count(tally: &Tally) -> Option<u64> {
     tally.tables().find_map(|(sender, _)| tally.compilation_count(sender))
 }
 
-/// The bytes of all directions.
-pub fn volume(tally: &Tally) -> Option<u64> {
+fn compilations_or_requests(tally: &Tally) -> Option<u64> {
+    compilation_count(tally).or(tally.compilations.as_ref().map(|all| all.requests()))
+}
+
+pub(super) fn failures(tally: &Tally) -> Option<u64> {
+    Some(tally.compilations.as_ref()?.ended_where(|outcome, _| outcome == Outcome::Failure).count)
+}
+
+/// Of all directions.
+pub(super) fn all_bytes(tally: &Tally) -> Option<u64> {
     tally.tables().try_fold(0, |sum: u64, (_, table)| Some(sum.saturating_add(table.bytes?)))
 }
 
+/// For the answers to all queries.
+pub(super) fn wait_us(tally: &Tally) -> Option<u64> {
+    Some(tally.timing.as_ref()?.phases.queries_us.map_or(0, |wait| wait.sum))
+}
+
 /// Of compilation time, which is Server and Queries together.
-pub fn query_share(tally: &Tally) -> Cell {
+fn query_share(tally: &Tally) -> Cell {
     let phases = tally.timing.as_ref().map(|timing| &timing.phases);
     let both = phases.and_then(|phases| phases.queries_us.zip(phases.server_us));
     Cell::known(both, |(queries, server)| {

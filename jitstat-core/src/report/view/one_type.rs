@@ -6,24 +6,29 @@ use std::collections::BTreeSet;
 use anyhow::bail;
 
 use super::alerts::sent_by;
-use super::grid::{Cell, Grid, RowKind, Subject, left, right};
-use super::messages::sender_cell;
-use super::{Finding, Section};
+use super::grid::{BYTES, COUNT, PER_COMPILATION, SHARE, WAIT};
+use super::{
+    Cell, Finding, Grid, RowKind, Section, SectionId, Subject, clients, left, right, time,
+};
 use crate::fmt::{counted, duration, printable, quoted, share};
 use crate::observation::Sender;
+use crate::report::ViewOptions;
 use crate::snapshot::{Measure, Query, Row, Snapshot, Tally, total};
 
 const NAMES_OFFERED: usize = 3;
 /// A histogram of fewer rows would hide its shape.
 const FEWEST_BUCKETS: usize = 32;
+/// A recorded bucket is 1/128 of its power of two wide.
+const RECORDED_BITS: u32 = 7;
 
-/// The type that the user means, by its name as sent or as shown.
-pub fn find_type<'a>(tally: &'a Tally, wanted: &str) -> anyhow::Result<&'a str> {
+/// The type that `--type` means, by its name as sent or as shown.
+pub fn find<'a>(tally: &'a Tally, options: &ViewOptions) -> anyhow::Result<Option<&'a str>> {
+    let Some(wanted) = options.type_name.as_deref() else { return Ok(None) };
     let names = tally.tables().flat_map(|(_, table)| table.types.keys());
     let names: BTreeSet<&str> = names.map(|name| &**name).collect();
     let shown = || names.iter().find(|name| printable(name) == wanted);
     if let Some(name) = names.get(wanted).or_else(shown) {
-        return Ok(name);
+        return Ok(Some(name));
     }
     let lower = wanted.to_lowercase();
     let mut nearest = Vec::from_iter(names);
@@ -43,20 +48,19 @@ pub fn find_type<'a>(tally: &'a Tally, wanted: &str) -> anyhow::Result<&'a str> 
 
 pub fn sections(snapshot: &Snapshot, name: &str, top: usize) -> Vec<Section> {
     let (tally, buckets) = (&snapshot.total, top.max(FEWEST_BUCKETS));
-    let mut sections = vec![Some(overview(tally, name))];
+    let mut sections = vec![overview(tally, name)];
     for (sender, row) in rows(tally, name) {
+        let Some(sizes) = row.sizes() else { continue };
         let id = match sender {
-            Some(Sender::Client) => "sizes-from-client",
-            Some(Sender::Server) => "sizes-from-server",
-            None => "sizes-from-unknown",
+            Some(Sender::Client) => SectionId::SizesFromClient,
+            Some(Sender::Server) => SectionId::SizesFromServer,
+            None => SectionId::SizesFromUnknown,
         };
-        let section = Section::new(id, format!("Sizes from {}", sent_by(sender)));
-        let section = section.lead(format!("{}, in bytes", counted(row.count, "message")));
-        sections.push(row.sizes().map(|sizes| section.grid(histogram(sizes, buckets))));
+        let section = Section::new(id, format!("Sizes from {}", sent_by(sender)))
+            .lead(format!("{}, in bytes", counted(row.count, "message")));
+        sections.extend(section.grid(histogram(sizes, buckets)).unless_empty());
     }
-    sections.push(query(tally, name).map(|query| round_trips(&query.wait_us, buckets)));
-    let mut sections: Vec<_> = sections.into_iter().flatten().collect();
-    sections.retain(|section| section.id == "type" || !section.grid.rows.is_empty());
+    sections.extend(query(tally, name).and_then(|query| round_trips(&query.wait_us, buckets)));
     sections.extend(senders(snapshot, name, top));
     sections
 }
@@ -65,11 +69,11 @@ pub fn sections(snapshot: &Snapshot, name: &str, top: usize) -> Vec<Section> {
 pub fn export(tally: &Tally, name: &str) -> Grid {
     let sizes = rows(tally, name).filter_map(|(sender, row)| Some((sender, "bytes", row.sizes()?)));
     let waits = query(tally, name).map(|query| (Some(Sender::Server), "wait_us", &query.wait_us));
-    let mut grid = Grid::new(["sender", "measure", "from", "to", "count"].map(left));
+    let mut grid = Grid::for_export("sender,measure,from,to,count");
     for (sender, unit, measure) in sizes.chain(waits) {
-        for bucket in buckets(measure) {
+        for bucket in buckets(measure, RECORDED_BITS) {
             let figures = [bucket.from, bucket.to, bucket.count].map(Cell::Count);
-            grid.push([sender_cell(sender), Cell::words(unit)].into_iter().chain(figures));
+            grid.push([Cell::sender(sender), Cell::words(unit)].into_iter().chain(figures));
         }
     }
     grid
@@ -84,16 +88,15 @@ fn query<'a>(tally: &'a Tally, name: &str) -> Option<&'a Query> {
 }
 
 fn overview(tally: &Tally, name: &str) -> Section {
-    let amounts = [right("count"), right("share"), right("/comp").titled("per compilation")];
+    let amounts = [left("sender"), COUNT, SHARE, PER_COMPILATION];
     let sizes = ["bytes", "min", "mean", "p50", "p90", "p99", "max"].map(right);
-    let mut grid = Grid::new([left("sender")].into_iter().chain(amounts).chain(sizes));
+    let mut grid = Grid::new(amounts.into_iter().chain(sizes));
     for (sender, row) in rows(tally, name) {
-        let compilations = tally.compilation_count(sender);
         let amounts = [
-            sender_cell(sender),
+            Cell::sender(sender),
             Cell::Count(row.count),
             Cell::share(row.count, tally.table(sender).map(|table| table.messages())),
-            Cell::known(compilations, |all| Cell::Rate(row.count as f64 / all as f64)),
+            Cell::per_compilation(row.count, tally.compilation_count(sender)),
         ];
         let (sizes, mean) = (row.sizes(), row.mean().map(|mean| mean.round() as u64));
         let [p50, p90, p99] = [50, 90, 99].map(|percent| sizes?.percentile(percent));
@@ -101,9 +104,11 @@ fn overview(tally: &Tally, name: &str) -> Section {
         let sizes = [row.bytes(), min, mean, p50, p90, p99, max];
         grid.push(amounts.into_iter().chain(sizes.map(|size| Cell::known(size, Cell::Bytes))));
     }
-    let none = grid.rows.is_empty().then(|| Finding::plain("No message has this type"));
-    let mut section = Section::new("type", "Type").lead(name).grid(grid);
-    section.findings.extend(none);
+
+    let mut section = Section::new(SectionId::Type, "Type").lead(name).grid(grid);
+    if section.grid.rows.is_empty() {
+        section.findings.push(Finding::plain("No message has this type"));
+    }
     if let Some((query, compilations)) = query(tally, name).zip(tally.compilations.as_ref())
         && query.compilations > 0
     {
@@ -112,20 +117,18 @@ fn overview(tally: &Tally, name: &str) -> Section {
             let before = if **before == *name { "itself" } else { before };
             format!("; {} of the time it comes after {before}", share(times, query.wait_us.count))
         });
-        section = section
-            .remark(format!("Asked by {asking} of compilations{}", before.unwrap_or_default()));
+        section
+            .remarks
+            .push(format!("Asked by {asking} of compilations{}", before.unwrap_or_default()));
     }
     section
 }
 
-fn round_trips(waits: &Measure, buckets: usize) -> Section {
-    let figures =
-        [("p50", waits.percentile(50)), ("p99", waits.percentile(99)), ("max", waits.max)];
-    let figures =
-        figures.iter().filter_map(|&(name, us)| Some(format!(", {name} {}", duration(us?))));
-    let (trips, figures) = (counted(waits.count, "round trip"), String::from_iter(figures));
-    let lead = format!("{} in {trips}{figures}; in µs", duration(waits.sum));
-    Section::new("round-trips", "Round-trip times").lead(lead).grid(histogram(waits, buckets))
+fn round_trips(waits: &Measure, buckets: usize) -> Option<Section> {
+    let trips = counted(waits.count, "round trip");
+    let lead = format!("{} in {trips}{}; in µs", duration(waits.sum), time::percentiles(waits));
+    let section = Section::new(SectionId::RoundTrips, "Round-trip times").lead(lead);
+    section.grid(histogram(waits, buckets)).unless_empty()
 }
 
 /// The clients that exchanged the most messages of the type.
@@ -150,13 +153,10 @@ fn senders(snapshot: &Snapshot, name: &str, top: usize) -> Option<Section> {
     let mut clients = Vec::from_iter(snapshot.clients.iter().filter(|c| messages(&c.tally) > 0));
     clients.sort_by_cached_key(|client| Reverse(messages(&client.tally)));
 
-    let identity = [left("#").titled("client"), right("UID"), left("address")];
-    let amounts = ["sent", "received", "share", "bytes", "wait"].map(right);
-    let mut grid = Grid::new(identity.into_iter().chain(amounts)).in_order_of("share");
+    let amounts = [right("sent"), right("received"), SHARE, BYTES, WAIT];
+    let mut grid = Grid::new(clients::IDENTITY.into_iter().chain(amounts)).in_order_of(SHARE);
     for client in clients.iter().take(top) {
-        let address = Cell::known(client.address.as_ref(), Cell::words);
-        let identity = [Cell::Id(client.number), Cell::known(client.uid, Cell::Id), address];
-        let row = grid.push(identity.into_iter().chain(figures(&[&client.tally])));
+        let row = grid.push(clients::identity(client).into_iter().chain(figures(&[&client.tally])));
         row.subject = Some(Subject::Client(client.number));
     }
     let folded = snapshot.folded.iter().map(|folded| &folded.tally).filter(|t| messages(t) > 0);
@@ -166,36 +166,27 @@ fn senders(snapshot: &Snapshot, name: &str, top: usize) -> Option<Section> {
         grid.push(labels.into_iter().chain(figures(&rest))).kind = RowKind::Folded;
     }
     let lead = counted(clients.len() as u64, "client");
-    Section::new("type-senders", "Who sends it").lead(lead).grid(grid).unless_empty()
+    Section::new(SectionId::TypeSenders, "Who sends it").lead(lead).grid(grid).unless_empty()
 }
 
-/// A recorded bucket is 1/128 of its power of two wide.
-const RECORDED_BITS: u32 = 7;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BucketRange {
-    pub from: u64,
+struct Bucket {
+    from: u64,
     /// Inclusive.
-    pub to: u64,
-    pub count: u64,
-}
-
-/// The buckets that hold anything. Without a histogram, one from the least value to the greatest.
-pub fn buckets(measure: &Measure) -> Vec<BucketRange> {
-    at_resolution(measure, RECORDED_BITS)
+    to: u64,
+    count: u64,
 }
 
 /// Merges neighbours, down to one bucket for each power of two, until `rows` hold them all.
-pub fn histogram(measure: &Measure, rows: usize) -> Grid {
-    let mut finest_first = (1..=RECORDED_BITS).rev().map(|bits| at_resolution(measure, bits));
-    let buckets = finest_first.find(|buckets| buckets.len() <= rows);
-    let buckets = buckets.unwrap_or_else(|| at_resolution(measure, 0));
+fn histogram(measure: &Measure, rows: usize) -> Grid {
+    let mut finest_first = (1..=RECORDED_BITS).rev().map(|bits| buckets(measure, bits));
+    let fitting = finest_first.find(|buckets| buckets.len() <= rows);
+    let buckets = fitting.unwrap_or_else(|| buckets(measure, 0));
     let tallest = buckets.iter().map(|bucket| bucket.count).fold(1, u64::max);
 
-    let figures = ["from", "to", "count", "share", "cumulative"].map(right);
-    let mut grid = Grid::new(figures.into_iter().chain([left("")])).in_order_of("from");
+    let columns = [right("from"), right("to"), COUNT, SHARE, right("cumulative"), left("")];
+    let mut grid = Grid::new(columns).in_order_of(columns[0]);
     let mut so_far = 0;
-    for BucketRange { from, to, count } in buckets {
+    for Bucket { from, to, count } in buckets {
         so_far = total([so_far, count]);
         let shares = [count, so_far].map(|part| Cell::share(part, measure.count));
         let bar = Cell::Bar(count as f64 / tallest as f64);
@@ -204,23 +195,20 @@ pub fn histogram(measure: &Measure, rows: usize) -> Grid {
     grid
 }
 
-/// With `2^bits` buckets for each power of two.
-fn at_resolution(measure: &Measure, bits: u32) -> Vec<BucketRange> {
+/// The buckets that hold anything, with `2^bits` for each power of two. Without a histogram, one
+/// from the least value to the greatest.
+fn buckets(measure: &Measure, bits: u32) -> Vec<Bucket> {
     let Some(distribution) = measure.distribution() else {
-        let ends = measure.min.zip(measure.max);
-        return Vec::from_iter(ends.map(|(from, to)| BucketRange {
-            from,
-            to,
-            count: measure.count,
-        }));
+        let whole = |(from, to)| Bucket { from, to, count: measure.count };
+        return Vec::from_iter(measure.min.zip(measure.max).map(whole));
     };
-    let mut buckets: Vec<BucketRange> = Vec::new();
+    let mut buckets: Vec<Bucket> = Vec::new();
     for (value, count) in distribution {
         let low_bits = (1 << value.max(1).ilog2().saturating_sub(bits)) - 1;
         let from = (value & !low_bits).max(measure.min.unwrap_or(0));
         match buckets.last_mut().filter(|last| last.from == from) {
             Some(last) => last.count = total([last.count, count]),
-            None => buckets.push(BucketRange { from, to: value | low_bits, count }),
+            None => buckets.push(Bucket { from, to: value | low_bits, count }),
         }
     }
     // The last bucket also holds whatever was too large to record.
@@ -234,7 +222,7 @@ fn at_resolution(measure: &Measure, bits: u32) -> Vec<BucketRange> {
 mod tests {
     use super::*;
 
-    fn ends(buckets: Vec<BucketRange>) -> Vec<(u64, u64, u64)> {
+    fn ends(buckets: Vec<Bucket>) -> Vec<(u64, u64, u64)> {
         buckets.into_iter().map(|bucket| (bucket.from, bucket.to, bucket.count)).collect()
     }
 
@@ -245,14 +233,14 @@ mod tests {
         let mut measure = Measure { count: 15, min, max, histogram, ..Measure::default() };
         let last = (1 << 32, u64::MAX, 5);
         assert_eq!(
-            ends(buckets(&measure)),
+            ends(buckets(&measure, RECORDED_BITS)),
             [(255, 255, 1), (256, 257, 2), (300, 301, 3), (1024, 1031, 4), last]
         );
         assert_eq!(
-            ends(at_resolution(&measure, 0)),
+            ends(buckets(&measure, 0)),
             [(255, 255, 1), (256, 511, 5), (1024, 2047, 4), last]
         );
         measure.histogram.clear();
-        assert_eq!(ends(buckets(&measure)), [(255, u64::MAX, 15)]);
+        assert_eq!(ends(buckets(&measure, RECORDED_BITS)), [(255, u64::MAX, 15)]);
     }
 }

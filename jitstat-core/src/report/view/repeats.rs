@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::grid::{Cell, Grid, Tone, left, right};
-use super::methods::NOT_INSPECTED;
-use super::{Finding, Section, sum_label};
+use strum::Display;
+
+use super::methods::not_inspected;
+use super::{Cell, Finding, Grid, Section, SectionId, left, right, sum_label};
 use crate::catalog::unnamed_id;
 use crate::fmt::{bytes, count, counted, duration, share};
 use crate::observation::{Method, UnnamedCause};
@@ -14,6 +15,8 @@ use crate::snapshot::{OVERFLOW_TYPE, Repeats, RoundTrips, Snapshot};
 
 const CSV_HEADINGS: &str = "type,queries,repeats,in_compilation,answer_changed,repeat_bytes,\
     repeat_wait_us,in_compilation_bytes,in_compilation_wait_us,lower_bound,trust";
+const UNREAD_CAUSES: &str =
+    "their bodies were zeroed, cut or malformed, or their reporter stated no key";
 const CANDIDATES: usize = 3;
 /// A cache is worth naming if it saves one in so many queries, and more than a handful.
 const LEAST_SHARE: u64 = 100;
@@ -25,42 +28,68 @@ const MOST_CHANGED_SHARE: u64 = 4;
 pub fn advice(snapshot: &Snapshot) -> Option<Section> {
     let types = types(snapshot);
     let queries = sum(&types).queries;
-    let mut candidates: Vec<_> = (types.iter())
-        .filter_map(|&(name, repeats)| Some((name, best_scope(Trust::of(name), repeats)?)))
-        .filter(|(_, (_, saved))| saved.count >= FEWEST_SAVED.max(queries / LEAST_SHARE))
-        .collect();
-    candidates.sort_by_key(|(_, (_, saved))| Reverse(saved.count));
+    let mut candidates: Vec<_> =
+        types.iter().filter_map(|&(name, it)| Cache::of(name, it)).collect();
+    candidates.retain(|cache| cache.saved.count >= FEWEST_SAVED.max(queries / LEAST_SHARE));
+    candidates.sort_by_key(|cache| Reverse(cache.saved.count));
     candidates.first()?;
-    let findings = candidates.into_iter().take(CANDIDATES).map(|(name, (scope, saved))| {
+    let mut section = Section::new(SectionId::Cache, "What to cache");
+    section.findings.extend(candidates.iter().take(CANDIDATES).map(|cache| cache.advice(queries)));
+    Some(section.lead("estimates, from repeated queries"))
+}
+
+/// A cache that the server could keep for the answers of one type.
+struct Cache<'a> {
+    name: &'a str,
+    /// For each client, or for each compilation.
+    scope: &'static str,
+    saved: RoundTrips,
+}
+
+impl<'a> Cache<'a> {
+    /// In the widest scope in which the repeats can be trusted and their answers mostly held.
+    fn of(name: &'a str, repeats: &Repeats) -> Option<Self> {
+        let of_client = Self { name, scope: "client", saved: repeats.of_client };
+        let of_compilation = Self { name, scope: "compilation", saved: repeats.in_compilation };
+        let holds = |cache: &Self| cache.saved.changed <= cache.saved.compared / MOST_CHANGED_SHARE;
+        match Trust::of(name) {
+            Trust::All | Trust::Profile | Trust::ClassByName => {
+                [of_client, of_compilation].into_iter().find(holds)
+            }
+            Trust::OneCompilation => Some(of_compilation).filter(holds),
+            Trust::JunkInAnswers => Some(of_compilation),
+            Trust::MakesMirrors | Trust::Writes | Trust::UnknownType => None,
+        }
+    }
+
+    fn advice(&self, all_queries: u64) -> Finding {
+        let Self { name, scope, saved } = self;
         let wait = saved.wait_us.map(|wait| format!(" and {} of waiting", duration(wait.0)));
         let mut text = format!(
             "{name}, cached for each {scope}, would save an estimated {} ({} of all queries), {}{}; ",
             counted(saved.count, "round trip"),
-            share(saved.count, queries),
+            share(saved.count, all_queries),
             bytes(saved.bytes),
             wait.unwrap_or_default(),
         );
-        let trust = Trust::of(name);
         text += &match (saved.compared, saved.changed) {
             (0, _) => "whether its answers change is unknown".to_owned(),
             (_, 0) => "its answers never changed".to_owned(),
             (_, changed) => format!("{} of its answers had changed", count(changed)),
         };
+        let trust = Trust::of(name);
         if matches!(trust, Trust::Profile | Trust::ClassByName | Trust::JunkInAnswers) {
             text += &format!("; {}", trust.meaning());
         }
         Finding::plain(text)
-    });
-    let section = Section::new("cache", "What to cache").lead("estimates, from repeated queries");
-    Some(findings.fold(section, Section::finding))
+    }
 }
 
 /// The `top` types with the most repeats, by the measure of `sort`.
 pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
-    let section = Section::new("repeats", "Repeated queries");
+    let section = Section::new(SectionId::Repeats, "Repeated queries");
     if snapshot.total.inspection.is_none() {
-        let is_idle = snapshot.total.messages() == 0;
-        return section.lead(if is_idle { "none yet" } else { NOT_INSPECTED });
+        return section.lead(not_inspected(&snapshot.total).unwrap_or("none yet"));
     }
     let mut types = types(snapshot);
     let all = sum(&types);
@@ -68,34 +97,39 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
         let queries = count(all.queries);
         return section.lead(format!("unknown, for all {queries} queries, as {UNREAD_CAUSES}"));
     }
-    let (heading, measure): (_, fn(&RoundTrips) -> u64) = match sort {
-        Sort::Count => ("repeats", |repeated| repeated.count),
-        Sort::Bytes => ("bytes", |repeated| repeated.bytes),
-        Sort::Time => ("wait", |repeated| repeated.wait_us.unwrap_or_default().0),
+    let repeats = right("repeats").titled("repeats in a client");
+    let their_bytes = right("bytes").titled("their bytes");
+    let their_wait = right("wait").titled("their wait");
+    let (order, measure): (_, fn(&RoundTrips) -> u64) = match sort {
+        Sort::Count => (repeats, |repeated| repeated.count),
+        Sort::Bytes => (their_bytes, |repeated| repeated.bytes),
+        Sort::Time => (their_wait, |repeated| repeated.wait_us.unwrap_or_default().0),
     };
     types.sort_by_key(|(_, repeats)| Reverse((measure(&repeats.of_client), repeats.queries)));
 
     let mut grid = Grid::new([
         left("type"),
         right("queries"),
-        right("repeats").titled("repeats in a client"),
-        right("bytes").titled("their bytes"),
-        right("wait").titled("their wait"),
+        repeats,
+        their_bytes,
+        their_wait,
         right("within").titled("repeats within a compilation"),
-        right("bytes").titled("their bytes"),
-        right("wait").titled("their wait"),
+        their_bytes,
+        their_wait,
         right("changed").titled("answers changed"),
         left("trust"),
     ])
-    .in_order_of(heading);
+    .in_order_of(order);
     grid.push_types(&types, top, sum_label(snapshot), |types| {
-        let (repeats, mut cells) = (sum(types), Vec::new());
-        cells.push(Cell::Count(repeats.queries));
+        let repeats = sum(types);
+        let mut cells = vec![Cell::Count(repeats.queries)];
         for repeated in [repeats.of_client, repeats.in_compilation] {
             cells.extend(figures(&repeats, repeated, Cell::Size));
         }
         cells.push(changed(&repeats));
-        cells.extend((types.len() == 1).then(|| Cell::words(Trust::of(types[0].0).name())));
+        if let [(name, _)] = types {
+            cells.push(Cell::Words(Trust::of(name).to_string()));
+        }
         cells
     });
     let mut section = section.grid(grid).lead(format!(
@@ -104,17 +138,18 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
         count(all.queries),
         share(all.in_compilation.count, all.queries),
     ));
-    let caveats = caveats(snapshot).into_iter();
-    section.findings.extend(caveats.map(|text| Finding::new(Tone::Caution, text)));
+    section.findings.extend(caveats(snapshot).into_iter().map(Finding::caution));
     let shown: BTreeSet<_> = types.iter().take(top).map(|(name, _)| Trust::of(name)).collect();
-    let legend = shown.into_iter().map(|trust| format!("{}: {}", trust.name(), trust.meaning()));
+
     let estimate = "The repeats, with their bytes and wait, are an estimate of what a cache for each client would save, and those within, of one for each compilation. What to trust:";
-    legend.fold(section.remark(estimate), Section::remark)
+    section.remarks.push(estimate.to_owned());
+    section.remarks.extend(shown.into_iter().map(|trust| format!("{trust}: {}", trust.meaning())));
+    section
 }
 
 /// Every type, by name.
-pub fn csv(snapshot: &Snapshot) -> Grid {
-    let mut grid = Grid::new(CSV_HEADINGS.split(',').map(left));
+pub fn export(snapshot: &Snapshot) -> Grid {
+    let mut grid = Grid::for_export(CSV_HEADINGS);
     let missed_some = missed_queries(snapshot).is_some();
     for (name, repeats) in types(snapshot) {
         let [[count, bytes, wait], [within, bytes_within, wait_within]] =
@@ -122,33 +157,27 @@ pub fn csv(snapshot: &Snapshot) -> Grid {
         let is_lower_bound = missed_some || repeats.unread > 0 || repeats.uncertain > 0;
         let counts =
             [Cell::name(name), Cell::Count(repeats.queries), count, within, changed(repeats)];
-        let remarks = [is_lower_bound.to_string(), Trust::of(name).name().to_owned()];
+        let remarks = [is_lower_bound.to_string(), Trust::of(name).to_string()];
         let estimates = [bytes, wait, bytes_within, wait_within];
         grid.push(counts.into_iter().chain(estimates).chain(remarks.map(Cell::Words)));
     }
     grid
 }
 
-const UNREAD_CAUSES: &str =
-    "their bodies were zeroed, cut or malformed, or their reporter stated no key";
-
 /// Why there may have been more repeats.
 pub fn caveats(snapshot: &Snapshot) -> Vec<String> {
     let all = sum(&types(snapshot));
     let of_all = |part| format!("{} of {} queries", count(part), count(all.queries));
-    let causes = [
-        (all.unread > 0).then(|| format!("{} are unknown, as {UNREAD_CAUSES}", of_all(all.unread))),
-        (all.uncertain > 0).then(|| {
-            let uncertain = of_all(all.uncertain);
-            format!("{uncertain} may have been asked before, longer ago than there is room to remember, or in a compilation that was not followed")
-        }),
-        missed_queries(snapshot).map(str::to_owned),
-    ];
-    causes
-        .into_iter()
-        .flatten()
-        .map(|cause| format!("repeats are a lower bound: {cause}"))
-        .collect()
+    let mut causes = Vec::new();
+    if all.unread > 0 {
+        causes.push(format!("{} are unknown, as {UNREAD_CAUSES}", of_all(all.unread)));
+    }
+    if all.uncertain > 0 {
+        let uncertain = of_all(all.uncertain);
+        causes.push(format!("{uncertain} may have been asked before, longer ago than there is room to remember, or in a compilation that was not followed"));
+    }
+    causes.extend(missed_queries(snapshot).map(str::to_owned));
+    causes.iter().map(|cause| format!("repeats are a lower bound: {cause}")).collect()
 }
 
 fn missed_queries(snapshot: &Snapshot) -> Option<&'static str> {
@@ -166,15 +195,6 @@ fn missed_queries(snapshot: &Snapshot) -> Option<&'static str> {
     }
 }
 
-/// The widest scope in which the repeats can be trusted and their answers mostly held.
-fn best_scope(trust: Trust, repeats: &Repeats) -> Option<(&'static str, RoundTrips)> {
-    let scopes = [("client", repeats.of_client), ("compilation", repeats.in_compilation)];
-    let mut trusted = scopes.into_iter().zip(trust.scopes()).filter(|(_, it)| *it).map(|it| it.0);
-    trusted.find(|(_, repeated)| {
-        trust == Trust::JunkInAnswers || repeated.changed <= repeated.compared / MOST_CHANGED_SHARE
-    })
-}
-
 fn types(snapshot: &Snapshot) -> Vec<(&str, &Repeats)> {
     let types = snapshot.total.inspection.iter().flat_map(|inspection| &inspection.repeats);
     types.map(|(name, repeats)| (&**name, repeats)).collect()
@@ -182,7 +202,9 @@ fn types(snapshot: &Snapshot) -> Vec<(&str, &Repeats)> {
 
 fn sum(types: &[(&str, &Repeats)]) -> Repeats {
     let mut sum = Repeats::default();
-    types.iter().for_each(|(_, repeats)| sum.add(repeats));
+    for (_, repeats) in types {
+        sum.add(repeats);
+    }
     sum
 }
 
@@ -247,20 +269,27 @@ const WORDS_OF_ONE_COMPILATION: [&str; 14] = [
     "runFEMacro_",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trust {
+/// What the repeats of one of OpenJ9's query types are worth, going by its client's source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[strum(serialize_all = "lowercase")]
+enum Trust {
     All,
     Profile,
+    #[strum(to_string = "by name")]
     ClassByName,
+    #[strum(to_string = "within")]
     OneCompilation,
+    #[strum(to_string = "junk")]
     JunkInAnswers,
+    #[strum(to_string = "mirrors")]
     MakesMirrors,
     Writes,
+    #[strum(to_string = "unknown")]
     UnknownType,
 }
 
 impl Trust {
-    pub fn of(name: &str) -> Self {
+    fn of(name: &str) -> Self {
         let (family, verb) = name.split_once('_').unwrap_or_default();
         match (family, verb) {
             _ if unnamed_id(name).is_some() || name == OVERFLOW_TYPE => Self::UnknownType,
@@ -279,29 +308,7 @@ impl Trust {
         }
     }
 
-    /// Whether a repeat is the same question again: within a client, and within a compilation.
-    pub fn scopes(self) -> [bool; 2] {
-        match self {
-            Self::All | Self::Profile | Self::ClassByName => [true, true],
-            Self::OneCompilation | Self::JunkInAnswers => [false, true],
-            Self::MakesMirrors | Self::Writes | Self::UnknownType => [false, false],
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::All => "all",
-            Self::Profile => "profile",
-            Self::ClassByName => "by name",
-            Self::OneCompilation => "within",
-            Self::JunkInAnswers => "junk",
-            Self::MakesMirrors => "mirrors",
-            Self::Writes => "writes",
-            Self::UnknownType => "unknown",
-        }
-    }
-
-    pub fn meaning(self) -> &'static str {
+    fn meaning(self) -> &'static str {
         match self {
             Self::All => "equal values ask the same question, until a class is unloaded",
             Self::Profile => {
