@@ -19,29 +19,15 @@ pub use self::families::Process;
 use crate::fmt::printable;
 use crate::snapshot::{Measure, Snapshot, total};
 
-/// The body of a scrape.
-pub fn render(
-    snapshot: &Snapshot,
-    process: &Process,
-    exposition: Exposition,
-) -> anyhow::Result<Vec<u8>> {
-    render_with_clients(snapshot, 0, process, exposition)
-}
-
-/// Like [`render`], with series for each of the `clients` clients that sent a message last.
+/// The body of a scrape, with series for each of the `clients` clients that sent a message last.
 pub fn render_with_clients(
     snapshot: &Snapshot,
     clients: usize,
     process: &Process,
     exposition: Exposition,
 ) -> anyhow::Result<Vec<u8>> {
-    let mut all = families::all(snapshot);
-    if clients > 0 {
-        all.extend(families::clients(snapshot, clients));
-    }
-    all.extend(families::process(process));
     let mut registry = Registry::default();
-    for family in all {
+    for family in families::all(snapshot, clients, process) {
         registry.register_collector(Box::new(family));
     }
     let mut body = String::new();
@@ -54,6 +40,7 @@ pub fn render_with_clients(
     Ok(body.into_bytes())
 }
 
+/// The format of a scrape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exposition {
     /// Text format 0.0.4, which every scraper reads.
@@ -107,64 +94,34 @@ impl Exposition {
     }
 }
 
+/// One metric and its series, as plain data that prometheus-client can encode.
 #[derive(Debug)]
-pub struct MetricFamily {
+struct Family {
     kind: MetricType,
     /// Without the `_total` or `_info` that its kind adds.
     name: &'static str,
     help: &'static str,
-    /// Go before the labels of each series that is added.
-    common: Vec<(&'static str, String)>,
-    series: Vec<(Vec<(&'static str, String)>, SeriesValue)>,
+    series: Vec<(Vec<(&'static str, String)>, Value)>,
 }
 
 #[derive(Debug)]
-pub enum SeriesValue {
+enum Value {
     /// Kept apart from reals, so that the text formats show every digit.
     Whole(u64),
     Real(f64),
-    Histogram(MetricHistogram),
+    Histogram(Histogram),
 }
 
-pub fn counter(name: &'static str, help: &'static str) -> MetricFamily {
-    MetricFamily { kind: MetricType::Counter, name, help, common: Vec::new(), series: Vec::new() }
-}
-
-pub fn gauge(name: &'static str, help: &'static str) -> MetricFamily {
-    MetricFamily { kind: MetricType::Gauge, ..counter(name, help) }
-}
-
-pub fn histogram(name: &'static str, help: &'static str) -> MetricFamily {
-    MetricFamily { kind: MetricType::Histogram, ..counter(name, help) }
-}
-
-pub fn info(name: &'static str, help: &'static str) -> MetricFamily {
-    MetricFamily { kind: MetricType::Info, ..counter(name, help) }
-}
-
-impl MetricFamily {
-    /// Gives these labels to the series that are added from here on.
-    pub fn labelled(self, labels: impl IntoIterator<Item = (&'static str, String)>) -> Self {
-        let common = labels.into_iter().map(|(name, text)| (name, label_value(&text))).collect();
-        Self { common, ..self }
+impl Family {
+    fn add(&mut self, labels: &[(&'static str, &str)], value: Value) {
+        let labels = labels.iter().map(|&(name, text)| (name, label_value(text)));
+        self.series.push((labels.collect(), value));
     }
 
-    /// One series for each set of values of the labels.
-    pub fn by<'a, const N: usize>(
-        mut self,
-        labels: [&'static str; N],
-        series: impl IntoIterator<Item = ([&'a str; N], SeriesValue)>,
-    ) -> Self {
-        self.series.extend(series.into_iter().map(|(texts, value)| {
-            let own = labels.into_iter().zip(texts.map(label_value));
-            (self.common.iter().cloned().chain(own).collect(), value)
-        }));
+    /// With one series without labels, if its value is known.
+    fn of(mut self, value: Option<Value>) -> Self {
+        self.series.extend(value.map(|value| (Vec::new(), value)));
         self
-    }
-
-    /// One series without labels, if its value is known.
-    pub fn of(self, value: Option<SeriesValue>) -> Self {
-        self.by([], value.map(|value| ([], value)))
     }
 }
 
@@ -174,7 +131,7 @@ fn label_value(text: &str) -> String {
     printable(&text.replace('\\', r"\\")).into_owned()
 }
 
-impl Collector for MetricFamily {
+impl Collector for Family {
     fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
         if self.series.is_empty() {
             return Ok(());
@@ -184,15 +141,15 @@ impl Collector for MetricFamily {
             let mut series = family.encode_family(labels)?;
             match (self.kind, value) {
                 (MetricType::Info, _) => series.encode_info(&[("", ""); 0]),
-                (MetricType::Counter, SeriesValue::Whole(value)) => {
+                (MetricType::Counter, Value::Whole(value)) => {
                     series.encode_counter::<NoLabelSet, _, u64>(value, None)
                 }
-                (MetricType::Counter, SeriesValue::Real(value)) => {
+                (MetricType::Counter, Value::Real(value)) => {
                     series.encode_counter::<NoLabelSet, _, u64>(value, None)
                 }
-                (_, SeriesValue::Whole(value)) => series.encode_gauge(value),
-                (_, SeriesValue::Real(value)) => series.encode_gauge(value),
-                (_, SeriesValue::Histogram(histogram)) => histogram.encode(&mut series),
+                (_, Value::Whole(value)) => series.encode_gauge(value),
+                (_, Value::Real(value)) => series.encode_gauge(value),
+                (_, Value::Histogram(histogram)) => histogram.encode(&mut series),
             }?;
         }
         Ok(())
@@ -207,7 +164,7 @@ const ZERO_THRESHOLD: f64 = 1e-9;
 
 /// The unit of a histogram, and its classic buckets.
 #[derive(Debug)]
-pub struct BucketScale {
+struct BucketScale {
     /// How many of the snapshot's units make one of Prometheus's.
     per_base_unit: f64,
     /// In the snapshot's unit.
@@ -215,7 +172,7 @@ pub struct BucketScale {
 }
 
 #[rustfmt::skip]
-pub const BYTES: BucketScale = BucketScale {
+const BYTES: BucketScale = BucketScale {
     per_base_unit: 1.0,
     bounds: &[
         1 << 4, 1 << 5, 1 << 6, 1 << 7, 1 << 8, 1 << 9, 1 << 10, 1 << 11, 1 << 12, 1 << 13, 1 << 14,
@@ -224,7 +181,7 @@ pub const BYTES: BucketScale = BucketScale {
 };
 
 #[rustfmt::skip]
-pub const MICROSECONDS: BucketScale = BucketScale {
+const MICROSECONDS: BucketScale = BucketScale {
     per_base_unit: 1e6,
     bounds: &[
         10, 25, 50, 100, 250, 500,
@@ -234,13 +191,14 @@ pub const MICROSECONDS: BucketScale = BucketScale {
 };
 
 impl BucketScale {
-    pub fn in_base_unit(&self, value: u64) -> f64 {
+    fn in_base_unit(&self, value: u64) -> f64 {
         value as f64 / self.per_base_unit
     }
 }
 
+/// A snapshot's fine buckets, regrouped into Prometheus's classic and native ones.
 #[derive(Debug)]
-pub struct MetricHistogram {
+struct Histogram {
     scale: &'static BucketScale,
     sum: u64,
     count: u64,
@@ -250,10 +208,10 @@ pub struct MetricHistogram {
     native: BTreeMap<i32, u64>,
 }
 
-impl MetricHistogram {
+impl Histogram {
     /// Each fine bucket goes by its lower edge alone. Moving it inside min and max, as percentiles
     /// do, could shift it between two scrapes, and a bucket that shrinks looks like a restart.
-    pub fn of<'a>(
+    fn of<'a>(
         measures: impl IntoIterator<Item = &'a Measure>,
         scale: &'static BucketScale,
     ) -> Self {
@@ -262,7 +220,9 @@ impl MetricHistogram {
             Self { scale, sum: 0, count: 0, classic, zeros: 0, native: BTreeMap::new() };
         for measure in measures {
             histogram.sum = total([histogram.sum, measure.sum]);
-            measure.histogram.iter().for_each(|&(value, count)| histogram.add(value, count));
+            for &(value, count) in &measure.histogram {
+                histogram.add(value, count);
+            }
         }
         histogram
     }
@@ -276,12 +236,12 @@ impl MetricHistogram {
             self.zeros += count;
         } else {
             let octaves = self.scale.in_base_unit(value).log2();
-            *self.native.entry((octaves * f64::from(1 << SCHEMA)).ceil() as i32).or_default() +=
-                count;
+            let index = (octaves * f64::from(1 << SCHEMA)).ceil() as i32;
+            *self.native.entry(index).or_default() += count;
         }
     }
 
-    pub fn encode(&self, encoder: &mut MetricEncoder) -> std::fmt::Result {
+    fn encode(&self, encoder: &mut MetricEncoder) -> std::fmt::Result {
         let bounds = self.scale.bounds.iter().map(|&bound| self.scale.in_base_unit(bound));
         let classic: Vec<_> =
             bounds.chain([f64::INFINITY]).zip(self.classic.iter().copied()).collect();
@@ -308,7 +268,8 @@ impl MetricHistogram {
                 _ => spans.push((index - next_index, 1)),
             }
             deltas.push(count as i64 - last_count);
-            (next_index, last_count) = (index + 1, count as i64);
+            next_index = index + 1;
+            last_count = count as i64;
         }
         (spans, deltas)
     }

@@ -43,6 +43,14 @@ fn compilation() -> Snapshot {
     ])
 }
 
+fn render(
+    snapshot: &Snapshot,
+    process: &Process,
+    exposition: Exposition,
+) -> anyhow::Result<Vec<u8>> {
+    render_with_clients(snapshot, 0, process, exposition)
+}
+
 fn text(snapshot: &Snapshot, exposition: Exposition) -> String {
     String::from_utf8(render(snapshot, &Process::default(), exposition).unwrap()).unwrap()
 }
