@@ -10,6 +10,7 @@ use jitstat_core::recorder::{Feed, Origin, Recorder};
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::Timestamp;
 use jitstat_core::wire::{Decoder, Foreign, Missed, Server, Sink, Start};
+use strum::EnumCount;
 
 use crate::log::tracepoint;
 
@@ -19,11 +20,9 @@ pub struct Tap {
     recorder: Arc<Recorder>,
     source: Source,
     server: Arc<Server>,
-    explained: Explained,
+    /// For each kind of foreign traffic, whether the user has been told.
+    explained: Arc<[AtomicBool; Foreign::COUNT]>,
 }
-
-/// For each kind of foreign traffic, whether the user has been told.
-type Explained = Arc<[AtomicBool; Foreign::ALL.len()]>;
 
 impl Tap {
     pub fn new(recorder: &Arc<Recorder>, naming: &Naming, source: Source) -> Self {
@@ -51,17 +50,16 @@ impl Tap {
     }
 
     pub(crate) fn open_at(&self, client: SocketAddr, start: Start) -> TappedConnection {
-        let Self { recorder, source, server, explained } = self.clone();
-        let recording = Recording {
-            recorder,
-            source,
-            explained,
-            client,
-            feed: None,
-            counting: true,
-            messages: 0,
-        };
-        TappedConnection { decoder: Decoder::new(server, start), recording }
+        TappedConnection {
+            decoder: Decoder::new(self.server.clone(), start),
+            recording: Recording {
+                tap: self.clone(),
+                client,
+                feed: None,
+                counting: true,
+                messages: 0,
+            },
+        }
     }
 }
 
@@ -136,9 +134,7 @@ impl Drop for TappedConnection {
 }
 
 struct Recording {
-    recorder: Arc<Recorder>,
-    source: Source,
-    explained: Explained,
+    tap: Tap,
     client: SocketAddr,
     /// Opened by the first message, so that a probe costs nothing.
     feed: Option<Feed>,
@@ -149,7 +145,7 @@ struct Recording {
 impl Recording {
     fn lose(&self, loss: Loss, amount: u64) {
         if self.counting {
-            self.recorder.losses().add(loss, amount);
+            self.tap.recorder.losses().add(loss, amount);
         }
     }
 }
@@ -163,8 +159,8 @@ impl Sink for Recording {
         }
         let feed = self.feed.get_or_insert_with(|| {
             let address = Some(self.client.ip().to_canonical().to_string());
-            self.recorder.feed(Origin {
-                source: self.source,
+            self.tap.recorder.feed(Origin {
+                source: self.tap.source,
                 numbering: numbering.clone(),
                 address,
             })
@@ -176,14 +172,18 @@ impl Sink for Recording {
     }
 
     fn missed_messages(&mut self, sender: Sender) {
-        if let Some(feed) = self.feed.as_mut().filter(|_| self.counting) {
+        if self.counting
+            && let Some(feed) = &mut self.feed
+        {
             feed.miss_messages(sender);
         }
     }
 
     fn learnt(&mut self, numbering: &Numbering) {
         tracepoint!(numbering_learnt(numbering.edition().describe()));
-        numbering.doubt().inspect(|doubt| tracepoint!(numbering_uncertain(doubt)));
+        if let Some(doubt) = numbering.doubt() {
+            tracepoint!(numbering_uncertain(doubt));
+        }
     }
 
     fn missed(&mut self, missed: Missed) {
@@ -196,9 +196,9 @@ impl Sink for Recording {
             }
             Missed::Connection(foreign) => {
                 self.lose(Loss::UndecodedConnections, 1);
-                if !self.explained[foreign as usize].swap(true, Ordering::Relaxed) {
+                if !self.tap.explained[foreign as usize].swap(true, Ordering::Relaxed) {
                     tracepoint!(undecoded(self.client, foreign));
-                    self.recorder.note(format!("some traffic was not decoded: {foreign}"));
+                    self.tap.recorder.note(format!("some traffic was not decoded: {foreign}"));
                 }
             }
         }

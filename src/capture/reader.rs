@@ -13,7 +13,7 @@ use super::packet::fragments::{FragmentSet, Fragments};
 use super::packet::layers::{self, Carried, Skipped};
 use super::packet::{Packet, Segment};
 use super::servers::{Servers, Unclaimed};
-use super::tcp::{DISORDER, Flows, Route};
+use super::tcp::{DISORDER, END_OF_TIME, Flows, Route};
 use super::{CaptureError, CaptureOptions};
 use crate::log::tracepoint;
 use crate::tap::Tap;
@@ -22,11 +22,12 @@ use crate::tap::Tap;
 pub const TICK: Duration = Duration::from_secs(1);
 /// Ten times the timeout after which JITServer drops an idle connection.
 const MAX_IDLE: Micros = Micros(300_000_000);
+/// How often the flows that wait behind a gap are checked for having waited too long.
 const SWEEP_INTERVAL: Micros = Micros(DISORDER.0 / 4);
-/// Keeps a clock that jumps about from causing a sweep for every packet.
+/// A sweep may visit this many flows for each packet since the last one, so that a clock that jumps
+/// about cannot cause a sweep for every packet.
 const WAITING_FLOWS_PER_PACKET: u64 = 16;
 const MAX_DISCOVERED_PORTS: usize = 64;
-const END_OF_TIME: Timestamp = Timestamp(u64::MAX);
 
 pub struct PacketReader {
     recorder: Arc<Recorder>,
@@ -38,8 +39,8 @@ pub struct PacketReader {
     filtered_ports: Vec<u16>,
     /// The capture's time: that of the latest packet, and the ticks since.
     now: Timestamp,
-    /// The time and the count of packets at the last sweep.
-    swept: (Timestamp, u64),
+    last_sweep: Timestamp,
+    packets_at_sweep: u64,
     packets_at_tick: u64,
 }
 
@@ -53,7 +54,8 @@ impl PacketReader {
             flows: Flows::new(recorder, options),
             filtered_ports: Vec::new(),
             now: Timestamp::default(),
-            swept: Default::default(),
+            last_sweep: Timestamp::default(),
+            packets_at_sweep: 0,
             packets_at_tick: 0,
         }
     }
@@ -94,8 +96,7 @@ impl PacketReader {
             self.catch_up(END_OF_TIME);
         }
         self.flows.close_idle(Timestamp(self.now.0.saturating_sub(MAX_IDLE.0)));
-        self.flows.survey.announce_servers();
-        self.flows.survey.tell(&self.recorder, false);
+        self.flows.survey.report(&self.recorder, false);
     }
 
     /// Counts what waits behind the gaps before `time`, of which no more packets will come.
@@ -108,8 +109,7 @@ impl PacketReader {
     pub fn finish(mut self) -> Result<(), CaptureError> {
         self.give_up_fragments(END_OF_TIME);
         self.flows.close_all();
-        self.flows.survey.announce_servers();
-        self.flows.survey.tell(&self.recorder, true);
+        self.flows.survey.report(&self.recorder, true);
         match self.flows.counting.first_message {
             Some((time, _))
                 if self.flows.counting.period.needs_dates() && !time.is_wall_clock() =>
@@ -146,9 +146,11 @@ impl PacketReader {
     #[cold]
     fn join(&mut self, set: &FragmentSet, is_whole: bool) {
         let mut joined = Vec::new();
-        let carried = set.join(&mut joined).map(layers::in_datagram);
-        // A scrap may be left from a repeat. If it was all we had, TCP's numbers show the gap.
-        if let Some(carried) = carried.filter(|carried| is_whole || carried.is_ok()) {
+        let Some(datagram) = set.join(&mut joined) else { return };
+        let carried = layers::in_datagram(datagram);
+        // An unreadable part of a datagram may be a duplicate's, so it counts as no loss. If it was
+        // the only copy, TCP's sequence numbers show the gap.
+        if is_whole || carried.is_ok() {
             self.carried(&carried);
         }
     }
@@ -176,9 +178,10 @@ impl PacketReader {
             }
             None if self.servers.discovers && (starts_something || segment.fin) => {
                 if segment.syn || !self.unclaimed.shows_request(segment, bytes) {
-                    return self.unclaimed.keep(segment, bytes);
+                    self.unclaimed.keep(segment, bytes);
+                } else {
+                    self.discover(segment, bytes);
                 }
-                self.discover(segment, bytes);
             }
             _ => {}
         }
@@ -200,14 +203,13 @@ impl PacketReader {
     }
 
     fn sweep_if_due(&mut self) {
-        let (now, packets) = (self.now, self.flows.survey.packets);
-        let (then, packets_then) = self.swept;
-        let earned = (packets - packets_then) * WAITING_FLOWS_PER_PACKET;
-        if now.since(then).max(then.since(now)) >= SWEEP_INTERVAL
-            && earned >= self.flows.waiting() as u64
-        {
-            self.swept = (now, packets);
-            self.flows.expire_gaps(now, false);
+        let packets = self.flows.survey.packets;
+        let elapsed = self.now.since(self.last_sweep).max(self.last_sweep.since(self.now));
+        let budget = (packets - self.packets_at_sweep) * WAITING_FLOWS_PER_PACKET;
+        if elapsed >= SWEEP_INTERVAL && budget >= self.flows.waiting() as u64 {
+            self.last_sweep = self.now;
+            self.packets_at_sweep = packets;
+            self.flows.expire_gaps(self.now, false);
         }
     }
 }

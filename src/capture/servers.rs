@@ -16,7 +16,8 @@ pub struct Servers {
     ports: Vec<u16>,
     /// Servers on other ports are recognised by a first request.
     pub discovers: bool,
-    first: Tap,
+    /// Each server's tap is made from this one.
+    template: Tap,
     known: HashMap<SocketEnd, Tap>,
     /// Connections whose client happened to get a server's port: 38400 is in Linux's ephemeral range.
     lookalikes: VecDeque<EndPair>,
@@ -28,10 +29,10 @@ pub fn assumed_ports(named: &[u16]) -> &[u16] {
 }
 
 impl Servers {
-    pub fn new(first: Tap, ports: &[u16]) -> Self {
+    pub fn new(template: Tap, ports: &[u16]) -> Self {
         let discovers = ports.is_empty();
         let ports = assumed_ports(ports).to_vec();
-        Self { ports, discovers, first, known: HashMap::default(), lookalikes: VecDeque::new() }
+        Self { ports, discovers, template, known: HashMap::default(), lookalikes: VecDeque::new() }
     }
 
     pub fn assumed_ports(&self) -> &[u16] {
@@ -40,21 +41,23 @@ impl Servers {
 
     /// The client and the server, if the segment is to or from a JITServer.
     pub fn ends(&mut self, segment: &Segment) -> Option<(SocketEnd, SocketEnd)> {
+        // Each is a client and a server. Only a handshake shows which way round they are.
         let (forth, back) = ((segment.from, segment.to), (segment.to, segment.from));
-        let readings: &[_] = match (segment.syn, segment.opens()) {
-            (true, true) => &[forth],
-            (true, false) => &[back],
-            (false, _) => &[forth, back],
+        let candidates: &[_] = match segment.syn {
+            true if segment.opens() => &[forth],
+            true => &[back],
+            false => &[forth, back],
         };
-        if let Some(&ends) = readings.iter().find(|(_, server)| self.known.contains_key(server)) {
+        if let Some(&ends) = candidates.iter().find(|(_, server)| self.known.contains_key(server)) {
             return Some(ends);
         }
-        let assumed = readings.iter().find(|(_, server)| self.ports.contains(&server.port));
+        let assumed = candidates.iter().find(|(_, server)| self.ports.contains(&server.port));
         if assumed.is_none() && segment.opens() && self.ports.contains(&segment.from.port) {
             self.lookalikes.truncate(REMEMBERED_LOOKALIKES - 1);
             self.lookalikes.push_front(segment.pair());
         }
-        assumed.copied().filter(|_| segment.syn || !self.lookalikes.contains(&segment.pair()))
+        let ends = *assumed?;
+        (segment.syn || !self.lookalikes.contains(&segment.pair())).then_some(ends)
     }
 
     /// Makes the server known if it is not.
@@ -63,7 +66,7 @@ impl Servers {
         if self.known.len() >= REMEMBERED_SERVERS && !self.known.contains_key(&server) {
             self.known.clear();
         }
-        self.known.entry(server).or_insert_with(|| self.first.another())
+        self.known.entry(server).or_insert_with(|| self.template.another())
     }
 }
 
@@ -73,6 +76,10 @@ const KEPT_BYTES: usize = 256;
 /// How many segments back the first bytes of a split header are looked for.
 const LOOK_BACK: usize = 64;
 
+/// The latest segments of unknown servers, any of which may yet turn out to be a JITServer.
+///
+/// A JVM may ask for the AOT cache's map, on a connection that states no version, before its first
+/// request; and a capture may start amid older connections.
 #[derive(Default)]
 pub struct Unclaimed {
     latest: VecDeque<(Segment, Box<[u8]>)>,
@@ -86,20 +93,20 @@ impl Unclaimed {
         self.latest.push_back((*segment, bytes[..bytes.len().min(KEPT_BYTES)].into()));
     }
 
-    /// Whether a first request starts in this segment, or in scraps just before it.
+    /// Whether a first request starts in this segment, or in tiny ones just before it.
     pub fn shows_request(&self, segment: &Segment, bytes: &[u8]) -> bool {
         if opens_a_conversation(bytes) {
             return true;
         }
-        let scraps = self.latest.iter().rev().take(LOOK_BACK).filter(|(earlier, _)| {
+        let tiny = self.latest.iter().rev().take(LOOK_BACK).filter(|(earlier, _)| {
             (1..HEADER_BYTES as u32).contains(&earlier.length)
                 && (earlier.from, earlier.to) == (segment.from, segment.to)
         });
         let (mut joined, mut start) = (Vec::new(), segment.start());
-        for (earlier, scrap) in scraps {
+        for (earlier, its_bytes) in tiny {
             if earlier.end() == start {
                 start = earlier.start();
-                joined.splice(..0, scrap.iter().copied());
+                joined.splice(..0, its_bytes.iter().copied());
                 if opens_a_conversation(&[&joined, &bytes[..bytes.len().min(KEPT_BYTES)]].concat())
                 {
                     return true;
@@ -112,8 +119,8 @@ impl Unclaimed {
     /// Takes out the segments to and from `server`, oldest first.
     pub fn claim(&mut self, server: SocketEnd) -> VecDeque<(Segment, Box<[u8]>)> {
         let is_its = |(segment, _): &(Segment, _)| segment.to == server || segment.from == server;
-        let claimed;
-        (claimed, self.latest) = std::mem::take(&mut self.latest).into_iter().partition(is_its);
+        let (claimed, others) = std::mem::take(&mut self.latest).into_iter().partition(is_its);
+        self.latest = others;
         claimed
     }
 }

@@ -51,12 +51,13 @@ struct PortTraffic {
 impl Survey {
     /// Called until the first message is found.
     pub fn segment(&mut self, segment: &Segment, captured: &[u8]) {
-        let known =
-            [segment.to.port, segment.from.port].into_iter().find(|it| self.ports.contains_key(it));
-        let port = match known {
-            _ if segment.opens() => segment.to.port,
-            Some(port) => port,
-            None => segment.to.port.min(segment.from.port),
+        let (to, from) = (segment.to.port, segment.from.port);
+        let port = if segment.opens() || self.ports.contains_key(&to) {
+            to
+        } else if self.ports.contains_key(&from) {
+            from
+        } else {
+            to.min(from)
         };
         let traffic = self.ports.entry(port).or_default();
         traffic.bytes += u64::from(segment.length);
@@ -68,7 +69,9 @@ impl Survey {
     pub fn connection(&mut self, flow: &Flow) {
         self.most_messages = self.most_messages.max(flow.messages());
         if flow.messages() > 0 {
-            self.heard = [0, 1].map(|sender| self.heard[sender] || flow.heard()[sender]);
+            for sender in Sender::BOTH {
+                self.heard[sender] |= flow.has_heard(sender);
+            }
             if self.addresses.len() < REMEMBERED_SERVERS {
                 let addresses = flow.routes.iter().map(|route| route.server);
                 if !addresses.clone().any(|address| self.addresses.contains(&address)) {
@@ -79,21 +82,17 @@ impl Survey {
         }
     }
 
-    /// Logs the servers that are new, if the capture is live.
-    pub fn announce_servers(&mut self) {
+    /// Logs a live capture's new servers, and notes what the reader of the figures should know.
+    pub fn report(&mut self, recorder: &Recorder, has_ended: bool) {
         for (&server, announced) in &mut self.servers {
             if self.is_live && !std::mem::replace(announced, true) {
                 tracepoint!(server_found(SocketAddr::from(server)));
             }
         }
-    }
-
-    /// Notes what the reader of the figures should know.
-    pub fn tell(&mut self, recorder: &Recorder, has_ended: bool) {
         if let Some(link) = self.unknown_link {
             recorder.note(format!("packets of link type {} were not read", link_name(link)));
         }
-        let is_unheard = |it: &Sender| !self.heard[*it as usize] && self.heard[it.peer() as usize];
+        let is_unheard = |it: &Sender| !self.heard[*it] && self.heard[it.peer()];
         if let Some(sender) = Sender::BOTH.into_iter().find(is_unheard)
             && (has_ended || self.most_messages > ONE_WAY_MESSAGES)
         {
@@ -102,7 +101,7 @@ impl Survey {
                 "the capture has no packet from a {sender}, so its messages, outcomes and times are unknown; filter by `port`, not `src port` or `dst port`"
             ));
         }
-        // A proxy's two legs are folded only where their requests show what they are.
+        // One may be a proxy for another, which was not recognised for lack of a request.
         if self.servers.len() > 1 && !std::mem::replace(&mut self.has_listed_servers, true) {
             let names = self.servers.keys().map(|&server| SocketAddr::from(server).to_string());
             recorder.note(format!(
@@ -112,7 +111,7 @@ impl Survey {
         }
     }
 
-    /// What an interface has shown instead of messages. It changes only with its kind.
+    /// What an interface has shown instead of messages. It has no figures, so that it seldom changes.
     #[cfg(target_os = "linux")]
     pub fn live_finding(&self, watched: &[u16]) -> String {
         let on_watched = || watched.iter().filter_map(|port| self.ports.get(port));
@@ -130,7 +129,9 @@ impl Survey {
 
     /// `watched` are the ports on which a server was assumed.
     pub fn nothing_found(&self, watched: &[u16]) -> CaptureError {
-        if let Some(link) = self.unknown_link.filter(|_| self.ports.is_empty()) {
+        if let Some(link) = self.unknown_link
+            && self.ports.is_empty()
+        {
             return CaptureError::LinkType(link_name(link));
         }
         let mut findings = vec![self.contents()];
@@ -149,16 +150,16 @@ impl Survey {
             None => format!("{port} ({})", bytes(traffic.bytes)),
         };
         let packets = counted(self.packets, "packet");
-        let (several, ports) = (ports.len() > 1, list(ports.into_iter().map(describe).collect()));
-        match (self.packets, ports.is_empty()) {
-            (0, _) => "it has no packets".to_owned(),
-            (_, true) => format!(
+        if self.packets == 0 {
+            "it has no packets".to_owned()
+        } else if ports.is_empty() {
+            format!(
                 "it has {packets}, but no TCP that can be read (an encrypted or unknown tunnel must be captured from inside)"
-            ),
-            _ => format!(
-                "it has {packets}, with TCP on port{} {ports}",
-                if several { "s" } else { "" }
-            ),
+            )
+        } else {
+            let noun = if ports.len() > 1 { "ports" } else { "port" };
+            let ports = list(ports.into_iter().map(describe).collect());
+            format!("it has {packets}, with TCP on {noun} {ports}")
         }
     }
 

@@ -1,6 +1,5 @@
 //! Decodes both directions of one connection.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::frame::ByteOrder;
@@ -27,6 +26,7 @@ pub struct Decoder {
     inspector: Option<Box<Inspector>>,
     /// Known once a frame is complete.
     order: Option<ByteOrder>,
+    /// The connection speaks another protocol, and is no longer decoded.
     foreign: bool,
     /// Bytes have been missed, so the input is packets, in which boundaries may be searched for.
     searches: bool,
@@ -36,9 +36,8 @@ impl Decoder {
     pub fn new(server: Arc<Server>, start: Start) -> Self {
         let searches = start == Start::Midway;
         let alignment = if searches { Alignment::Lost } else { Alignment::Known };
-        let framers = [Framer::new(alignment), Framer::new(alignment)];
         Self {
-            framers,
+            framers: [Framer::new(alignment), Framer::new(alignment)],
             inspector: server.classes().map(|classes| Box::new(Inspector::new(classes))),
             interpreter: Interpreter::new(server),
             order: None,
@@ -61,13 +60,13 @@ impl Decoder {
         }
         self.await_turn(sender.peer(), sink);
         while !bytes.is_empty() {
-            if self.framers[sender as usize].alignment == Alignment::Lost {
+            if self.framers[sender].alignment == Alignment::Lost {
                 bytes = self.search(sender, bytes, uncaptured, sink);
                 if bytes.is_empty() {
                     break;
                 }
             }
-            let framer = &mut self.framers[sender as usize];
+            let framer = &mut self.framers[sender];
             let (offered, passed) = (bytes, framer.passed());
             let state = framer.take(&mut bytes, self.order);
             if let Some(inspector) = &mut self.inspector
@@ -104,7 +103,7 @@ impl Decoder {
     /// How many of the `available` bytes, which have not been fed yet, a relay may forward in one
     /// write. It never passes the end of a frame, and is 0 while a frame's length is incomplete.
     pub fn piece(&self, sender: Sender, available: &[u8]) -> usize {
-        self.framers[sender as usize].piece(available, self.order)
+        self.framers[sender].piece(available, self.order)
     }
 
     /// Whether only a part of a frame has been seen, in either direction.
@@ -125,7 +124,7 @@ impl Decoder {
     /// The two ends take turns, so once one has spoken, the other's next byte starts a frame.
     #[inline]
     fn await_turn(&mut self, listener: Sender, sink: &mut impl Sink) {
-        let framer = &mut self.framers[listener as usize];
+        let framer = &mut self.framers[listener];
         if framer.alignment != Alignment::Known && !self.foreign {
             miss_bytes(framer.restart(Alignment::Guessed), sink);
         }
@@ -133,7 +132,7 @@ impl Decoder {
 
     #[inline]
     fn complete(&mut self, sender: Sender, time: Option<Timestamp>, sink: &mut impl Sink) {
-        let framer = &mut self.framers[sender as usize];
+        let framer = &mut self.framers[sender];
         if let Some(head) = framer.head() {
             self.order = Some(head.header.order);
             let (mut message, numbering) = self.interpreter.frame(sender, &head, time, sink);
@@ -147,9 +146,9 @@ impl Decoder {
 
     #[cold]
     fn reject(&mut self, sender: Sender, sink: &mut impl Sink) {
-        let framer = &mut self.framers[sender as usize];
-        let (was_known, foreign) =
-            (framer.alignment == Alignment::Known, Foreign::recognise(framer.held()));
+        let framer = &mut self.framers[sender];
+        let was_known = framer.alignment == Alignment::Known;
+        let foreign = Foreign::recognise(framer.held());
         miss_bytes(framer.restart(Alignment::Lost), sink);
         if self.order.is_none() && (!self.searches || foreign == Foreign::Tls) {
             self.give_up(foreign, sink);
@@ -171,7 +170,7 @@ impl Decoder {
         if self.searches && !self.foreign {
             boundary = find_boundary(bytes, uncaptured, self.order);
             if boundary.is_some() {
-                self.framers[sender as usize].restart(Alignment::Guessed);
+                self.framers[sender].restart(Alignment::Guessed);
             } else if self.order.is_none() && Foreign::recognise(bytes) == Foreign::Tls {
                 self.give_up(Foreign::Tls, sink);
             }
@@ -191,7 +190,7 @@ impl Decoder {
     ) -> u64 {
         self.searches = true;
         while unseen > 0 {
-            let framer = &mut self.framers[sender as usize];
+            let framer = &mut self.framers[sender];
             let passed = framer.passed();
             let state = framer.skip(&mut unseen, self.order);
             if let Some(inspector) = &mut self.inspector
@@ -244,7 +243,7 @@ pub enum Missed {
     Bytes(u64),
     /// The connection speaks something else. Said once.
     Connection(Foreign),
-    /// A frame ended and what followed was none.
+    /// The bytes after a frame do not start another.
     Boundary,
     /// The connection ended after so many bytes of a message.
     Message(u64),
@@ -252,16 +251,20 @@ pub enum Missed {
     Fields,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Traffic that is not JITServer's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumCount)]
 pub enum Foreign {
+    #[strum(
+        to_string = "it is TLS, which only a relay that holds the key can read (--relay-tls-cert, --relay-tls-key, --upstream-root-certs)"
+    )]
     Tls,
+    #[strum(to_string = "it is HTTP, not JITServer's protocol; check the port")]
     Http,
+    #[strum(to_string = "it is not JITServer's protocol of OpenJ9 0.20 or later")]
     Other,
 }
 
 impl Foreign {
-    pub const ALL: [Self; 3] = [Self::Tls, Self::Http, Self::Other];
-
     /// Judges by the bytes that start a connection or a packet.
     pub fn recognise(bytes: &[u8]) -> Self {
         const HTTP: [&[u8]; 7] =
@@ -272,17 +275,5 @@ impl Foreign {
             _ if HTTP.iter().any(|start| bytes.starts_with(start)) => Self::Http,
             _ => Self::Other,
         }
-    }
-}
-
-impl fmt::Display for Foreign {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Tls => {
-                "it is TLS, which only a relay that holds the key can read (--relay-tls-cert, --relay-tls-key, --upstream-root-certs)"
-            }
-            Self::Http => "it is HTTP, not JITServer's protocol; check the port",
-            Self::Other => "it is not JITServer's protocol of OpenJ9 0.20 or later",
-        })
     }
 }

@@ -106,10 +106,12 @@ impl ItemWriter<'_> {
     }
 
     fn item(&mut self, data_type: u8, value: &[u8]) -> Option<()> {
-        (self.rest.len() >= DESCRIPTOR_BYTES + value.len()).then(|| {
-            self.descriptor(data_type, value.len());
-            self.put(value);
-        })
+        if self.rest.len() < DESCRIPTOR_BYTES + value.len() {
+            return None;
+        }
+        self.descriptor(data_type, value.len());
+        self.put(value);
+        Some(())
     }
 
     fn descriptor(&mut self, data_type: u8, size: usize) {

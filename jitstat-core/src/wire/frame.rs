@@ -14,7 +14,7 @@ pub const FAILURE_ID: u16 = 1;
 /// OpenJ9's highest id is 1,210, in 0.20.
 const USUAL_TYPE_IDS: u16 = 1280;
 /// A request has the most items: 26.
-const USUAL_ITEMS: u16 = 64;
+pub const USUAL_ITEMS: u16 = 64;
 const USUAL_LENGTH: u32 = 256 << 20;
 
 const JAVA_MASK: u32 = 0xfff;
@@ -34,7 +34,7 @@ impl ByteOrder {
     pub const BOTH: [Self; 2] = [Self::Little, Self::Big];
 
     #[inline]
-    pub(super) fn u16(self, bytes: &[u8], at: usize) -> Option<u16> {
+    fn u16(self, bytes: &[u8], at: usize) -> Option<u16> {
         self.field(bytes, at).map(u16::from_le_bytes)
     }
 
@@ -95,6 +95,7 @@ impl Header {
             Some(order) => Self::read_as(bytes, order),
             None => {
                 let readings = ByteOrder::BOTH.map(|order| Self::read_as(bytes, order));
+                // Prefer a usual header, then one that states a version, then the shorter frame.
                 let oddity = |it: &Self| (!it.is_usual(), it.stated().is_none(), it.length);
                 readings.into_iter().flatten().min_by_key(oddity)
             }
@@ -103,20 +104,26 @@ impl Header {
 
     #[inline]
     fn read_as(bytes: &[u8], order: ByteOrder) -> Option<Self> {
-        let header = Self {
+        let header = Self::unchecked(bytes, order)?;
+        // 0.20 leaves junk in the version and config words, so an otherwise usual header passes.
+        let credible = header.has_clean_words() || header.is_usual();
+        (header.length >= HEADER_BYTES as u32 && credible).then_some(header)
+    }
+
+    /// The fields, whether or not they make sense.
+    #[inline]
+    pub fn unchecked(bytes: &[u8], order: ByteOrder) -> Option<Self> {
+        Some(Self {
             order,
             length: order.u32(bytes, 0)?,
             version: order.u32(bytes, 4)?,
             config: order.u32(bytes, 8)?,
             type_id: order.u16(bytes, 12)?,
             items: order.u16(bytes, 14).unwrap_or(0),
-        };
-        // 0.20 leaves junk in the two words, so they cannot condemn a frame by themselves.
-        let credible = header.has_clean_words() || header.is_usual();
-        (header.length >= HEADER_BYTES as u32 && credible).then_some(header)
+        })
     }
 
-    /// What the version and config words say, if it could be true. Only a request means it.
+    /// What the version and config words say, if it is plausible. Only requests set them.
     pub fn stated(&self) -> Option<Version> {
         let [major, high, low, patch] = self.version.to_be_bytes();
         let protocol = Protocol { major, minor: u16::from_be_bytes([high, low]) };
@@ -125,6 +132,7 @@ impl Header {
             .then_some(Version { protocol, java })
     }
 
+    /// Whether the version and config words are zero or plausible, and so not junk.
     #[inline]
     pub fn has_clean_words(&self) -> bool {
         self.version | self.config == 0 || self.stated().is_some()
@@ -146,7 +154,7 @@ impl Header {
 
 pub const DESCRIPTOR_BYTES: usize = 8;
 /// Where the value of a frame's first item lies.
-const FIRST_VALUE: usize = HEADER_BYTES + DESCRIPTOR_BYTES;
+pub const FIRST_VALUE: usize = HEADER_BYTES + DESCRIPTOR_BYTES;
 
 const INT32: u8 = 0;
 const INT64: u8 = 1;

@@ -4,7 +4,7 @@ use super::frame::{
     ByteOrder, DESCRIPTOR_BYTES, ESSENTIAL_HEADER_BYTES, HEADER_BYTES, Head, Header,
 };
 
-/// Reaches a request's level in every release. Nothing further of a frame is ever held.
+/// Enough to hold a request's level in every release. No more of a frame is ever held.
 const HEAD_BYTES: usize = 128;
 /// From 0.22 on, OpenJ9 fails a connection if its first read of a frame lacks the length.
 const FIRST_READ_BYTES: usize = 4;
@@ -94,7 +94,9 @@ impl Framer {
 
     /// Forgets the frame under way, and returns how many of its bytes had gone by.
     pub fn restart(&mut self, alignment: Alignment) -> u64 {
-        (self.alignment, self.header, self.held) = (alignment, None, 0);
+        self.alignment = alignment;
+        self.header = None;
+        self.held = 0;
         std::mem::take(&mut self.passed).into()
     }
 
@@ -141,10 +143,12 @@ impl Framer {
     }
 }
 
-/// How many items must be sound where a frame's end is out of sight and nothing else vouches for it.
+/// How many well-formed items show a frame that starts inside a packet and ends beyond it.
 const CONVINCING_ITEMS: usize = 3;
 
 /// The offset of the first frame in a packet's `bytes`, which lack its `uncaptured` last ones.
+///
+/// Frames have no magic number, so a header counts only if its packet or its items agree with it.
 pub fn find_boundary(bytes: &[u8], uncaptured: u64, order: Option<ByteOrder>) -> Option<usize> {
     if starts_packet(bytes, uncaptured, order) {
         return Some(0);
@@ -167,7 +171,7 @@ fn candidate(bytes: &[u8], order: Option<ByteOrder>) -> Option<Head<'_>> {
     Some(Head { header, bytes: bytes.get(..header.length as usize).unwrap_or(bytes), cut: false })
 }
 
-/// Whether the items end with the frame, or `enough` of them are sound before they leave sight.
+/// Whether the items end with the frame, or `enough` are well-formed before the bytes end.
 fn adds_up(head: &Head<'_>, enough: usize) -> bool {
     let stated = usize::from(head.header.items);
     let Some((last, item)) = head.items().take(stated).enumerate().last() else { return false };

@@ -1,4 +1,5 @@
-//! Gives the frames of one connection their meaning: numbering, client, level and status.
+//! Gives the frames of one connection their meaning: numbering, client, level and status. What one
+//! connection shows about its server's numbering serves the server's other connections too.
 
 use std::num::NonZeroU64;
 use std::sync::{Arc, Weak};
@@ -7,7 +8,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::decoder::{Missed, Sink};
-use super::frame::{FAILURE_ID, Head, Header, Version};
+use super::frame::{
+    ByteOrder, DESCRIPTOR_BYTES, FAILURE_ID, FIRST_VALUE, HEADER_BYTES, Head, Header, UINT32,
+    UINT64, USUAL_ITEMS, Version,
+};
 use super::inspect::Classes;
 use crate::catalog::{Edition, FailureReason, Naming, Numbering, Release, Role};
 use crate::observation::{Observation, Sender};
@@ -17,6 +21,8 @@ use crate::time::Timestamp;
 const REQUEST_AND_TERMINATE_IDS: [(u16, u16); 3] = [(5, 7), (6, 8), (8, 10)];
 /// In 0.20. No other message with a request's id comes near.
 const FEWEST_REQUEST_ITEMS: u16 = 13;
+/// A request with fewer items has no sequence number.
+const FEWEST_NUMBERED_REQUEST_ITEMS: u16 = 16;
 const SESSION_TERMINATE_BYTES: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +30,7 @@ enum VersionState {
     Unstated,
     /// The server has yet to accept or refuse the version.
     Stated,
-    Judged,
+    Answered,
 }
 
 pub struct Interpreter {
@@ -32,18 +38,10 @@ pub struct Interpreter {
     numbering: Option<Arc<Numbering>>,
     version: VersionState,
     client: Option<NonZeroU64>,
+    /// A level takes four bytes, not one, on big-endian POWER.
     wide_levels: bool,
     /// The type of the server's last message, while it awaits an answer.
     asked: Option<u16>,
-}
-
-/// Whether a packet starts with a request that states its version, as no other protocol's would.
-pub fn opens_a_conversation(packet: &[u8]) -> bool {
-    Header::read(packet, None).is_some_and(|header| {
-        let known_id = REQUEST_AND_TERMINATE_IDS.iter().any(|&(id, _)| id == header.type_id);
-        let head = Head { header, bytes: packet, cut: false };
-        header.stated().is_some() && header.is_usual() && (known_id || head.starts_with_uid())
-    })
 }
 
 impl Interpreter {
@@ -72,7 +70,7 @@ impl Interpreter {
             VersionState::Unstated if sender == Sender::Client && !answers => {
                 self.learn(head, sink)
             }
-            VersionState::Stated => self.judge(sender, head),
+            VersionState::Stated => self.check_acceptance(sender, head),
             _ => {}
         }
         let numbering = self.numbering.get_or_insert_with(|| self.server.unstated(None, None));
@@ -102,29 +100,31 @@ impl Interpreter {
             sink.missed(Missed::Fields);
         }
         self.asked = (sender == Sender::Server && !role.is_final()).then_some(type_id);
-        (message.client, message.time) = (self.client, time);
+        message.client = self.client;
+        message.time = time;
         message.connection = Some(NonZeroU64::MIN);
         (message, numbering)
     }
 
-    /// A version that was never refused is the best evidence there will be.
+    /// Accepts a version that the server never answered, since it did not refuse it either.
     pub fn end(&mut self) {
         if let (VersionState::Stated, Some(numbering)) = (self.version, &self.numbering) {
             self.server.accept(numbering);
-            self.version = VersionState::Judged;
+            self.version = VersionState::Answered;
         }
     }
 
-    /// Takes what it can from a client's frame that answers nothing.
+    /// Learns the numbering from a client's frame that is not the answer to a query.
     #[cold]
     fn learn(&mut self, head: &Head<'_>, sink: &mut impl Sink) {
-        if let Some(numbering) = self.believed(head) {
+        if let Some(numbering) = self.stated_numbering(head) {
             self.server.introduce(head.uid(), &numbering);
             if self.server.is_first_of_its_edition(&numbering) {
                 sink.learnt(&numbering);
             }
             self.wide_levels = head.header.is_from_big_endian_power();
-            (self.numbering, self.version) = (Some(numbering), VersionState::Stated);
+            self.numbering = Some(numbering);
+            self.version = VersionState::Stated;
         } else if let Some(request_id) = implied_request_id(head)
             && self.client.is_none()
         {
@@ -132,8 +132,8 @@ impl Interpreter {
         }
     }
 
-    /// The numbering that a frame states, if it is a request. In any other the words are junk.
-    fn believed(&self, head: &Head<'_>) -> Option<Arc<Numbering>> {
+    /// The numbering that a frame states, if it is a request. Other frames have junk there.
+    fn stated_numbering(&self, head: &Head<'_>) -> Option<Arc<Numbering>> {
         let Header { type_id, length, .. } = head.header;
         let version = head.header.stated()?;
         let released = Release::speaking(version.protocol).next().is_some();
@@ -150,7 +150,7 @@ impl Interpreter {
 
     /// The frame after a stated version shows whether the server took it.
     #[cold]
-    fn judge(&mut self, sender: Sender, head: &Head<'_>) {
+    fn check_acceptance(&mut self, sender: Sender, head: &Head<'_>) {
         let Some(numbering) = &self.numbering else { return };
         let is_mismatch =
             |status| numbering.failure_reason(status, true) == FailureReason::VersionMismatch;
@@ -160,7 +160,7 @@ impl Interpreter {
         if !refused {
             self.server.accept(numbering);
         }
-        self.version = VersionState::Judged;
+        self.version = VersionState::Answered;
     }
 }
 
@@ -179,6 +179,57 @@ fn implied_request_id(head: &Head<'_>) -> Option<u16> {
     pair.map(|(request, _)| request)
 }
 
+fn is_request_id(type_id: u16) -> bool {
+    REQUEST_AND_TERMINATE_IDS.iter().any(|&(request, _)| request == type_id)
+}
+
+/// Whether a packet starts with a request that states its version, as no other protocol's would.
+pub fn opens_a_conversation(packet: &[u8]) -> bool {
+    let Some(header) = Header::read(packet, None) else { return false };
+    let head = Head { header, bytes: packet, cut: false };
+    header.stated().is_some()
+        && header.is_usual()
+        && (is_request_id(header.type_id) || head.starts_with_uid())
+}
+
+/// Identifies a `compilationRequest`, since a JVM numbers its requests and sends each once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RequestKey {
+    length: u32,
+    client: u64,
+    sequence: u32,
+}
+
+impl RequestKey {
+    /// A request's first two items are the client's UID and the sequence number.
+    const SEQUENCE_DESCRIPTOR: usize = FIRST_VALUE + size_of::<u64>();
+    const SEQUENCE: usize = Self::SEQUENCE_DESCRIPTOR + DESCRIPTOR_BYTES;
+    /// How much of a request it takes.
+    pub const HEAD_BYTES: usize = Self::SEQUENCE + size_of::<u32>();
+
+    /// `None` unless the packet starts with a request that has a sequence number.
+    #[inline]
+    pub fn read(packet: &[u8]) -> Option<Self> {
+        let head: &[u8; Self::HEAD_BYTES] = packet.first_chunk()?;
+        if head[HEADER_BYTES] != UINT64 || head[Self::SEQUENCE_DESCRIPTOR] != UINT32 {
+            return None;
+        }
+        ByteOrder::BOTH.into_iter().find_map(|order| Self::read_as(head, order))
+    }
+
+    fn read_as(head: &[u8], order: ByteOrder) -> Option<Self> {
+        let header = Header::unchecked(head, order)?;
+        let key = Self {
+            length: header.length,
+            client: order.u64(head, FIRST_VALUE)?,
+            sequence: order.u32(head, Self::SEQUENCE)?,
+        };
+        let is_request = is_request_id(header.type_id)
+            && (FEWEST_NUMBERED_REQUEST_ITEMS..=USUAL_ITEMS).contains(&header.items);
+        (is_request && key.sequence != 0).then_some(key)
+    }
+}
+
 /// A server speaks one version, so only a stream of refused or forged ones gets near this.
 const CACHED_NUMBERINGS: usize = 32;
 const REMEMBERED_CLIENTS: usize = 1024;
@@ -187,7 +238,7 @@ const REMEMBERED_ALIASES: usize = 64;
 const CLASS_BYTES_PER_METHOD: usize = 600;
 const FEWEST_CLASS_BYTES: usize = 12 << 20;
 
-/// Shared by the decoders of one server's connections.
+/// What the connections to one server have shown about its numbering, and its clients' classes.
 pub struct Server {
     cache: Arc<NumberingCache>,
     learnt: Mutex<Learnt>,
@@ -206,6 +257,8 @@ struct Learnt {
     aliases: Vec<Weak<Server>>,
 }
 
+/// Shared by all the servers of a capture.
+#[derive(Default)]
 struct NumberingCache {
     naming: Naming,
     stated: Mutex<HashMap<(Version, u16), Arc<Numbering>>>,
@@ -226,8 +279,7 @@ impl Server {
     }
 
     fn with(naming: Naming, classes: Option<Arc<Classes>>) -> Arc<Self> {
-        let (stated, unstated, editions) = Default::default();
-        let cache = Arc::new(NumberingCache { naming, stated, unstated, editions });
+        let cache = Arc::new(NumberingCache { naming, ..NumberingCache::default() });
         Arc::new(Self { cache, learnt: Mutex::default(), classes })
     }
 
@@ -242,7 +294,8 @@ impl Server {
 
     /// `other` has turned out to be this server behind NAT or a proxy, so it has this numbering.
     pub fn share_numbering(&self, other: &Arc<Self>) {
-        let (mut learnt, alias) = (self.learnt.lock(), Arc::downgrade(other));
+        let mut learnt = self.learnt.lock();
+        let alias = Arc::downgrade(other);
         if let Some(accepted) = learnt.accepted.clone() {
             drop(learnt);
             other.adopt(&accepted);
@@ -309,21 +362,25 @@ impl Server {
         let mut learnt = self.learnt.lock();
         learnt.accepted = Some(numbering.clone());
         for (request_id, pending) in learnt.pending.drain(..) {
-            // A server that was replaced meanwhile says nothing of its predecessor's traffic.
+            // If requests had another id, the server has since been replaced by another release.
             if request_id.is_none_or(|id| numbering.role(id.into()) == Role::Request) {
                 pending.settle(numbering);
             }
         }
         let aliases = std::mem::take(&mut learnt.aliases);
         drop(learnt);
-        aliases.iter().filter_map(Weak::upgrade).for_each(|alias| alias.adopt(numbering));
+        for alias in aliases.iter().filter_map(Weak::upgrade) {
+            alias.adopt(numbering);
+        }
     }
 
     /// True once for each edition.
     pub(super) fn is_first_of_its_edition(&self, numbering: &Numbering) -> bool {
         let mut seen = self.cache.editions.lock();
         let is_first = seen.len() < CACHED_NUMBERINGS && !seen.contains(numbering.edition());
-        seen.extend(is_first.then(|| numbering.edition().clone()));
+        if is_first {
+            seen.push(numbering.edition().clone());
+        }
         is_first
     }
 }

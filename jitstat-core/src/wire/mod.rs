@@ -12,11 +12,32 @@ mod interpreter;
 #[cfg(test)]
 mod tests;
 
+use std::ops::{Index, IndexMut};
+
 pub use decoder::{Decoder, Foreign, Missed, Sink, Start};
 pub use encode::Frame;
 pub use frame::{ByteOrder, HEADER_BYTES, Version};
 pub use inspect::digest;
-pub use interpreter::{Server, opens_a_conversation};
+pub use interpreter::{RequestKey, Server, opens_a_conversation};
+
+use crate::observation::Sender;
 
 /// Where JITServer listens unless it is told otherwise.
 pub const DEFAULT_PORT: u16 = 38400;
+
+/// A pair holds one value for each direction of a connection.
+impl<T> Index<Sender> for [T; 2] {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, sender: Sender) -> &T {
+        &self[sender as usize]
+    }
+}
+
+impl<T> IndexMut<Sender> for [T; 2] {
+    #[inline]
+    fn index_mut(&mut self, sender: Sender) -> &mut T {
+        &mut self[sender as usize]
+    }
+}

@@ -7,14 +7,14 @@ use jitstat_core::time::Timestamp;
 use memchr::{memchr_iter, memmem};
 use pcap_parser::PcapHeader;
 
-use super::records::{self, PcapngSection};
+use super::records::{self, FileRecord, MAX_PACKET_BYTES, PcapngSection, is_capture, starts_file};
 use crate::capture::CaptureError;
 use crate::capture::packet::layers::can_read;
-use crate::capture::packet::{FileRecord, MAX_PACKET_BYTES, Packet, link_name};
+use crate::capture::packet::{Packet, link_name};
 
 /// Stays in the processor's cache between the kernel's copy and our reading of it.
 const BUFFER_BYTES: usize = 128 << 10;
-/// So much of what is no capture is read, to tell what it is instead.
+/// How much of an input that is not a capture is read, to tell what it is instead.
 const SAMPLE_BYTES: usize = 1024;
 /// Where the header of another file may start, after the last record that seemed sound.
 const HEADER_SEARCH_BYTES: usize = 256 << 10;
@@ -39,30 +39,21 @@ enum FileFormat {
 
 #[derive(Default)]
 pub struct Container {
-    /// For the packets' vantage.
+    /// For the packets' capture point.
     pub file: u32,
     format: FileFormat,
     buffer: Vec<u8>,
-    /// In the buffer: the latest record, the unread bytes, and their end.
+    /// Where in the buffer the latest record starts. It is kept for [`Self::recover`].
     latest: usize,
+    /// Where in the buffer the unread bytes start, and where they end.
     unread: usize,
     filled: usize,
-    /// Of the buffer in the input.
+    /// Where in the input the buffer starts.
     offset: u64,
     line_ends: LineEnds,
     has_ended: bool,
-    /// What the unpacker ended with.
+    /// What is wrong with the compressed file, if that ended the input.
     archive_flaw: Option<String>,
-}
-
-/// Whether an unpacked input that starts with `head` is a capture, if only a damaged one.
-pub fn is_capture(head: &[u8]) -> bool {
-    records::has_pcap_magic(head) || records::starts_section(head)
-}
-
-#[inline]
-fn starts_file(bytes: &[u8]) -> bool {
-    records::starts_pcap(bytes) || records::starts_section(bytes)
 }
 
 impl Container {
@@ -72,7 +63,8 @@ impl Container {
             self.buffer.copy_within(self.latest..self.filled, 0);
             self.offset += self.latest as u64;
             self.filled -= self.latest;
-            self.unread -= std::mem::take(&mut self.latest);
+            self.unread -= self.latest;
+            self.latest = 0;
         }
         if self.filled == self.buffer.len() {
             self.buffer.resize((2 * self.filled).max(BUFFER_BYTES), 0);
@@ -98,14 +90,14 @@ impl Container {
         Ok(())
     }
 
-    /// Hands over every packet that is complete and no later than `until`. Without that, it only
-    /// finds the time of whatever comes next.
+    /// Hands over every packet that is complete and no later than `until`. With `None` it hands
+    /// over nothing, and only finds the next packet's time, which is 0 if there is no such packet.
     pub fn drain(
         &mut self,
         until: Option<Timestamp>,
         mut take: impl FnMut(&Packet<'_>),
     ) -> Result<Pause, CaptureError> {
-        let stopper = loop {
+        let last_record = loop {
             let unread = &self.buffer[self.unread..self.filled];
             let mut record = match &mut self.format {
                 FileFormat::Pcap(header) if !starts_file(unread) => {
@@ -121,22 +113,27 @@ impl Container {
                 if Some(packet.time.at) > until {
                     return Ok(Pause::Until(packet.time.at));
                 }
-                packet.vantage.file = self.file;
+                packet.point.file = self.file;
                 take(packet);
             }
             self.latest = self.unread;
             self.unread += *length;
         };
         let at = self.offset + self.unread as u64;
-        let flaw = match stopper {
+        let flaw = match last_record {
             FileRecord::Incomplete if !self.has_ended => return Ok(Pause::NeedsInput),
             _ if until.is_none() => {
-                return self.refuse_other().map(|()| Pause::Until(Timestamp(0)));
+                self.refuse_if_no_capture()?;
+                return Ok(Pause::Until(Timestamp(0)));
             }
-            FileRecord::Incomplete => match self.refuse_other().map(|()| self.flaw_at_end())? {
-                Some(flaw) => format!("{flaw} after byte {at}"),
-                None => return Ok(Pause::Ended),
-            },
+            FileRecord::Incomplete => {
+                self.refuse_if_no_capture()?;
+                match self.archive_flaw.take() {
+                    Some(flaw) => format!("{flaw} after byte {at}"),
+                    None if self.unread < self.filled => format!("is cut short after byte {at}"),
+                    None => return Ok(Pause::Ended),
+                }
+            }
             FileRecord::TooLong(length) => format!(
                 "is damaged after byte {at}, or has a record of {length} bytes there, past the limit of {}",
                 bytes(MAX_PACKET_BYTES as u64)
@@ -147,17 +144,13 @@ impl Container {
     }
 
     /// For an input that has ended before it showed what it is.
-    fn refuse_other(&self) -> Result<(), CaptureError> {
+    fn refuse_if_no_capture(&self) -> Result<(), CaptureError> {
         let FileFormat::Unknown = self.format else { return Ok(()) };
         match &self.buffer[..self.filled] {
             [] if self.archive_flaw.is_none() => Err(CaptureError::Empty),
             head if head.is_empty() || is_capture(head) => Ok(()),
             head => Err(misread(head).unwrap_or(CaptureError::NotACapture)),
         }
-    }
-
-    fn flaw_at_end(&mut self) -> Option<String> {
-        self.archive_flaw.take().or((self.unread < self.filled).then(|| "is cut short".to_owned()))
     }
 
     /// A file that was cut inside a record may have had another appended to it.
@@ -170,13 +163,16 @@ impl Container {
         let is_start =
             |&at: &usize| at != self.unread && starts_file(&self.buffer[at..self.filled]);
         if let Some(start) = places.find(is_start) {
-            (self.latest, self.unread) = (start, start);
+            self.latest = start;
+            self.unread = start;
             let at = self.offset + start as u64;
             return Ok(Pause::Damage(format!(
                 "is cut short after byte {at}, where another begins"
             )));
         }
-        (self.latest, self.unread, self.has_ended) = (self.filled, self.filled, true);
+        self.latest = self.filled;
+        self.unread = self.filled;
+        self.has_ended = true;
         // Any format but an unknown one ends quietly with no bytes left.
         self.format = FileFormat::Pcap(PcapHeader::new());
         Ok(Pause::Damage(flaw))
@@ -211,15 +207,13 @@ const SECTION_THROUGH_TERMINAL: &[u8] = b"\r\n\r\r\r\n";
 const BANNER_BYTES: usize = 1024;
 const SAMPLED_LINES: usize = 20;
 
-/// What an input that starts with `head` is, if it was meant to be a capture and is none.
+/// What an input that starts with `head` is, if it is a capture that was saved in a wrong way.
 pub fn misread(head: &[u8]) -> Option<CaptureError> {
     let front = &head[..head.len().min(BANNER_BYTES)];
-    let starts_file =
-        |at| records::starts_pcap(&head[at..]) || records::starts_section(&head[at..]);
     if memmem::find(front, SECTION_THROUGH_TERMINAL).is_some() && front.contains(&0) {
         return Some(CaptureError::ThroughTerminal);
     }
-    if (1..front.len()).any(starts_file) {
+    if (1..front.len()).any(|at| starts_file(&head[at..])) {
         let mut line_ends = LineEnds::default();
         line_ends.scan(head, 0);
         return Some(match line_ends {
@@ -239,7 +233,7 @@ fn describes_packet(line: &str) -> bool {
 
 /// Binary data has bare LFs all over, unless a terminal has put a CR before each.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum LineEnds {
+enum LineEnds {
     #[default]
     None,
     AllCrLf,
@@ -248,7 +242,7 @@ pub enum LineEnds {
 
 impl LineEnds {
     /// Looks at the bytes that are new `from` there on.
-    pub fn scan(&mut self, bytes: &[u8], from: usize) {
+    fn scan(&mut self, bytes: &[u8], from: usize) {
         for at in memchr_iter(b'\n', &bytes[from..]) {
             if *self == Self::Binary {
                 break;

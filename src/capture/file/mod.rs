@@ -9,16 +9,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use container::misread;
 use container::{Container, Pause};
-pub use container::{is_capture, misread};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jitstat_core::catalog::Naming;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::time::{Micros, Timestamp};
 use parking_lot::Mutex;
+pub use records::is_capture;
 
 use super::packet::Packet;
 use super::reader::PacketReader;
+use super::tcp::END_OF_TIME;
 use super::{CaptureError, CaptureOptions};
 use crate::unpack::{self, Reader};
 
@@ -53,7 +55,7 @@ impl CaptureStream {
             let mut reader = self.reader.lock();
             let Some(reader) = reader.as_mut() else { return Ok(()) };
             loop {
-                match container.drain(Some(Timestamp(u64::MAX)), |packet| reader.packet(packet))? {
+                match container.drain(Some(END_OF_TIME), |packet| reader.packet(packet))? {
                     Pause::Damage(flaw) => reader.damaged("the capture", &flaw),
                     Pause::Ended => return Ok(()),
                     Pause::NeedsInput | Pause::Until(_) => break,
@@ -83,7 +85,7 @@ pub struct CaptureFile {
     /// `None` for a regular file that waits for its turn, since there may be thousands.
     content: Option<Reader>,
     container: Container,
-    /// Of its first packet, and of its next one.
+    /// The times of its first packet and of its next one.
     first: Timestamp,
     next: Timestamp,
 }
@@ -91,13 +93,18 @@ pub struct CaptureFile {
 impl CaptureFile {
     /// `content` is what `path` holds, unpacked.
     pub fn new(path: &Path, content: impl Read + Send + 'static) -> Result<Self, CaptureError> {
-        let (content, container, next) =
-            (Some(Box::new(content) as _), <_>::default(), Timestamp(0));
-        let mut file = Self { path: path.to_owned(), content, container, first: next, next };
+        let mut file = Self {
+            path: path.to_owned(),
+            content: Some(Box::new(content)),
+            container: Container::default(),
+            first: Timestamp(0),
+            next: Timestamp(0),
+        };
         file.read_until(None, |_| {})?;
         file.first = file.next;
         if !unpack::is_stdin(path) && path.is_file() {
-            (file.content, file.container) = (None, Container::default());
+            file.content = None;
+            file.container = Container::default();
         }
         Ok(file)
     }
@@ -117,12 +124,11 @@ impl CaptureFile {
         loop {
             match self.container.drain(until, &mut take)? {
                 Pause::NeedsInput => self.container.fill(content)?,
-                pause => {
-                    if let Pause::Until(next) = pause {
-                        self.next = next;
-                    }
-                    return Ok(pause);
+                Pause::Until(next) => {
+                    self.next = next;
+                    return Ok(Pause::Until(next));
                 }
+                pause => return Ok(pause),
             }
         }
     }
@@ -136,6 +142,7 @@ pub fn read_files(
     options: &CaptureOptions,
 ) -> Result<(), CaptureError> {
     let several = waiting.len() > 1;
+    // The earliest comes last, to be popped first.
     waiting.sort_by(|a, b| (b.next, &b.path).cmp(&(a.next, &a.path)));
     let mut reader = PacketReader::new(recorder, naming, options);
     let mut open: Vec<CaptureFile> = Vec::new();
@@ -143,15 +150,17 @@ pub fn read_files(
         let start = waiting.last().map(|file| file.first);
         let is_due = |_: &mut _| open.iter().all(|file| Some(file.next) > start);
         if let Some(mut file) = waiting.pop_if(is_due) {
+            // Files that overlap in time are different capture points.
             let is_free = |&number: &u32| open.iter().all(|file| file.container.file != number);
             file.container.file = (0..).find(is_free).unwrap_or_default();
             open.push(file);
             continue;
         }
+        // Read the file that is furthest behind, until another one's packet is due.
         open.sort_by_key(|file| file.next);
         let until = open.get(1).map(|file| file.next).into_iter().chain(start).min();
         let Some(file) = open.first_mut() else { return reader.finish() };
-        let until = until.unwrap_or(Timestamp(u64::MAX));
+        let until = until.unwrap_or(END_OF_TIME);
         let pause = file.read_until(Some(until), |packet| reader.packet(packet));
         let name = || file.path.display().to_string();
         match pause {
@@ -159,6 +168,7 @@ pub fn read_files(
             Ok(Pause::Damage(flaw)) => reader.damaged("the capture", &flaw),
             Ok(Pause::Ended) => {
                 let ended = open.remove(0);
+                // The next file of a rotation is the same capture point.
                 let follows = |it: &&mut CaptureFile| {
                     it.first > ended.first && ended.next.since(it.first) < ROTATION_OVERLAP
                 };

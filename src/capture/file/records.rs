@@ -7,12 +7,38 @@ use pcap_parser::{
     parse_pcap_frame, parse_pcap_frame_be, parse_pcap_frame_modified, parse_pcap_header,
 };
 
-use crate::capture::packet::{FileRecord, MAX_PACKET_BYTES, Packet, PacketTime, Vantage};
+use crate::capture::packet::{CapturePoint, Packet, PacketTime};
 
+/// tcpdump writes at most 256 KiB for a packet, so a much longer one is a damaged length.
+pub const MAX_PACKET_BYTES: usize = 16 << 20;
+/// In a pcap record.
 const CAPTURED_LENGTH_AT: usize = 8;
 
+/// What the front of a file's unread bytes turned out to be.
+pub enum FileRecord<'a> {
+    Incomplete,
+    Malformed,
+    /// It claims so many bytes, which is past [`MAX_PACKET_BYTES`].
+    TooLong(usize),
+    Read {
+        length: usize,
+        packet: Option<Packet<'a>>,
+    },
+}
+
+/// Whether an unpacked input that starts with `head` is a capture, if only a damaged one.
+pub fn is_capture(head: &[u8]) -> bool {
+    has_pcap_magic(head) || starts_section(head)
+}
+
+/// Stricter than [`is_capture`], for a place where a record or any other bytes could be.
 #[inline]
-pub fn has_pcap_magic(bytes: &[u8]) -> bool {
+pub fn starts_file(bytes: &[u8]) -> bool {
+    starts_pcap(bytes) || starts_section(bytes)
+}
+
+#[inline]
+fn has_pcap_magic(bytes: &[u8]) -> bool {
     matches!(
         bytes,
         [0xd4, 0xc3, 0xb2, 0xa1, ..]
@@ -23,7 +49,7 @@ pub fn has_pcap_magic(bytes: &[u8]) -> bool {
     )
 }
 
-/// Stricter than [`has_pcap_magic`], for a place where a record or any other bytes could be.
+/// The magic number, and then version 2.4.
 #[inline]
 pub fn starts_pcap(bytes: &[u8]) -> bool {
     has_pcap_magic(bytes) && matches!(bytes.get(4..8), Some([2, 0, 4, 0] | [0, 2, 0, 4]))
@@ -61,7 +87,7 @@ pub fn pcap_record<'a>(header: &PcapHeader, unread: &'a [u8]) -> FileRecord<'a> 
     let time = Timestamp(u64::from(frame.ts_sec) * 1_000_000 + u64::from(micros));
     let packet = Packet {
         link: header.network,
-        vantage: Vantage::default(),
+        point: CapturePoint::default(),
         time: PacketTime::exactly(time),
         bytes: frame.data,
         length: frame.origlen,
@@ -133,7 +159,7 @@ impl PcapngSection {
         let parsed = if self.big_endian { parse_block_be(block) } else { parse_block_le(block) };
         let packet = match parsed {
             Ok((_, Block::InterfaceDescription(block))) => {
-                return match self.describe(&block) {
+                return match self.add_interface(&block) {
                     Some(()) => FileRecord::Read { length, packet: None },
                     None => FileRecord::Malformed,
                 };
@@ -174,7 +200,8 @@ impl PcapngSection {
         if self.big_endian { u32::from_be_bytes(word) } else { u32::from_le_bytes(word) }
     }
 
-    fn describe(&mut self, block: &InterfaceDescriptionBlock<'_>) -> Option<()> {
+    /// `None` if its clock's resolution is absurd, or there are too many.
+    fn add_interface(&mut self, block: &InterfaceDescriptionBlock<'_>) -> Option<()> {
         // pcap-parser rejects binary resolutions, and reads every offset as little-endian.
         let base: u64 = if block.if_tsresol & 0x80 == 0 { 10 } else { 2 };
         let offset = block.if_tsoffset;
@@ -184,7 +211,11 @@ impl PcapngSection {
             ticks_per_second: base.checked_pow(u32::from(block.if_tsresol & 0x7f))?,
             offset_seconds: if self.big_endian { offset.swap_bytes() } else { offset },
         };
-        (self.interfaces.len() < MAX_INTERFACES).then(|| self.interfaces.push(interface))
+        if self.interfaces.len() == MAX_INTERFACES {
+            return None;
+        }
+        self.interfaces.push(interface);
+        Some(())
     }
 
     fn packet<'a>(
@@ -197,8 +228,8 @@ impl PcapngSection {
         let described = self.interfaces.get(interface as usize)?;
         self.latest = ticks.map_or(self.latest, |ticks| described.time(ticks));
         let time = PacketTime { at: self.latest, is_exact: ticks.is_some() };
-        let vantage = Vantage { interface, ..Vantage::default() };
-        Some(Packet { link: described.link, vantage, time, bytes, length })
+        let point = CapturePoint { interface, ..CapturePoint::default() };
+        Some(Packet { link: described.link, point, time, bytes, length })
     }
 }
 

@@ -46,7 +46,7 @@ impl Device {
         }
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None).map_err(explain)?;
         drop_capability().context("cannot give up the capability CAP_NET_RAW")?;
-        let changes = (name != ANY).then(subscribe_to_changes).and_then(Result::ok);
+        let changes = if name == ANY { None } else { subscribe_to_changes().ok() };
         Ok(Self { name: name.to_owned(), socket, changes })
     }
 
@@ -84,11 +84,11 @@ impl Device {
             return known;
         }
         let state = self.bind().unwrap_or(LinkState::Gone);
-        self.tell(state);
+        self.log_state(state);
         state
     }
 
-    pub fn tell(&self, state: LinkState) {
+    pub fn log_state(&self, state: LinkState) {
         let change = match state {
             LinkState::Up(_) => "is up",
             LinkState::Down(_) => "is down, and is read once it is up",

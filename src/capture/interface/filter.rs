@@ -33,9 +33,11 @@ pub struct PacketFilter {
 
 impl PacketFilter {
     pub fn program(&self, ports: &[u16]) -> Vec<SockFilter> {
-        let mut program = Assembler::new();
+        let mut program = Assembler::default();
         program.ip_only();
-        (0..=MAX_NESTED_TUNNELS).for_each(|depth| program.ip(depth));
+        for depth in 0..=MAX_NESTED_TUNNELS {
+            program.ip(depth);
+        }
         program.tcp(ports, self.discovers);
         program.label(Jump::LaterFragment);
         program.load(BPF_MEM, PROTOCOL);
@@ -73,7 +75,8 @@ enum Jump {
     Pass,
 }
 
-impl Assembler<Jump> {
+/// The parts of the program.
+impl Assembler {
     fn ip_only(&mut self) {
         let ancillary = |field| (libc::SKF_AD_OFF + field) as u32;
         self.emit(BPF_LDX | BPF_IMM, 0);
@@ -231,47 +234,51 @@ impl Assembler<Jump> {
     }
 }
 
-/// A jump goes to the next place that has its label, so labels may be used again.
-pub struct Assembler<L> {
-    /// Code, how far to jump on true and on false, and constant.
-    code: Vec<(u32, u8, u8, u32)>,
-    unresolved: Vec<(usize, L)>,
+/// Writes classic BPF, whose jumps all go forward. A jump goes to the next place that has its label,
+/// so labels may be used again.
+#[derive(Default)]
+struct Assembler {
+    code: Vec<Instruction>,
+    unresolved: Vec<(usize, Jump)>,
 }
 
-impl<L: Copy + PartialEq> Assembler<L> {
-    pub fn new() -> Self {
-        Self { code: Vec::new(), unresolved: Vec::new() }
+struct Instruction {
+    code: u32,
+    skip_if_true: u8,
+    skip_if_false: u8,
+    constant: u32,
+}
+
+impl Assembler {
+    fn emit(&mut self, code: u32, constant: u32) {
+        self.code.push(Instruction { code, skip_if_true: 0, skip_if_false: 0, constant });
     }
 
-    pub fn emit(&mut self, code: u32, constant: u32) {
-        self.code.push((code, 0, 0, constant));
-    }
-
-    pub fn load(&mut self, mode: u32, constant: u32) {
+    fn load(&mut self, mode: u32, constant: u32) {
         self.emit(BPF_LD | mode, constant);
     }
 
     /// A packet that ends before the field is ignored.
-    pub fn field(&mut self, size: u32, at: u32) {
+    fn field(&mut self, size: u32, at: u32) {
         self.load(size | BPF_IND, at);
     }
 
-    pub fn store(&mut self, size: u32, at: u32, place: u32) {
+    fn store(&mut self, size: u32, at: u32, place: u32) {
         self.field(size, at);
         self.emit(BPF_ST, place);
     }
 
-    pub fn compute(&mut self, operation: u32, constant: u32) {
+    fn compute(&mut self, operation: u32, constant: u32) {
         self.emit(BPF_ALU | operation, constant);
     }
 
-    pub fn skip(&mut self, bytes: u32) {
+    fn skip(&mut self, bytes: u32) {
         self.load(BPF_IMM, bytes);
         self.advance();
     }
 
     /// Skips as many words as A has within the mask, and some bytes more.
-    pub fn skip_words(&mut self, mask: u32, bytes: u32) {
+    fn skip_words(&mut self, mask: u32, bytes: u32) {
         self.compute(BPF_AND, mask);
         self.compute(BPF_LSH, 2);
         self.compute(BPF_ADD, bytes);
@@ -284,36 +291,40 @@ impl<L: Copy + PartialEq> Assembler<L> {
     }
 
     /// A conditional jump reaches only 255 instructions, so it just skips or takes a long one.
-    pub fn when(&mut self, test: u32, constant: u32, target: L) {
-        self.code.push((BPF_JMP | test, 0, 1, constant));
+    fn when(&mut self, test: u32, constant: u32, target: Jump) {
+        let code = BPF_JMP | test;
+        self.code.push(Instruction { code, skip_if_true: 0, skip_if_false: 1, constant });
         self.jump(target);
     }
 
-    pub fn unless(&mut self, test: u32, constant: u32, target: L) {
-        self.code.push((BPF_JMP | test, 1, 0, constant));
+    fn unless(&mut self, test: u32, constant: u32, target: Jump) {
+        let code = BPF_JMP | test;
+        self.code.push(Instruction { code, skip_if_true: 1, skip_if_false: 0, constant });
         self.jump(target);
     }
 
-    pub fn if_any(&mut self, values: impl IntoIterator<Item: Into<u32>>, target: L) {
-        values.into_iter().for_each(|value| self.when(BPF_JEQ, value.into(), target));
+    fn if_any(&mut self, values: impl IntoIterator<Item: Into<u32>>, target: Jump) {
+        for value in values {
+            self.when(BPF_JEQ, value.into(), target);
+        }
     }
 
-    pub fn jump(&mut self, target: L) {
+    fn jump(&mut self, target: Jump) {
         self.unresolved.push((self.code.len(), target));
         self.emit(BPF_JMP | BPF_JA, 0);
     }
 
-    pub fn label(&mut self, label: L) {
+    fn label(&mut self, label: Jump) {
         for (at, _) in self.unresolved.extract_if(.., |(_, target)| *target == label) {
-            self.code[at].3 = (self.code.len() - at - 1) as u32;
+            self.code[at].constant = (self.code.len() - at - 1) as u32;
         }
     }
 
-    pub fn link(self) -> Vec<SockFilter> {
+    fn link(self) -> Vec<SockFilter> {
         debug_assert!(self.unresolved.is_empty());
-        self.code
-            .into_iter()
-            .map(|(code, yes, no, k)| SockFilter::new(code as u16, yes, no, k))
-            .collect()
+        let encode = |it: Instruction| {
+            SockFilter::new(it.code as u16, it.skip_if_true, it.skip_if_false, it.constant)
+        };
+        self.code.into_iter().map(encode).collect()
     }
 }

@@ -23,9 +23,11 @@ use super::servers::assumed_ports;
 use crate::capture::interface::device::{Device, LinkState};
 use crate::log::tracepoint;
 
-/// The bytes of a block, and the blocks. This holds 60,000 packets, or 6 s of light traffic.
-const RING: (usize, usize) = (64 << 10, 256);
-const RING_FOR_WHOLE_PAYLOADS: (usize, usize) = (256 << 10, 128);
+/// These hold 60,000 packets, or 6 s of light traffic.
+const BLOCKS: usize = 256;
+const BLOCK_BYTES: usize = 64 << 10;
+const WHOLE_PAYLOAD_BLOCKS: usize = 128;
+const WHOLE_PAYLOAD_BLOCK_BYTES: usize = 256 << 10;
 /// How many blocks are read before others get the lock.
 const BLOCKS_AT_ONCE: usize = 16;
 const MAX_CATCH_UP: Duration = Duration::from_secs(2);
@@ -43,7 +45,9 @@ pub struct Interface {
 }
 
 /// Dropping it counts what the ring still holds, and ends the watch.
-pub struct InterfaceWatcher(CatchUp);
+pub struct InterfaceWatcher {
+    shared: CatchUp,
+}
 
 /// Brings the figures of a watched interface up to date. The default has none.
 #[derive(Clone, Default)]
@@ -58,7 +62,7 @@ struct RingReader {
     /// How many packets the kernel says it has put into the ring, and how many were read.
     written: u64,
     read: u64,
-    told: Option<String>,
+    logged_finding: Option<String>,
 }
 
 impl Interface {
@@ -69,15 +73,15 @@ impl Interface {
         whole_payloads: bool,
     ) -> anyhow::Result<Self> {
         let device = Device::open(name)?;
-        let (payload_bytes, (block_bytes, blocks)) = match whole_payloads {
-            true => (WHOLE_PAYLOAD, RING_FOR_WHOLE_PAYLOADS),
-            false => (HEAD_BYTES, RING),
-        };
+        let payload_bytes = if whole_payloads { WHOLE_PAYLOAD } else { HEAD_BYTES };
         let filter = PacketFilter { discovers: options.ports.is_empty(), payload_bytes };
         let program = filter.program(assumed_ports(&options.ports));
         let attached = device.socket.attach_filter(&program);
         attached.context("the kernel refuses our packet filter; give fewer --capture-port")?;
-        let ring = Ring::new(&device.socket, block_bytes, blocks);
+        let ring = match whole_payloads {
+            true => Ring::new(&device.socket, WHOLE_PAYLOAD_BLOCK_BYTES, WHOLE_PAYLOAD_BLOCKS),
+            false => Ring::new(&device.socket, BLOCK_BYTES, BLOCKS),
+        };
         let ring = ring.context("cannot set up the kernel's ring of packets")?;
         let state = device.bind().with_context(|| format!("cannot read the interface {name}"))?;
         Ok(Self {
@@ -97,21 +101,20 @@ impl Interface {
     pub fn watch(self, recorder: &Arc<Recorder>, naming: &Naming) -> io::Result<InterfaceWatcher> {
         let Self { device, state, ring, filter, options, shared } = self;
         tracepoint!(capture_reading(format_args!("the interface {}", device.name)));
-        let (device, losses) = (Arc::new(device), recorder.losses().clone());
+        let device = Arc::new(device);
         let mut reader = PacketReader::new(recorder, naming, &options);
         reader.set_filtered(assumed_ports(&options.ports));
-        let (written, read, told) = (0, 0, None);
         *shared.0.lock() = Some(RingReader {
             device: device.clone(),
             ring,
             filter,
             reader,
-            losses,
-            written,
-            read,
-            told,
+            losses: recorder.losses().clone(),
+            written: 0,
+            read: 0,
+            logged_finding: None,
         });
-        let watcher = InterfaceWatcher(shared.clone());
+        let watcher = InterfaceWatcher { shared: shared.clone() };
         thread::Builder::new()
             .name("interface".into())
             .spawn(move || run(&device, state, &shared))?;
@@ -121,7 +124,7 @@ impl Interface {
 
 fn run(device: &Device, mut state: LinkState, shared: &CatchUp) {
     if !matches!(state, LinkState::Up(_)) {
-        device.tell(state);
+        device.log_state(state);
     }
     let started = Instant::now();
     let mut next_tick = started + TICK;
@@ -139,7 +142,7 @@ fn run(device: &Device, mut state: LinkState, shared: &CatchUp) {
             reading.count_drops();
             reading.reader.tick();
             if now >= started + SILENCE {
-                reading.tell_finding();
+                reading.log_finding();
             }
         }
     }
@@ -148,17 +151,18 @@ fn run(device: &Device, mut state: LinkState, shared: &CatchUp) {
 impl InterfaceWatcher {
     /// What was seen instead, while no JITServer message has come.
     pub fn finding(&self) -> Option<String> {
-        self.0.0.lock().as_ref()?.reader.finding()
+        self.shared.0.lock().as_ref()?.reader.finding()
     }
 
+    /// Ends the watch, as dropping does.
     pub fn finish(self) {}
 }
 
 impl Drop for InterfaceWatcher {
     fn drop(&mut self) {
-        self.0.wait();
-        if let Some(mut reading) = self.0.0.lock().take() {
-            reading.tell_finding();
+        self.shared.wait();
+        if let Some(mut reading) = self.shared.0.lock().take() {
+            reading.log_finding();
             // Unlike a file, an interface may well have had nothing to show.
             let _ = reading.reader.finish();
         }
@@ -209,10 +213,12 @@ impl RingReader {
         }
     }
 
-    fn tell_finding(&mut self) {
-        if let Some(finding) = self.reader.finding().filter(|it| Some(it) != self.told.as_ref()) {
+    fn log_finding(&mut self) {
+        if let Some(finding) = self.reader.finding()
+            && Some(&finding) != self.logged_finding.as_ref()
+        {
             tracepoint!(nothing_found(self.device.name, finding));
-            self.told = Some(finding);
+            self.logged_finding = Some(finding);
         }
     }
 }

@@ -16,7 +16,7 @@ use pcap_parser::Linktype;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use socket2::Socket;
 
-use crate::capture::packet::{Packet, PacketTime, Vantage};
+use crate::capture::packet::{CapturePoint, Packet, PacketTime};
 
 /// The kernel hands a block over when it is full, or after this long. It then wakes us once for all
 /// the block's packets, which is what makes watching cheap.
@@ -97,7 +97,7 @@ fn packets(block: &[u8], take: &mut impl FnMut(&Packet<'_>)) -> Option<u32> {
         take(&Packet {
             link: Linktype::RAW,
             // All of a host's interfaces are on one clock.
-            vantage: Vantage::default(),
+            point: CapturePoint::default(),
             time: PacketTime::exactly(Timestamp(seconds * 1_000_000 + micros)),
             bytes: bytes.get(..field(offset_of!(tpacket3_hdr, tp_snaplen))? as usize)?,
             length: field(offset_of!(tpacket3_hdr, tp_len))?,

@@ -7,7 +7,7 @@ use hashlink::LinkedHashMap;
 use jitstat_core::time::{Micros, Timestamp};
 
 use super::layers::{Datagram, FragmentPlace};
-use super::{Host, Vantage};
+use super::{CapturePoint, Host};
 
 /// A datagram's fragments are sent together. Waiting for one must end well before TCP's waiting does,
 /// both in time and in packets.
@@ -16,15 +16,17 @@ const MAX_WAIT_PACKETS: u64 = 256;
 /// Twice the largest datagram, to allow for overlaps.
 const MAX_HELD_BYTES: usize = 128 << 10;
 
-type DatagramKey = (Host, Host, IpNumber, u32, Vantage);
+type DatagramKey = (Host, Host, IpNumber, u32, CapturePoint);
 
 /// The datagrams that lack a fragment, the one that has been quiet for longest first.
 #[derive(Default)]
 pub struct Fragments(LinkedHashMap<DatagramKey, FragmentSet>);
 
 pub struct FragmentSet {
-    /// The latest to arrive, without its bytes, and the capture's count of packets by then.
-    latest: (Datagram<'static>, u64),
+    /// The latest fragment to arrive, without its bytes.
+    latest: Datagram<'static>,
+    /// The capture's count of packets by then.
+    packets: u64,
     /// By offset: the length on the wire, and what was captured.
     pieces: BTreeMap<usize, (usize, Box<[u8]>)>,
     held_bytes: usize,
@@ -45,18 +47,19 @@ impl Fragments {
         place: FragmentPlace,
         packets: u64,
     ) -> Option<FragmentSet> {
-        let key = (fragment.from, fragment.to, fragment.protocol, fragment.id, fragment.vantage);
-        let Datagram { from, to, protocol, id, length, vantage, time, .. } = fragment;
-        let latest =
-            (Datagram { from, to, protocol, id, length, vantage, time, bytes: &[] }, packets);
+        let key = (fragment.from, fragment.to, fragment.protocol, fragment.id, fragment.point);
+        let latest = Datagram { bytes: &[], ..fragment };
+        let length = fragment.length;
         let mut set = self.0.remove(&key).unwrap_or_else(|| FragmentSet {
             latest,
+            packets,
             pieces: BTreeMap::new(),
             held_bytes: 0,
             reach: 0,
             length: None,
         });
         set.latest = latest;
+        set.packets = packets;
         set.held_bytes += fragment.bytes.len();
         set.pieces.insert(place.offset, (length, fragment.bytes.into()));
         for (&offset, &(length, _)) in set.pieces.range(place.offset..) {
@@ -75,10 +78,11 @@ impl Fragments {
 
     /// Takes out a set that will not be completed. A filter on ports leaves only first fragments.
     pub fn pop_overdue(&mut self, now: Timestamp, packets: u64) -> Option<FragmentSet> {
-        let (latest, packets_then) = self.0.front()?.1.latest;
-        let is_overdue =
-            now.since(latest.time.at) > MAX_WAIT || packets - packets_then > MAX_WAIT_PACKETS;
-        is_overdue.then(|| self.0.pop_front()).flatten().map(|(_, set)| set)
+        let (_, set) = self.0.front()?;
+        if now.since(set.latest.time.at) <= MAX_WAIT && packets - set.packets <= MAX_WAIT_PACKETS {
+            return None;
+        }
+        self.0.pop_front().map(|(_, set)| set)
     }
 }
 
@@ -90,6 +94,6 @@ impl FragmentSet {
             joined.extend(bytes.get(overlap..).unwrap_or_default());
         }
         joined.truncate(self.reach);
-        (self.reach > 0).then_some(Datagram { bytes: joined, length: self.reach, ..self.latest.0 })
+        (self.reach > 0).then_some(Datagram { bytes: joined, length: self.reach, ..self.latest })
     }
 }

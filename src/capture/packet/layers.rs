@@ -6,7 +6,7 @@ use etherparse::{
 };
 use pcap_parser::Linktype;
 
-use super::{Host, Packet, PacketTime, Segment, SocketEnd, Vantage};
+use super::{CapturePoint, Host, Packet, PacketTime, Segment, SocketEnd};
 
 /// The standard one, and Linux's.
 pub const VXLAN_PORTS: [u16; 2] = [4789, 8472];
@@ -43,7 +43,7 @@ pub struct Datagram<'a> {
     pub bytes: &'a [u8],
     /// On the wire.
     pub length: usize,
-    pub vantage: Vantage,
+    pub point: CapturePoint,
     pub time: PacketTime,
 }
 
@@ -60,12 +60,12 @@ pub fn can_read(link: Linktype) -> bool {
 #[inline]
 pub fn in_packet<'a>(packet: &Packet<'a>) -> Result<Carried<'a>, Skipped> {
     let ip = ip_in_frame(packet.link, packet.bytes)?;
-    let mut vantage = packet.vantage;
+    let mut point = packet.point;
     if packet.link == Linktype::LINUX_SLL2 {
-        vantage.device = u32::from_be_bytes(field(packet.bytes, 4)?);
+        point.device = u32::from_be_bytes(field(packet.bytes, 4)?);
     }
     let uncaptured = (packet.length as usize).saturating_sub(packet.bytes.len());
-    match Datagram::of(ip, uncaptured, vantage, packet.time)? {
+    match Datagram::of(ip, uncaptured, point, packet.time)? {
         (datagram, None) if datagram.protocol == IpNumber::TCP => datagram.segment(),
         (datagram, None) => in_datagram(datagram),
         (datagram, Some(place)) => Ok(Carried::Fragment(datagram, place)),
@@ -79,7 +79,7 @@ pub fn in_datagram(mut datagram: Datagram<'_>) -> Result<Carried<'_>, Skipped> {
         }
         let uncaptured = datagram.length - datagram.bytes.len();
         let inner = ip_in_tunnel(datagram.protocol, datagram.bytes)?;
-        datagram = match Datagram::of(inner, uncaptured, datagram.vantage, datagram.time)? {
+        datagram = match Datagram::of(inner, uncaptured, datagram.point, datagram.time)? {
             (inner, None) => inner,
             (inner, Some(place)) => return Ok(Carried::Fragment(inner, place)),
         };
@@ -149,7 +149,7 @@ impl<'a> Datagram<'a> {
     fn of(
         ip: &'a [u8],
         uncaptured: usize,
-        vantage: Vantage,
+        point: CapturePoint,
         time: PacketTime,
     ) -> Result<(Self, Option<FragmentPlace>), Skipped> {
         let (mut id, mut place) = (0, None);
@@ -195,9 +195,10 @@ impl<'a> Datagram<'a> {
         if place.is_some() && length > usize::from(u16::MAX) {
             return Err(Skipped::Unreadable);
         }
+        let (from, to) = (from.into(), to.into());
         // What lies past the stated length is the link's padding or checksum.
-        let (from, to, bytes) = (from.into(), to.into(), rest.get(..length).unwrap_or(rest));
-        Ok((Self { from, to, protocol, id, bytes, length, vantage, time }, place))
+        let bytes = rest.get(..length).unwrap_or(rest);
+        Ok((Self { from, to, protocol, id, bytes, length, point, time }, place))
     }
 
     #[inline]
@@ -218,7 +219,7 @@ impl<'a> Datagram<'a> {
                 _ => None,
             },
             ip_id: self.id as u16,
-            vantage: self.vantage,
+            point: self.point,
             time: self.time,
         };
         Ok(Carried::Segment(segment, &self.bytes[tcp.slice().len()..]))

@@ -8,21 +8,18 @@ use std::net::{Ipv6Addr, SocketAddr};
 use jitstat_core::time::Timestamp;
 use pcap_parser::Linktype;
 
-/// tcpdump writes at most 256 KiB for a packet, so a much longer one is a damaged length.
-pub const MAX_PACKET_BYTES: usize = 16 << 20;
-
 pub struct Packet<'a> {
     pub link: Linktype,
-    pub vantage: Vantage,
+    pub point: CapturePoint,
     pub time: PacketTime,
     pub bytes: &'a [u8],
     /// On the wire.
     pub length: u32,
 }
 
-/// Where a packet was seen, as far as its capture tells.
+/// Where a packet was captured. Two points may have different clocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Vantage {
+pub struct CapturePoint {
     /// Tells apart the files that cover the same time.
     pub file: u32,
     /// In pcapng.
@@ -47,18 +44,6 @@ impl PacketTime {
     pub fn exact(self) -> Option<Timestamp> {
         self.is_exact.then_some(self.at)
     }
-}
-
-/// What the front of a file's unread bytes turned out to be.
-pub enum FileRecord<'a> {
-    Incomplete,
-    Malformed,
-    /// It claims so many bytes, which is past [`MAX_PACKET_BYTES`].
-    TooLong(usize),
-    Read {
-        length: usize,
-        packet: Option<Packet<'a>>,
-    },
 }
 
 /// For an error: `105 (IEEE802_11)`.
@@ -131,7 +116,7 @@ pub struct Segment {
     pub tcp_clock: Option<u32>,
     /// 0 where there is none.
     pub ip_id: u16,
-    pub vantage: Vantage,
+    pub point: CapturePoint,
     pub time: PacketTime,
 }
 

@@ -1,20 +1,23 @@
-//! One captured connection to a JITServer, however often its packets were seen.
+//! One captured connection to a JITServer, however often its packets were captured.
 
 use jitstat_core::observation::Sender;
 use jitstat_core::time::{Micros, Period, Timestamp, Window};
 use jitstat_core::wire::Start;
 
 use super::reassembly::{Deliver, Delivery, REACH, Reassembly};
-use crate::capture::packet::{EndPair, PacketTime, Segment, SocketEnd, Vantage, ahead, pair};
+use crate::capture::packet::{CapturePoint, EndPair, PacketTime, Segment, SocketEnd, ahead, pair};
 use crate::tap::{Tap, TappedConnection};
 
 /// How long, in the capture's time, a packet may be displaced by capturing or merging.
 pub const DISORDER: Micros = Micros(1_000_000);
+/// How many segments it may be displaced by.
 const DISORDER_SEGMENTS: usize = 1024;
 /// How long a retransmission may take before the JVM gives up too.
 const RETRANSMISSION: Micros = Micros(30_000_000);
 /// TCP's largest window.
 const LARGEST_GAP: i64 = 1 << 30;
+pub const MAX_ROUTES: usize = 16;
+pub const END_OF_TIME: Timestamp = Timestamp(u64::MAX);
 
 /// Never reused.
 pub type FlowId = u64;
@@ -47,11 +50,11 @@ pub struct Flow {
     reassembly: Reassembly,
     /// `None` once closed. The rest is kept to know its repeated and late packets.
     decoding: Option<Box<Decoding>>,
-    /// Times come from here, on the first route.
-    vantage: Vantage,
-    /// By sender: whether any packet was seen there. A direction may take another way.
-    passes_vantage: [bool; 2],
-    /// Whether a packet was seen both there and elsewhere.
+    /// Where its first packet was captured. Only the first route's packets from there give times.
+    point: CapturePoint,
+    /// By sender: whether any packet was captured there. A direction may take another way.
+    passes_point: [bool; 2],
+    /// Whether a packet was captured both there and elsewhere.
     is_seen_twice: bool,
     /// By sender: whether it had a payload from before the first that was read.
     came_too_late: [bool; 2],
@@ -62,6 +65,7 @@ pub struct Flow {
 
 struct Decoding {
     connection: TappedConnection,
+    /// When it was last given bytes or a gap.
     latest: Timestamp,
 }
 
@@ -74,8 +78,8 @@ impl Flow {
             tap: tap.clone(),
             reassembly: Reassembly::default(),
             decoding: Some(Box::new(Decoding { connection, latest: first.time.at })),
-            vantage: first.vantage,
-            passes_vantage: [false; 2],
+            point: first.point,
+            passes_point: [false; 2],
             is_seen_twice: false,
             came_too_late: [false; 2],
             is_reset: false,
@@ -84,28 +88,27 @@ impl Flow {
         }
     }
 
-    /// Its sender, if all is in order and the segment is the next one, with nothing special about it.
+    /// The fast path: the segment's sender, if it is simply the next one of a flow that has no gap.
     #[inline]
-    pub fn carries_on(&self, segment: &Segment) -> Option<Sender> {
+    pub fn sender_if_next(&self, segment: &Segment) -> Option<Sender> {
         let [route] = &self.routes[..] else { return None };
-        let is_plain = !(segment.syn || segment.fin || segment.rst || self.waits());
-        route.sender(segment).filter(|&sender| {
-            is_plain
-                && self.has_payload
-                && self.is_open()
-                && route.next[sender as usize] == Some(segment.sequence)
-        })
+        let sender = route.sender(segment)?;
+        let is_next = !(segment.syn || segment.fin || segment.rst || self.waits())
+            && self.has_payload
+            && self.is_open()
+            && route.next[sender] == Some(segment.sequence);
+        is_next.then_some(sender)
     }
 
-    /// How badly a segment fits on a route. `None` if it is of another connection.
-    pub fn misfit(&self, route: &Route, segment: &Segment) -> Option<i64> {
+    /// How far a segment's numbers are from a route's. `None` if it is of another connection.
+    pub fn distance(&self, route: &Route, segment: &Segment) -> Option<i64> {
         let sender = route.sender(segment)?;
         let own = route.translate(sender, segment);
         let fits = if segment.syn {
             let first_byte = |it: &Segment| it.ack.unwrap_or(it.start());
-            match route.origins[Sender::Client as usize] {
+            match route.origins[Sender::Client] {
                 Some(origin) => origin == first_byte(segment),
-                // The handshake may come late, from a capture that began earlier on a later clock.
+                // The handshake may come after the data, from a second capture whose clock is ahead.
                 None => match self.reassembly.place(Sender::Client, first_byte(&own)) {
                     Some((offset, _)) => (-REACH..=0).contains(&offset),
                     None => !self.has_ended(),
@@ -121,18 +124,17 @@ impl Flow {
     }
 
     /// The route of an answer to a SYN: a new one, if a firewall rewrote only the server's numbers.
-    pub fn route_of_answer(&mut self, index: usize, answer: &Segment, max_routes: usize) -> usize {
-        const SERVER: usize = Sender::Server as usize;
+    pub fn route_of_answer(&mut self, index: usize, answer: &Segment) -> usize {
         let mut route = self.routes[index];
-        let Some(origin) = route.origins[SERVER] else { return index };
-        route.origins[SERVER] = Some(answer.start());
+        let Some(origin) = route.origins[Sender::Server] else { return index };
+        route.origins[Sender::Server] = Some(answer.start());
         let is_same = |it: &Route| (it.pair(), it.origins) == (route.pair(), route.origins);
         match self.routes.iter().position(is_same) {
             Some(known) => known,
-            None if self.routes.len() >= max_routes => index,
+            None if self.routes.len() >= MAX_ROUTES => index,
             None => {
                 let moved = answer.start().wrapping_sub(origin);
-                route.shift[SERVER] = route.shift[SERVER].wrapping_add(moved);
+                route.shift[Sender::Server] = route.shift[Sender::Server].wrapping_add(moved);
                 self.routes.push(route);
                 self.routes.len() - 1
             }
@@ -148,21 +150,21 @@ impl Flow {
             // A FIN takes a number too.
             _ if !self.is_open() && length == 0 => next + 1,
             _ if !self.is_open() => next - i64::from(length),
-            // Its copies have no handshake to be known by.
+            // Without a handshake, only close numbers tell it from another on the same ports.
             [None, None] => next + REACH,
             _ => next + LARGEST_GAP,
         };
         (-REACH..=limit).contains(&offset)
     }
 
-    /// Whether the segment shows that an earlier stretch of the connection is being passed over.
-    /// That takes both directions, since one alone may be retransmitting.
-    pub fn passes_over(&mut self, route: usize, sender: Sender, segment: &Segment) -> bool {
+    /// Whether the segment shows that a part of the connection came after its later parts, and is
+    /// not counted. That takes both directions, since one alone may be retransmitting.
+    pub fn is_too_late(&mut self, route: usize, sender: Sender, segment: &Segment) -> bool {
         let start = self.routes[route].translate(sender, segment).start();
         let offset = self.reassembly.place(sender, start).map_or(0, |(offset, _)| offset);
         // One byte by itself may be a keep-alive probe.
         let is_late = segment.length > 1 && offset < 0;
-        self.came_too_late[sender as usize] |= is_late;
+        self.came_too_late[sender] |= is_late;
         is_late && self.came_too_late == [true; 2]
     }
 
@@ -181,14 +183,15 @@ impl Flow {
     ) {
         self.routes[route].advance(sender, segment);
         let Some(decoding) = &mut self.decoding else { return };
-        let is_elsewhere = route > 0 || segment.vantage != self.vantage;
-        self.passes_vantage[sender as usize] |= !is_elsewhere;
+        let is_elsewhere = route > 0 || segment.point != self.point;
+        self.passes_point[sender] |= !is_elsewhere;
         self.is_seen_twice |= route > 0;
-        let is_copy = is_elsewhere && self.is_seen_twice && self.passes_vantage[sender as usize];
-        self.latest = PacketTime { is_exact: segment.time.is_exact && !is_copy, ..segment.time };
+        let is_duplicate = is_elsewhere && self.is_seen_twice && self.passes_point[sender];
+        self.latest =
+            PacketTime { is_exact: segment.time.is_exact && !is_duplicate, ..segment.time };
         if segment.rst {
             // A proxy may reset one leg while the other is still busy.
-            self.is_reset |= !is_copy;
+            self.is_reset |= !is_duplicate;
             return;
         }
         let translated;
@@ -204,12 +207,12 @@ impl Flow {
             sender,
             segment,
             bytes,
-            is_copy,
+            is_duplicate,
             &mut decode(decoding, counting),
         );
         self.is_seen_twice |= is_repeat && is_elsewhere;
         if self.reassembly.stalled_segments() > DISORDER_SEGMENTS {
-            self.expire(Timestamp(u64::MAX), true, counting);
+            self.expire(END_OF_TIME, true, counting);
         }
     }
 
@@ -217,7 +220,7 @@ impl Flow {
         self.reassembly.waiting_bytes()
     }
 
-    /// Whether time alone will change something.
+    /// Whether it waits for a gap to be filled, or for the last packets after a reset.
     pub fn waits(&self) -> bool {
         self.is_reset || self.waiting_bytes() > 0
     }
@@ -228,7 +231,8 @@ impl Flow {
         }
     }
 
-    /// Gives up the gaps that will not be filled by `now`, or `only_received` ones of them.
+    /// Gives up the gaps that have waited too long by `now`. With `only_received`, it keeps those
+    /// that a retransmission may still fill.
     pub fn expire(&mut self, now: Timestamp, only_received: bool, counting: &mut Counting) {
         while let Some((since, received)) = self.reassembly.wait() {
             let limit = if received { DISORDER } else { RETRANSMISSION };
@@ -249,6 +253,7 @@ impl Flow {
         self.decoding.is_some()
     }
 
+    /// Whether it has carried messages, and may carry more.
     pub fn is_live(&self) -> bool {
         self.messages() > 0 && !self.has_ended()
     }
@@ -262,9 +267,8 @@ impl Flow {
         self.decoding.as_ref().map_or(0, |decoding| decoding.connection.messages())
     }
 
-    /// By sender: whether any packet was seen.
-    pub fn heard(&self) -> [bool; 2] {
-        self.reassembly.heard()
+    pub fn has_heard(&self, sender: Sender) -> bool {
+        self.reassembly.has_heard(sender)
     }
 
     /// Gives up every gap.
@@ -308,6 +312,8 @@ fn decode(decoding: &mut Decoding, counting: &mut Counting) -> impl Deliver {
     }
 }
 
+/// The addresses and sequence numbers under which a connection was captured. NAT, a firewall or a
+/// proxy gives one connection several.
 #[derive(Clone, Copy, Debug)]
 pub struct Route {
     pub client: SocketEnd,
@@ -317,7 +323,7 @@ pub struct Route {
     /// By sender: the number of its first byte, if a handshake stated that.
     pub origins: [Option<u32>; 2],
     /// By sender: the number after its latest segment.
-    pub next: [Option<u32>; 2],
+    next: [Option<u32>; 2],
 }
 
 impl Route {
@@ -340,29 +346,30 @@ impl Route {
     }
 
     #[inline]
-    pub fn advance(&mut self, sender: Sender, segment: &Segment) {
-        self.next[sender as usize] = Some(segment.end());
+    fn advance(&mut self, sender: Sender, segment: &Segment) {
+        self.next[sender] = Some(segment.end());
         if segment.syn {
-            self.origins[sender as usize].get_or_insert(segment.start());
+            self.origins[sender].get_or_insert(segment.start());
             if let Some(ack) = segment.ack {
-                self.origins[sender.peer() as usize].get_or_insert(ack);
-                self.next[sender.peer() as usize].get_or_insert(ack);
+                self.origins[sender.peer()].get_or_insert(ack);
+                self.next[sender.peer()].get_or_insert(ack);
             }
         }
     }
 
     /// The segment with the numbers of the connection's first route.
     pub fn translate(&self, sender: Sender, segment: &Segment) -> Segment {
-        let [ours, theirs] = [sender, sender.peer()].map(|it| self.shift[it as usize]);
-        let ack = segment.ack.map(|ack| ack.wrapping_sub(theirs));
-        Segment { sequence: segment.sequence.wrapping_sub(ours), ack, ..*segment }
+        Segment {
+            sequence: segment.sequence.wrapping_sub(self.shift[sender]),
+            ack: segment.ack.map(|ack| ack.wrapping_sub(self.shift[sender.peer()])),
+            ..*segment
+        }
     }
 
     /// How far the segment's numbers are from those that were last seen here.
-    pub fn distance(&self, sender: Sender, segment: &Segment) -> i64 {
-        let from = |number, sender: Sender| {
-            self.next[sender as usize].map_or(0, |next| ahead(number, next).abs())
-        };
+    fn distance(&self, sender: Sender, segment: &Segment) -> i64 {
+        let from =
+            |number, sender: Sender| self.next[sender].map_or(0, |next| ahead(number, next).abs());
         let own = from(segment.start(), sender).min(from(segment.end(), sender));
         own + segment.ack.map_or(0, |ack| from(ack, sender.peer()))
     }

@@ -1,4 +1,6 @@
-//! The bounded table of a capture's connections.
+//! Follows a capture's TCP connections.
+//!
+//! Here is their bounded table. Each is a `flow`, whose `reassembly` puts its segments in order.
 
 mod flow;
 mod reassembly;
@@ -7,8 +9,8 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use flow::Counting;
-pub use flow::{DISORDER, Flow, FlowId, Route};
+use flow::{Counting, MAX_ROUTES};
+pub use flow::{DISORDER, END_OF_TIME, Flow, FlowId, Route};
 use foldhash::HashMap;
 use hashlink::LinkedHashSet;
 use jitstat_core::fmt;
@@ -16,18 +18,19 @@ use jitstat_core::observation::Sender;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::Timestamp;
+use jitstat_core::wire::RequestKey;
 pub use reassembly::REACH;
 
 use super::CaptureOptions;
-use super::copies::{Copies, Likeness, Sighting, request_key};
+use super::copies::{Duplicates, Fingerprint, Verdict};
 use super::packet::{EndPair, Segment};
 use super::survey::Survey;
 use crate::log::tracepoint;
 use crate::tap::Tap;
 
+/// Closed flows are kept for a while, so that their late packets do not open new ones.
 const REMEMBERED_CLOSED: usize = 4096;
-/// Of one connection, and the connections of one pair of ends.
-const MAX_ROUTES: usize = 16;
+const MAX_FLOWS_OF_A_PAIR: usize = 16;
 
 pub struct Flows {
     pub counting: Counting,
@@ -39,7 +42,7 @@ pub struct Flows {
     closed: VecDeque<FlowId>,
     /// Those that [wait](Flow::waits), the one that has waited longest first.
     waiting: LinkedHashSet<FlowId>,
-    copies: Copies,
+    duplicates: Duplicates,
     newest: FlowId,
     /// That of the latest segment, and so probably of the next.
     current: FlowId,
@@ -57,7 +60,7 @@ impl Flows {
             by_pair: HashMap::default(),
             closed: VecDeque::new(),
             waiting: LinkedHashSet::new(),
-            copies: Copies::default(),
+            duplicates: Duplicates::new(),
             newest: 0,
             current: 0,
             waiting_bytes: 0,
@@ -69,14 +72,14 @@ impl Flows {
     #[inline]
     pub fn segment(&mut self, segment: &Segment, bytes: &[u8]) -> bool {
         if let Some(flow) = self.flows.get_mut(&self.current)
-            && let Some(sender) = flow.carries_on(segment)
-            && request_key(bytes).is_none()
+            && let Some(sender) = flow.sender_if_next(segment)
+            && RequestKey::read(bytes).is_none()
         {
             flow.segment(0, sender, segment, bytes, &mut self.counting);
             if flow.waits() {
                 self.review(self.current, 0, segment.time.at);
             }
-        } else if !self.unusual_segment(segment, bytes) {
+        } else if !self.find_and_take(segment, bytes) {
             return false;
         }
         if self.waiting_bytes > self.max_waiting_bytes {
@@ -112,41 +115,53 @@ impl Flows {
         let mut idle = Vec::new();
         for (&id, flow) in self.flows.iter().filter(|(_, flow)| flow.is_open()) {
             self.survey.connection(flow);
-            idle.extend((flow.latest.at < since).then_some(id));
+            if flow.latest.at < since {
+                idle.push(id);
+            }
         }
-        idle.into_iter().for_each(|id| self.close(id, false));
+        for id in idle {
+            self.close(id, false);
+        }
     }
 
+    /// For the end of the capture, which the connections may outlive.
     pub fn close_all(&mut self) {
-        self.by_idleness().into_iter().for_each(|id| self.close(id, true));
+        for id in self.by_idleness() {
+            self.close(id, true);
+        }
     }
 
-    fn unusual_segment(&mut self, segment: &Segment, bytes: &[u8]) -> bool {
+    /// Gives the segment to the flow and the route that it fits best, if it fits any.
+    fn find_and_take(&mut self, segment: &Segment, bytes: &[u8]) -> bool {
         let ids = self.by_pair.get(&segment.pair()).into_iter().flatten().rev();
         let fits = ids.filter_map(|id| self.flows.get_key_value(id)).flat_map(|(&id, flow)| {
             let routes = flow.routes.iter().enumerate();
-            routes.filter_map(move |(index, route)| Some((flow.misfit(route, segment)?, id, index)))
+            routes
+                .filter_map(move |(index, route)| Some((flow.distance(route, segment)?, id, index)))
         });
-        let best = fits.min_by_key(|&(misfit, ..)| misfit);
-        best.map(|(_, id, route)| self.take(id, route, segment, bytes)).is_some()
+        let Some((_, id, route)) = fits.min_by_key(|&(distance, ..)| distance) else {
+            return false;
+        };
+        self.take(id, route, segment, bytes);
+        true
     }
 
     fn take(&mut self, id: FlowId, route: usize, segment: &Segment, bytes: &[u8]) {
         let (id, route) = self.identify(id, route, segment, bytes).unwrap_or((id, route));
         self.current = id;
-        let mut passes_over = false;
+        let mut is_too_late = false;
         self.update(id, segment.time.at, |flow, counting| {
             if let Some(sender) = flow.routes[route].sender(segment) {
-                passes_over = flow.passes_over(route, sender, segment);
+                is_too_late = flow.is_too_late(route, sender, segment);
                 flow.segment(route, sender, segment, bytes, counting);
             }
         });
-        if passes_over {
+        if is_too_late {
             self.recorder.note_missing("a connection's packets came after its later ones, too late to be counted (give rotated files one by one, not joined, and of captures that began at different times only the longest)");
         }
     }
 
-    /// The flow and the route that the segment turns out to have, if they are others.
+    /// The flow and the route of a segment that shows a duplicate, in place of those given.
     fn identify(
         &mut self,
         id: FlowId,
@@ -156,24 +171,27 @@ impl Flows {
     ) -> Option<(FlowId, usize)> {
         let flow = self.flows.get_mut(&id)?;
         if segment.syn && segment.ack.is_some() {
-            return Some((id, flow.route_of_answer(route, segment, MAX_ROUTES)));
+            return Some((id, flow.route_of_answer(route, segment)));
         }
         let is_opening = !flow.has_payload && segment.length > 0;
-        if !flow.is_open() || (!is_opening && request_key(bytes).is_none()) {
+        if !flow.is_open() || (!is_opening && RequestKey::read(bytes).is_none()) {
             return None;
         }
-        let (sighting, first) = (Sighting::new(id, flow, route, segment, bytes)?, flow.routes[0]);
-        match self.copies.judge(sighting, is_opening, |id| self.flows.get(&id).map(Box::as_ref)) {
-            Likeness::CopyOf(original, shift) => {
-                return self.fold(id, original, shift).map(|routes| (original, routes + route));
+        let first = flow.routes[0];
+        let fingerprint = Fingerprint::new(id, flow, route, segment, bytes)?;
+        let flow_of = |id| self.flows.get(&id).map(Box::as_ref);
+        match self.duplicates.check(fingerprint, is_opening, flow_of) {
+            Verdict::Duplicate { original, shift } => {
+                let earlier_routes = self.fold(id, original, shift)?;
+                return Some((original, earlier_routes + route));
             }
-            Likeness::SentTwice => self.recorder.note(format!(
+            Verdict::SentTwice(server) => self.recorder.note(format!(
                 "warning: the same requests reached {} over two connections, and count twice; if a proxy stands between them, capture only one of its sides",
-                SocketAddr::from(sighting.server)
+                SocketAddr::from(server)
             )),
-            Likeness::Distinct => {}
+            Verdict::Distinct => {}
         }
-        if is_opening && first.origins[Sender::Client as usize].is_none() {
+        if is_opening && first.origins[Sender::Client].is_none() {
             self.recorder.note("the capture starts in the middle of a connection, whose earlier messages are not counted");
         } else if is_opening {
             // The port is in use again, so the close of its last connection was missed.
@@ -187,20 +205,21 @@ impl Flows {
         None
     }
 
-    /// Gives the routes of a copy to its original, and returns how many that had before.
+    /// Gives the routes of a duplicate to its original, and returns how many that had before.
     #[cold]
-    fn fold(&mut self, copy: FlowId, original: FlowId, shift: [u32; 2]) -> Option<usize> {
+    fn fold(&mut self, duplicate: FlowId, original: FlowId, shift: [u32; 2]) -> Option<usize> {
         let before = self.flows.get(&original)?.routes.len();
-        let flow = self.flows.get(&copy).filter(|it| before + it.routes.len() <= MAX_ROUTES)?;
+        let flow =
+            self.flows.get(&duplicate).filter(|it| before + it.routes.len() <= MAX_ROUTES)?;
         if flow.messages() > 0 {
             self.recorder.note("warning: a connection was captured twice, and its messages count twice up to its first request, which showed that");
         }
         flow.tap.join(&self.flows.get(&original)?.tap);
         let mut routes = flow.routes.clone();
-        self.end(copy, true);
-        self.remove(copy);
+        self.end(duplicate, true);
+        self.remove(duplicate);
         for route in &mut routes {
-            route.shift = [0, 1].map(|sender| route.shift[sender].wrapping_add(shift[sender]));
+            route.shift = Sender::BOTH.map(|it| route.shift[it].wrapping_add(shift[it]));
             self.index(original, route);
         }
         self.flows.get_mut(&original)?.routes.extend(routes);
@@ -212,11 +231,12 @@ impl Flows {
         if !ids.contains(&id) {
             ids.push(id);
         }
-        if ids.len() > MAX_ROUTES {
+        if ids.len() > MAX_FLOWS_OF_A_PAIR {
             ids.remove(0);
         }
     }
 
+    /// Changes a flow, and keeps the table's account of what waits.
     fn update(
         &mut self,
         id: FlowId,
@@ -245,23 +265,23 @@ impl Flows {
         }
     }
 
-    /// Returns whether it had a payload, if it was open.
-    fn end(&mut self, id: FlowId, outlives: bool) -> Option<bool> {
+    /// Counts what a flow still holds, and closes it. `None` if it was not open.
+    fn end(&mut self, id: FlowId, outlives: bool) -> Option<&Flow> {
         let flow = self.flows.get_mut(&id).filter(|flow| flow.is_open())?;
         self.waiting_bytes -= flow.waiting_bytes();
         self.waiting.remove(&id);
         flow.flush(&mut self.counting);
         self.survey.connection(flow);
         flow.close(outlives, &self.counting);
-        Some(flow.has_payload)
+        Some(flow)
     }
 
     fn close(&mut self, id: FlowId, outlives: bool) {
-        match self.end(id, outlives) {
-            Some(true) => self.closed.push_back(id),
-            Some(false) => self.remove(id),
-            None => {}
+        let Some(flow) = self.end(id, outlives) else { return };
+        if !flow.has_payload {
+            return self.remove(id);
         }
+        self.closed.push_back(id);
         if self.closed.len() > REMEMBERED_CLOSED
             && let Some(oldest) = self.closed.pop_front()
         {

@@ -1,8 +1,8 @@
 //! Puts the segments of one TCP connection in the order in which they were sent.
 //!
 //! A segment waits for the bytes before it, and for those of the other direction that it
-//! acknowledges, so that an answer never comes before its query. A copy from another vantage point
-//! waits for the original, and stands in for it, without a time, only if that does not come.
+//! acknowledges, so that an answer never comes before its query. A duplicate from another capture
+//! point waits for the original, and stands in for it, without a time, only if that does not come.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,7 @@ struct ByteRun {
     /// How much of the other direction its sender had received.
     follows: i64,
     time: PacketTime,
-    is_copy: bool,
+    is_duplicate: bool,
 }
 
 /// With the captured part of its bytes.
@@ -53,7 +53,7 @@ struct TcpDirection {
     delivered: Timestamp,
     /// When it last got further, or a second capture of it that lags behind did.
     progressed: Timestamp,
-    /// By start, and whether it is a copy.
+    /// By start, and whether it is a duplicate.
     waiting: BTreeMap<(i64, bool), HeldRun>,
 }
 
@@ -64,15 +64,19 @@ pub struct Reassembly {
     waiting_bytes: u64,
     /// How many have had to wait since either direction progressed.
     stalled_segments: usize,
-    /// One has matched the bytes seen. Until then, acknowledgements may be a rewriting tool's
-    /// filler, or be of a direction that the capture leaves out.
+    /// Whether an acknowledgement has matched the bytes seen. Until then, they may be a rewriting
+    /// tool's filler, or be of a direction that the capture leaves out.
     acks_are_true: bool,
 }
 
 impl TcpDirection {
+    /// The sequence number that is expected next.
+    fn expected(&self) -> Option<u32> {
+        Some(self.origin?.wrapping_add(self.next as u32))
+    }
+
     fn offset(&self, sequence: u32) -> Option<i64> {
-        let expected = self.origin?.wrapping_add(self.next as u32);
-        Some(self.next + ahead(sequence, expected))
+        Some(self.next + ahead(sequence, self.expected()?))
     }
 
     fn first_waiting(&self) -> Option<ByteRun> {
@@ -81,15 +85,13 @@ impl TcpDirection {
 }
 
 impl Reassembly {
-    /// The sequence number that is expected next.
     pub fn expected(&self, sender: Sender) -> Option<u32> {
-        let direction = &self.directions[sender as usize];
-        Some(direction.origin?.wrapping_add(direction.next as u32))
+        self.directions[sender].expected()
     }
 
     /// The offset of a sequence number, and the one that is expected next.
     pub fn place(&self, sender: Sender, sequence: u32) -> Option<(i64, i64)> {
-        let direction = &self.directions[sender as usize];
+        let direction = &self.directions[sender];
         Some((direction.offset(sequence)?, direction.next))
     }
 
@@ -106,15 +108,16 @@ impl Reassembly {
         self.stalled_segments
     }
 
-    pub fn heard(&self) -> [bool; 2] {
-        self.directions.each_ref().map(|direction| direction.is_heard)
+    /// Whether any packet of this sender was captured.
+    pub fn has_heard(&self, sender: Sender) -> bool {
+        self.directions[sender].is_heard
     }
 
     /// Since when the next segment has waited, and whether the receiver has what it waits for, in
     /// which case no retransmission will bring it.
     pub fn wait(&self) -> Option<(Timestamp, bool)> {
         let (sender, run) = self.next_in_line()?;
-        let direction = &self.directions[sender as usize];
+        let direction = &self.directions[sender];
         let received = run.start <= direction.next.max(direction.acknowledged);
         Some((run.time.at.max(direction.progressed), received || !self.acks_are_true))
     }
@@ -126,14 +129,14 @@ impl Reassembly {
         sender: Sender,
         segment: &Segment,
         bytes: &[u8],
-        is_copy: bool,
+        is_duplicate: bool,
         deliver: &mut impl Deliver,
     ) -> bool {
-        let was_heard = std::mem::replace(&mut self.directions[sender as usize].is_heard, true);
+        let was_heard = std::mem::replace(&mut self.directions[sender].is_heard, true);
         let mut follows = 0;
         if segment.syn {
-            self.directions[sender as usize].origin.get_or_insert(segment.start());
-            let theirs = &mut self.directions[sender.peer() as usize];
+            self.directions[sender].origin.get_or_insert(segment.start());
+            let theirs = &mut self.directions[sender.peer()];
             theirs.origin = theirs.origin.or(segment.ack);
         } else if let Some(ack) = segment.ack {
             follows = self.acknowledge(sender.peer(), ack);
@@ -141,25 +144,25 @@ impl Reassembly {
         if segment.length == 0 && !segment.fin {
             return segment.syn && was_heard;
         }
-        let direction = &mut self.directions[sender as usize];
+        let direction = &mut self.directions[sender];
         // One byte by itself may be a keep-alive probe, which repeats the last one sent.
         direction.origin.get_or_insert(segment.start().wrapping_add((segment.length == 1).into()));
         let Some(start) = direction.offset(segment.start()) else { return false };
         let end = start + i64::from(segment.length);
         let is_repeat = segment.length > 0 && end <= direction.next;
-        let time = PacketTime { is_exact: segment.time.is_exact && !is_copy, ..segment.time };
-        let mut run = ByteRun { start, end, fin: segment.fin, follows, time, is_copy };
+        let time = PacketTime { is_exact: segment.time.is_exact && !is_duplicate, ..segment.time };
+        let mut run = ByteRun { start, end, fin: segment.fin, follows, time, is_duplicate };
         if !self.is_due(sender, &run) {
             self.hold(sender, run, bytes);
             return false;
         }
-        (self.directions[sender as usize].progressed, self.stalled_segments) = (time.at, 0);
+        self.directions[sender].progressed = time.at;
+        self.stalled_segments = 0;
         let is_awaited = self.waiting_bytes > 0;
-        if is_awaited && let Some(answer) = self.directions[sender.peer() as usize].first_waiting()
-        {
+        if is_awaited && let Some(answer) = self.directions[sender.peer()].first_waiting() {
             // If it was answered before it was seen, its time is from another clock.
             run.time.is_exact &=
-                answer.is_copy || answer.follows < end || answer.time.at >= time.at;
+                answer.is_duplicate || answer.follows < end || answer.time.at >= time.at;
         }
         self.deliver(sender, &run, bytes, deliver);
         if is_awaited {
@@ -171,7 +174,7 @@ impl Reassembly {
     /// Stops waiting for the oldest gap.
     pub fn give_up(&mut self, deliver: &mut impl Deliver) {
         let Some((sender, run)) = self.next_in_line() else { return };
-        if let Some(theirs) = self.directions[sender.peer() as usize].first_waiting() {
+        if let Some(theirs) = self.directions[sender.peer()].first_waiting() {
             self.skip_to(sender.peer(), run.follows.min(theirs.start), run.time, deliver);
         } else {
             self.skip_acknowledged(sender.peer(), run.follows, run.time, deliver);
@@ -188,7 +191,7 @@ impl Reassembly {
             self.give_up(deliver);
         }
         for sender in Sender::BOTH {
-            let acknowledged = self.directions[sender as usize].acknowledged;
+            let acknowledged = self.directions[sender].acknowledged;
             self.skip_acknowledged(sender, acknowledged, time, deliver);
         }
     }
@@ -196,7 +199,7 @@ impl Reassembly {
     /// Returns the offset that is acknowledged, or 0 if it cannot be believed.
     #[inline]
     fn acknowledge(&mut self, sender: Sender, ack: u32) -> i64 {
-        let direction = &mut self.directions[sender as usize];
+        let direction = &mut self.directions[sender];
         let Some(offset) = direction.offset(ack) else { return 0 };
         self.acks_are_true |= offset == direction.next;
         if !self.acks_are_true || offset - direction.next > REACH {
@@ -208,17 +211,16 @@ impl Reassembly {
 
     #[inline]
     fn is_due(&self, sender: Sender, run: &ByteRun) -> bool {
-        let (ours, theirs) =
-            (&self.directions[sender as usize], &self.directions[sender.peer() as usize]);
+        let (ours, theirs) = (&self.directions[sender], &self.directions[sender.peer()]);
         let is_repeat = run.end <= ours.next;
         // A FIN is acknowledged like a byte.
         let seen = theirs.next + i64::from(theirs.finished);
-        is_repeat || (!run.is_copy && run.start <= ours.next && run.follows <= seen)
+        is_repeat || (!run.is_duplicate && run.start <= ours.next && run.follows <= seen)
     }
 
     #[inline]
     fn deliver(&mut self, sender: Sender, run: &ByteRun, bytes: &[u8], to: &mut impl Deliver) {
-        let direction = &mut self.directions[sender as usize];
+        let direction = &mut self.directions[sender];
         direction.finished |= run.fin;
         if run.end > direction.next {
             let captured = bytes.get((direction.next - run.start) as usize..).unwrap_or(&[]);
@@ -231,10 +233,10 @@ impl Reassembly {
 
     #[cold]
     fn hold(&mut self, sender: Sender, run: ByteRun, bytes: &[u8]) {
-        let waiting = &mut self.directions[sender as usize].waiting;
+        let waiting = &mut self.directions[sender].waiting;
         let extent = |run: &ByteRun| (run.end, run.fin);
         self.stalled_segments += 1;
-        let key = (run.start, run.is_copy);
+        let key = (run.start, run.is_duplicate);
         if waiting.get(&key).is_some_and(|(held, _)| extent(held) >= extent(&run)) {
             return;
         }
@@ -246,7 +248,7 @@ impl Reassembly {
 
     fn deliver_due(&mut self, deliver: &mut impl Deliver) {
         let is_due = |this: &Self, sender: Sender| {
-            let first = this.directions[sender as usize].first_waiting();
+            let first = this.directions[sender].first_waiting();
             first.is_some_and(|first| this.is_due(sender, &first))
         };
         while let Some(sender) = Sender::BOTH.into_iter().find(|&sender| is_due(self, sender)) {
@@ -255,7 +257,7 @@ impl Reassembly {
     }
 
     fn deliver_first(&mut self, sender: Sender, deliver: &mut impl Deliver) {
-        let direction = &mut self.directions[sender as usize];
+        let direction = &mut self.directions[sender];
         if let Some((_, (mut run, bytes))) = direction.waiting.pop_first() {
             // A message is complete when the last of its packets is seen, whichever that is.
             run.time.at = run.time.at.max(direction.delivered);
@@ -267,14 +269,15 @@ impl Reassembly {
     /// Of the first waiting segment of each direction, the one that was sent earlier.
     fn next_in_line(&self) -> Option<(Sender, ByteRun)> {
         let [client, server] = self.directions.each_ref().map(TcpDirection::first_waiting);
-        let rank = |ours: ByteRun, theirs: Option<ByteRun>| {
-            (theirs.is_some_and(|theirs| ours.follows > theirs.start), ours.time.at)
-        };
-        let firsts = [(Sender::Client, client, server), (Sender::Server, server, client)];
-        let ranked = firsts.into_iter().filter_map(|(sender, ours, theirs)| {
-            ours.map(|ours| (rank(ours, theirs), sender, ours))
-        });
-        ranked.min_by_key(|(rank, ..)| *rank).map(|(_, sender, run)| (sender, run))
+        // A segment that acknowledges the other was sent after it. Otherwise their times decide.
+        let order = |ours: ByteRun, theirs: ByteRun| (ours.follows > theirs.start, ours.time.at);
+        match (client, server) {
+            (Some(client), Some(server)) if order(server, client) < order(client, server) => {
+                Some((Sender::Server, server))
+            }
+            (Some(client), _) => Some((Sender::Client, client)),
+            (None, server) => Some((Sender::Server, server?)),
+        }
     }
 
     /// A single acknowledged byte that was never seen is a FIN.
@@ -285,7 +288,7 @@ impl Reassembly {
         time: PacketTime,
         out: &mut impl Deliver,
     ) {
-        if to > self.directions[sender as usize].next + 1 {
+        if to > self.directions[sender].next + 1 {
             self.skip_to(sender, to, time, out);
         }
     }
@@ -297,7 +300,7 @@ impl Reassembly {
         time: PacketTime,
         deliver: &mut impl Deliver,
     ) {
-        let direction = &mut self.directions[sender as usize];
+        let direction = &mut self.directions[sender];
         if offset > direction.next {
             deliver(sender, Delivery::Gap((offset - direction.next) as u64), time);
             direction.next = offset;

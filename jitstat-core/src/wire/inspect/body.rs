@@ -19,9 +19,9 @@ const MAX_DEPTH: usize = 16;
 const FRAME_ROOM: usize = 1 << 20;
 /// What a class takes besides its names.
 pub const CLASS_BYTES: usize = 192;
-/// A request's last item of interest is the method's index.
+/// Enough to reach the method's index, the last item of a request that is used.
 const KEPT_ITEMS: usize = 20;
-/// In a request.
+/// Among a request's items.
 const UNLOADED_ITEM: usize = 8;
 const CLASS_ITEM: usize = 10;
 /// No other tuple that starts with a string has as many.
@@ -47,8 +47,15 @@ pub struct BodyFacts {
     pub own_class: Option<ClassAddresses>,
     /// If it is a request: the classes that were unloaded or redefined since the last one.
     pub unloaded: Option<Vec<u64>>,
-    /// The data type, width and value of the first top-level items. A longer value is left out.
-    items: Vec<(u8, u64, u64)>,
+    /// The first top-level items.
+    items: Vec<Item>,
+}
+
+struct Item {
+    data_type: u8,
+    width: u64,
+    /// The value, if it has at most 8 bytes.
+    number: u64,
 }
 
 pub struct BodyReader {
@@ -61,10 +68,14 @@ pub struct BodyReader {
     next: u64,
     value: Option<OpenValue>,
     tuple: Option<ClassTuple>,
-    unloaded: (Cursor, Vec<u64>),
+    /// The addresses so far in a request's list of unloaded classes, and the place in that list.
+    unloaded: Vec<u64>,
+    unloaded_cursor: Cursor,
+    /// What is left of [`FRAME_ROOM`].
     room: usize,
     /// Of the items so far, if it is wanted.
     hash: Option<u64>,
+    /// Hashes a value that comes in several pieces.
     long_value: Xxh3,
 }
 
@@ -96,27 +107,42 @@ impl BodyFacts {
     /// A top-level item, if it has this type and width.
     pub fn number(&self, index: usize, data_type: u8, width: u64) -> Option<u64> {
         let item = self.items.get(index)?;
-        ((item.0, item.1) == (data_type, width)).then_some(item.2)
+        (item.data_type == data_type && item.width == width).then_some(item.number)
     }
 }
 
 impl BodyReader {
     pub fn new() -> Self {
-        let (facts, cursor, open, next, value, tuple, unloaded, room, hash) = Default::default();
-        let (order, long_value) = (ByteOrder::Little, Xxh3::with_seed(*SEED));
-        Self { facts, order, cursor, open, next, value, tuple, unloaded, room, hash, long_value }
+        Self {
+            facts: BodyFacts::default(),
+            order: ByteOrder::Little,
+            cursor: Cursor::default(),
+            open: Vec::new(),
+            next: 0,
+            value: None,
+            tuple: None,
+            unloaded: Vec::new(),
+            unloaded_cursor: Cursor::default(),
+            room: 0,
+            hash: None,
+            long_value: Xxh3::with_seed(*SEED),
+        }
     }
 
-    /// Begins a frame, of which `passed` bytes have gone by.
+    /// Begins a frame, of which `passed` bytes have gone by. `items` and `open` keep their memory.
     pub fn start(&mut self, header: &Header, passed: u32, hashes: bool) {
-        let facts = &mut self.facts;
-        (facts.flaw, facts.own_class, facts.unloaded) = (None, None, None);
-        facts.classes = Vec::new();
-        facts.items.clear();
-        (self.order, self.next, self.room) = (header.order, HEADER_BYTES as u64, FRAME_ROOM);
-        (self.value, self.tuple, self.hash) = (None, None, hashes.then_some(*SEED));
-        (self.cursor, self.unloaded) = Default::default();
-        self.cursor.position = passed.into();
+        let mut items = std::mem::take(&mut self.facts.items);
+        items.clear();
+        self.facts = BodyFacts { items, ..BodyFacts::default() };
+        self.order = header.order;
+        self.cursor = Cursor { position: passed.into(), gathered: 0 };
+        self.next = HEADER_BYTES as u64;
+        self.value = None;
+        self.tuple = None;
+        self.unloaded = Vec::new();
+        self.unloaded_cursor = Cursor::default();
+        self.room = FRAME_ROOM;
+        self.hash = hashes.then_some(*SEED);
         let end = header.length.into();
         self.open.clear();
         self.open.push(OpenList { data_type: VECTOR, end, next: end, items: 0 });
@@ -147,21 +173,27 @@ impl BodyReader {
         if !matches!(&self.open[..], [frame] if frame.end == self.next) {
             self.facts.flaw.get_or_insert(UnnamedCause::Malformed);
         }
-        let hash = self.hash.filter(|_| self.facts.flaw.is_none())?;
+        if self.facts.flaw.is_some() {
+            return None;
+        }
         // "No data" is sent as one byte that nothing initialises.
-        Some(nonzero(if matches!(self.facts.items[..], [(OBJECT, 1, _)]) { *SEED } else { hash }))
+        let is_empty = matches!(self.facts.items[..], [Item { data_type: OBJECT, width: 1, .. }]);
+        self.hash.map(|hash| nonzero(if is_empty { *SEED } else { hash }))
     }
 
     fn open_item(&mut self, descriptor: u64) -> Result<(), UnnamedCause> {
         let flaw = if descriptor == 0 { UnnamedCause::Zeroed } else { UnnamedCause::Malformed };
         let item = Descriptor::read(descriptor.to_be_bytes(), self.order).ok_or(flaw)?;
-        let (data_type, width, depth) = (item.data_type, item.width.into(), self.open.len());
+        let (data_type, width) = (item.data_type, item.width.into());
+        let depth = self.open.len();
         let start = self.cursor.position + u64::from(item.leading);
         self.next = self.cursor.position + u64::from(item.size);
-        let list = self.open.last_mut().filter(|list| self.next <= list.end && depth <= MAX_DEPTH);
-        let list = list.ok_or(flaw)?;
+        let list = self.open.last_mut().ok_or(flaw)?;
+        if self.next > list.end || depth > MAX_DEPTH {
+            return Err(flaw);
+        }
         list.items += 1;
-        if (list.data_type, list.items, data_type) == (TUPLE, 1, STRING) {
+        if list.data_type == TUPLE && list.items == 1 && data_type == STRING {
             let rom_class = (width > 0).then(|| RomClassReader::new(self.order, self.room));
             self.tuple = Some(ClassTuple { depth, addresses: Default::default(), rom_class });
         }
@@ -205,10 +237,10 @@ impl BodyReader {
         let lists_unloaded = (depth, index) == (1, UNLOADED_ITEM)
             && matches!(data_type, SIMPLE_VECTOR | EMPTY_VECTOR)
             && width <= FRAME_ROOM as u64;
-        let (cursor, unloaded) = &mut self.unloaded;
         while lists_unloaded && !part.is_empty() {
-            let at = unloaded.len() as u64 * POINTER_BYTES;
-            unloaded.extend(cursor.number(at, POINTER_BYTES, self.order, &mut part));
+            let at = self.unloaded.len() as u64 * POINTER_BYTES;
+            let address = self.unloaded_cursor.number(at, POINTER_BYTES, self.order, &mut part);
+            self.unloaded.extend(address);
         }
 
         self.value = (!has_ended).then_some(value);
@@ -216,7 +248,7 @@ impl BodyReader {
             return false;
         }
         if lists_unloaded {
-            self.facts.unloaded = Some(std::mem::take(unloaded));
+            self.facts.unloaded = Some(std::mem::take(&mut self.unloaded));
         }
         self.take_value(data_type, width, number);
         true
@@ -232,7 +264,7 @@ impl BodyReader {
             *hash = xxh3_64_with_seed(&item.to_le_bytes(), *hash);
         }
         if depth == 1 && index < KEPT_ITEMS {
-            self.facts.items.push((data_type, width, number));
+            self.facts.items.push(Item { data_type, width, number });
         }
         if let Some(tuple) = &mut self.tuple
             && (depth, width) == (tuple.depth, POINTER_BYTES)
@@ -250,12 +282,16 @@ impl BodyReader {
         let depth = self.open.len();
         let Some(list) = self.open.pop() else { return };
         self.next = list.next;
-        let tuple = self.tuple.take_if(|tuple| tuple.depth == depth);
-        let Some(tuple) = tuple.filter(|_| list.items >= CLASS_TUPLE_ELEMENTS) else { return };
+        let Some(tuple) = self.tuple.take_if(|tuple| tuple.depth == depth) else { return };
+        if list.items < CLASS_TUPLE_ELEMENTS {
+            return;
+        }
         if self.place() == (1, CLASS_ITEM) {
             self.facts.own_class = Some(tuple.addresses);
         }
-        if let Some(rom_class) = tuple.rom_class.filter(|_| self.room > 0) {
+        if let Some(rom_class) = tuple.rom_class
+            && self.room > 0
+        {
             let names = rom_class.finish();
             let bytes = CLASS_BYTES + names.as_ref().map_or(0, ClassNames::bytes);
             self.room = self.room.saturating_sub(bytes);
@@ -270,17 +306,19 @@ impl BodyReader {
     }
 }
 
-pub(super) static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+/// Random, so that the hashes of values mean nothing outside this process.
+static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
 
 /// Stands for a key that a reporter stated for a query or an answer.
 pub fn digest(key: &[u8]) -> NonZeroU64 {
     nonzero(xxh3_64_with_seed(key, *SEED))
 }
 
-pub(super) fn nonzero(hash: u64) -> NonZeroU64 {
+fn nonzero(hash: u64) -> NonZeroU64 {
     NonZeroU64::new(hash).unwrap_or(NonZeroU64::MIN)
 }
 
+/// Picks fields out of bytes that arrive in pieces. It never goes back.
 #[derive(Default)]
 pub struct Cursor {
     /// How many bytes have gone by.
@@ -314,7 +352,8 @@ impl Cursor {
         if let Some(before) = start.checked_sub(self.position)
             && let Some(&word) = bytes.get(before as usize..).and_then(<[u8]>::first_chunk)
         {
-            (self.position, *bytes) = (start + width, &bytes[(before + width) as usize..]);
+            self.position = start + width;
+            *bytes = &bytes[(before + width) as usize..];
             return Some(ordered(u64::from_be_bytes(word) >> (64 - 8 * width), width, order));
         }
         let part = self.part(start, start + width, bytes);
@@ -326,7 +365,7 @@ impl Cursor {
 
 /// Appends up to 8 bytes to those that came before, the first being the most significant.
 #[inline]
-pub fn gather(before: u64, part: &[u8]) -> u64 {
+fn gather(before: u64, part: &[u8]) -> u64 {
     match part.first_chunk() {
         Some(&whole) => u64::from_be_bytes(whole),
         None => part.iter().fold(before, |number, &byte| number << 8 | u64::from(byte)),
@@ -335,7 +374,7 @@ pub fn gather(before: u64, part: &[u8]) -> u64 {
 
 /// What `width` gathered bytes mean.
 #[inline]
-pub fn ordered(gathered: u64, width: u64, order: ByteOrder) -> u64 {
+fn ordered(gathered: u64, width: u64, order: ByteOrder) -> u64 {
     match (order, width) {
         (ByteOrder::Little, 1..=8) => gathered.swap_bytes() >> (64 - 8 * width),
         _ => gathered,

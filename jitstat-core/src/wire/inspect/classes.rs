@@ -1,9 +1,9 @@
 //! The names of the classes that each client has sent, and whether they still hold.
 //!
 //! A class is sent once, and after it is unloaded another may take its addresses. Requests are
-//! numbered, list the classes unloaded before them, and give the number of the last request that
-//! had such news. So a name holds from one request to another if all news between them were seen
-//! and none is of its class, in whatever order the connections' bytes arrive and whichever are lost.
+//! numbered, list the classes unloaded since the last list, and give the number of the request that
+//! had that list. So a name holds from one request to another if every list between them was seen
+//! and none has its class, in whatever order the connections' bytes arrive and whichever are lost.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;
@@ -40,8 +40,9 @@ pub struct ClientClasses {
     name_bytes: usize,
     /// By the address of a class: the last request that listed it.
     unloaded: HashMap<u64, u32>,
+    /// The latest requests whose lists were read.
     seen: LruCache<u32, ()>,
-    /// The requests that may have had news, and whose lists have not been seen.
+    /// The requests that may have listed classes, but whose lists have not been seen.
     missing: BTreeSet<u32>,
     /// The cause to give for a class that is not here.
     absence: UnnamedCause,
@@ -78,20 +79,27 @@ impl Classes {
 
 impl ClientClasses {
     fn new(may_be_forgotten: bool) -> Self {
-        let (classes, name_bytes, unloaded, missing) = Default::default();
-        let absence =
-            if may_be_forgotten { UnnamedCause::Limit } else { UnnamedCause::ClassNotSeen };
-        let seen = LruCache::new(RECENT_REQUESTS);
-        Self { classes, name_bytes, unloaded, seen, missing, absence }
+        Self {
+            classes: HashMap::default(),
+            name_bytes: 0,
+            unloaded: HashMap::default(),
+            seen: LruCache::new(RECENT_REQUESTS),
+            missing: BTreeSet::new(),
+            absence: if may_be_forgotten {
+                UnnamedCause::Limit
+            } else {
+                UnnamedCause::ClassNotSeen
+            },
+        }
     }
 
-    /// Takes in a request that follows the news in request `after`, and its list if that was read.
+    /// Takes in a request, and its list if that was read. The previous list was in request `after`.
     pub fn request(&mut self, sequence: u32, after: u32, unloaded: Option<&[u64]>) {
         if after > 0 && self.seen.get(&after).is_none() {
             self.missing.insert(after);
         }
         if after.saturating_add(1) < sequence {
-            // Those between had no news, whatever became of their lists.
+            // The requests between listed nothing, so it does not matter if they were missed.
             self.missing.extract_if(after + 1..sequence, |_| true).for_each(drop);
         }
         let Some(unloaded) = unloaded else {

@@ -18,13 +18,14 @@ use crate::observation::{Method, Observation, Sender, Unnamed, UnnamedCause};
 
 /// OpenJ9 0.32.
 const FIRST_KNOWN_LAYOUT: Protocol = Protocol { major: 1, minor: 37 };
-/// From 0.44 on, so it vouches for the layout where no version was seen.
+/// From 0.44 on. Where no version was seen, this id shows that the layout is a known one.
 const LATEST_REQUEST_ID: u16 = 8;
 /// `compilationCode`, which is large and tells nothing.
 const CODE_ID: u16 = 0;
 
 const SEQUENCE_ITEM: usize = 1;
-const LAST_NEWS_ITEM: usize = 2;
+/// The number of the last request that listed unloaded classes.
+const LAST_LIST_ITEM: usize = 2;
 const METHOD_ITEM: usize = 3;
 const KIND_ITEM: usize = 7;
 const METHOD_HANDLE_THUNK: u64 = 32;
@@ -57,7 +58,7 @@ impl Inspector {
 
     /// The bytes of a frame that follow its `passed` first ones.
     pub fn read(&mut self, sender: Sender, header: &Header, passed: u32, bytes: &[u8]) {
-        let reader = &mut self.readers[sender as usize];
+        let reader = &mut self.readers[sender];
         if (passed as usize) < HEADER_BYTES {
             let hashes = self.request.is_some() && !self.zeroed && header.type_id != CODE_ID;
             reader.start(header, passed, hashes);
@@ -68,39 +69,24 @@ impl Inspector {
     /// A capture lacks the bytes of a frame that follow its `passed` first ones.
     pub fn skip(&mut self, sender: Sender, header: &Header, passed: u32) {
         self.read(sender, header, passed, &[]);
-        self.readers[sender as usize].facts.flaw.get_or_insert(UnnamedCause::NotCaptured);
+        self.readers[sender].facts.flaw.get_or_insert(UnnamedCause::NotCaptured);
     }
 
     /// The frame of `message` has ended.
     pub fn annotate(&mut self, message: &mut Observation, header: &Header, numbering: &Numbering) {
-        let (sender, role) = (message.sender, numbering.role(message.type_id));
-        let reader = &mut self.readers[sender as usize];
+        let sender = message.sender;
+        let role = numbering.role(message.type_id);
+        let reader = &mut self.readers[sender];
         let digest = reader.finish();
         let facts = &mut reader.facts;
-        if (sender, role) == (Sender::Client, Role::Request) {
+        if sender == Sender::Client && role == Role::Request {
             self.zeroed = facts.flaw.is_some_and(|it| self.zeroed || it == UnnamedCause::Zeroed);
             let mut request = RequestFacts::read(facts, header, numbering, message.client);
-            let method = request.origin.map(|(client, sequence)| {
-                self.classes.of(client, |classes| {
-                    let after = facts.number(LAST_NEWS_ITEM, UINT32, 4).unwrap_or(0) as u32;
-                    // The request for a crash dump does not say, so the one before it may have news.
-                    let after = if after == 0 { sequence.saturating_sub(1) } else { after };
-                    classes.request(sequence, after, facts.unloaded.as_deref());
-                    let is_enclosed = facts.classes.iter().any(|it| Some(it.0) == facts.own_class);
-                    keep_classes(facts, sequence, classes);
-                    let method = request.method(classes);
-                    request.place.take_if(|_| is_enclosed);
-                    method
-                })
-            });
-            message.method = Some(Arc::new(method.unwrap_or(Method::Unnamed(request.unnamed))));
+            message.method = Some(Arc::new(request.start(facts, &self.classes)));
             self.request = Some(request);
         } else if role.outcome(sender).is_some() {
-            let request = self.request.take().filter(|request| request.place.is_some());
-            let method = request.and_then(|request| {
-                Some(self.classes.of(request.origin?.0, |classes| request.method(classes)))
-            });
-            message.method = method.filter(|it| matches!(it, Method::Named(_))).map(Arc::new);
+            let method = self.request.take().and_then(|request| request.end(&self.classes));
+            message.method = method.map(Arc::new);
         } else if let Some(request) = &self.request {
             message.digest = digest;
             if let Some((client, sequence)) = request.origin
@@ -129,23 +115,47 @@ impl RequestFacts {
         let address = (METHOD_ITEM - 1..=METHOD_ITEM + 1)
             .find_map(|index| facts.number(index, OBJECT, POINTER_BYTES));
         let sequence = facts.number(SEQUENCE_ITEM, UINT32, 4).map(|number| number as u32);
-        let sequence = sequence.filter(|_| protocol.is_none_or(|protocol| protocol.minor > 0));
+        let is_numbered = protocol.is_none_or(|protocol| protocol.minor > 0);
+        let sequence = if is_numbered { sequence } else { None };
         let kind = facts.number(KIND_ITEM, OBJECT, 4).or(facts.number(KIND_ITEM, UINT32, 4));
         let thunk = is_known && kind.is_some_and(|kind| kind & METHOD_HANDLE_THUNK != 0);
-        let cause = match facts.flaw {
-            _ if !is_known => UnnamedCause::UnknownLayout,
-            flaw => flaw.unwrap_or(UnnamedCause::Malformed),
+        let cause = match is_known {
+            true => facts.flaw.unwrap_or(UnnamedCause::Malformed),
+            false => UnnamedCause::UnknownLayout,
         };
-        let place = || {
-            let class = facts.own_class.filter(|_| !is_damaged(facts))?;
-            let offset = address?.checked_sub(class.methods)?;
-            let index = offset.is_multiple_of(METHOD_BYTES).then_some(offset / METHOD_BYTES)?;
-            // Up to 0.43 a request has 24 items, and the index is one sooner.
-            let stated = facts.number(if header.items == 24 { 18 } else { 19 }, UINT32, 4);
-            stated.is_none_or(|stated| stated == index).then_some((class, index.try_into().ok()?))
+        Self {
+            unnamed: Unnamed { address, sequence, thunk, cause },
+            origin: if is_known { client.zip(sequence) } else { None },
+            place: address.and_then(|address| place_of_method(address, facts, header)),
+        }
+    }
+
+    /// Records the classes that the request brings and unloads, and names its method.
+    fn start(&mut self, facts: &mut BodyFacts, classes: &Classes) -> Method {
+        let Some((client, sequence)) = self.origin else { return Method::Unnamed(self.unnamed) };
+        let after = match facts.number(LAST_LIST_ITEM, UINT32, 4) {
+            // The request for a crash dump does not say, so the one before it may have had a list.
+            None | Some(0) => sequence.saturating_sub(1),
+            Some(after) => after as u32,
         };
-        let origin = client.zip(sequence).filter(|_| is_known);
-        Self { unnamed: Unnamed { address, sequence, thunk, cause }, origin, place: place() }
+        let has_its_class = facts.classes.iter().any(|(class, _)| Some(*class) == facts.own_class);
+        let method = classes.of(client, |classes| {
+            classes.request(sequence, after, facts.unloaded.as_deref());
+            keep_classes(facts, sequence, classes);
+            self.method(classes)
+        });
+        if has_its_class {
+            // The end of the compilation can add nothing.
+            self.place = None;
+        }
+        method
+    }
+
+    /// The method's name, if its class is known by the end of the compilation.
+    fn end(self, classes: &Classes) -> Option<Method> {
+        let ((client, _), _) = self.origin.zip(self.place)?;
+        let method = classes.of(client, |classes| self.method(classes));
+        matches!(method, Method::Named(_)).then_some(method)
     }
 
     fn method(&self, classes: &ClientClasses) -> Method {
@@ -160,6 +170,24 @@ impl RequestFacts {
             Err(cause) => Method::Unnamed(Unnamed { cause, ..self.unnamed }),
         }
     }
+}
+
+/// The class of the request's method at `address`, and the method's index there.
+fn place_of_method(
+    address: u64,
+    facts: &BodyFacts,
+    header: &Header,
+) -> Option<(ClassAddresses, u32)> {
+    let class = facts.own_class?;
+    let offset = address.checked_sub(class.methods)?;
+    let index = offset / METHOD_BYTES;
+    // Up to 0.43 a request has 24 items, and the index is one sooner.
+    let stated = facts.number(if header.items == 24 { 18 } else { 19 }, UINT32, 4);
+    let agrees = offset.is_multiple_of(METHOD_BYTES) && stated.is_none_or(|stated| stated == index);
+    if !agrees || is_damaged(facts) {
+        return None;
+    }
+    Some((class, index.try_into().ok()?))
 }
 
 /// What came before missing bytes is sound. What came before wrong ones may be wrong too.

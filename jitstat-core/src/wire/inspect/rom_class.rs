@@ -55,15 +55,22 @@ enum RomField {
     Text,
 }
 
+#[derive(Clone, Copy)]
+enum Progress {
+    /// The field to read next, and its offset.
+    Awaiting(RomField, u64),
+    Done,
+    Failed(UnnamedCause),
+}
+
 pub struct RomClassReader {
     order: ByteOrder,
     /// The bytes that its names may take.
     room: usize,
     cursor: Cursor,
-    /// The field to read next, and its offset.
-    next: Result<(RomField, u64), Result<(), UnnamedCause>>,
+    progress: Progress,
     methods_left: u64,
-    /// Those of the current method whose parts are yet to come.
+    /// The flags of the current method's [`PARTS`] that are yet to come.
     flags: u64,
     /// The length of a text, or the first field's share of a part that two fields measure.
     length: u64,
@@ -74,13 +81,21 @@ pub struct RomClassReader {
 
 impl RomClassReader {
     pub fn new(order: ByteOrder, room: usize) -> Self {
-        let (cursor, links, names) = Default::default();
-        let next = Ok((RomField::ClassName, CLASS_NAME_LINK));
-        Self { order, room, cursor, next, methods_left: 0, flags: 0, length: 0, links, names }
+        Self {
+            order,
+            room,
+            cursor: Cursor::default(),
+            progress: Progress::Awaiting(RomField::ClassName, CLASS_NAME_LINK),
+            methods_left: 0,
+            flags: 0,
+            length: 0,
+            links: Vec::new(),
+            names: ClassNames::default(),
+        }
     }
 
     pub fn read(&mut self, mut bytes: &[u8]) {
-        while let Ok((field, at)) = self.next {
+        while let Progress::Awaiting(field, at) = self.progress {
             let next = if field == RomField::Text {
                 let end = at + self.length;
                 self.names.texts.extend_from_slice(self.cursor.part(at, end, &mut bytes));
@@ -94,22 +109,27 @@ impl RomClassReader {
                     None => return,
                 }
             };
-            self.next = match next {
+            self.progress = match next {
                 _ if self.names.bytes() + 8 * self.links.len() > self.room => {
-                    Err(Err(UnnamedCause::Limit))
+                    Progress::Failed(UnnamedCause::Limit)
                 }
-                Some((_, at)) if at < self.cursor.position => Err(Err(UnnamedCause::Malformed)),
-                Some(next) => Ok(next),
-                None => Err(Ok(())),
+                Some((_, at)) if at < self.cursor.position => {
+                    Progress::Failed(UnnamedCause::Malformed)
+                }
+                Some((field, at)) => Progress::Awaiting(field, at),
+                None => Progress::Done,
             };
         }
     }
 
-    /// A field that is still awaited lies past the end of the class.
     pub fn finish(mut self) -> Result<ClassNames, UnnamedCause> {
-        self.next.err().unwrap_or(Err(UnnamedCause::Malformed))?;
         self.names.texts.shrink_to_fit();
-        Ok(self.names)
+        match self.progress {
+            Progress::Done => Ok(self.names),
+            Progress::Failed(cause) => Err(cause),
+            // The field lies past the end of the class.
+            Progress::Awaiting(..) => Err(UnnamedCause::Malformed),
+        }
     }
 
     /// Takes in the `value` of a field, and says which is next.
