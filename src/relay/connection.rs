@@ -22,24 +22,31 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::socket::{self, LARGE_READ, RelaySocket, describe, within};
-use super::{RelayState, SERVICE};
+use super::{Relay, SERVICE};
 use crate::clock;
 use crate::log::tracepoint;
 use crate::tap::TappedConnection;
 
 /// How often the server is checked for a reset while a JVM is in its handshake.
 const SERVER_CHECK: Duration = Duration::from_millis(250);
+const STOPPING: &str = "the daemon is stopping";
+/// While this many wait for slow peers, reads are small, which bounds what such peers tie up.
+pub(super) const LARGE_READS: usize = (8 << 20) / LARGE_READ;
+const SMALL_READ: usize = 4 << 10;
+/// A reset waits this long behind the last bytes, since it may destroy what its receiver has not
+/// read, or fail a TLS handshake that the receiver is still finishing.
+const RESET_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) async fn serve(
     client: std::net::TcpStream,
     peer: SocketAddr,
-    state: &RelayState,
+    relay: &Relay,
     traffic: Option<Arc<Notify>>,
 ) {
     // Boxed, since handshakes take kilobytes that an open connection should not keep.
-    let forwarder = Box::pin(open(client, peer, state))
+    let forwarder = Box::pin(open(client, peer, relay))
         .await
-        .map(|sockets| Box::new(Forwarder::new(sockets, peer, state, traffic)));
+        .map(|sockets| Box::new(Forwarder::new(sockets, peer, relay, traffic)));
     let cause = match forwarder {
         Ok(forwarder) => forwarder.run().await,
         Err(cause) => cause,
@@ -52,14 +59,14 @@ pub(super) async fn serve(
 async fn open(
     client: std::net::TcpStream,
     peer: SocketAddr,
-    state: &RelayState,
+    relay: &Relay,
 ) -> Result<[RelaySocket; 2], String> {
     let client = register(client).map_err(|error| {
-        state.lose(Loss::RefusedConnections);
+        relay.lose(Loss::RefusedConnections);
         tracepoint!(accept_failed(SERVICE, describe(&error)));
         describe(&error)
     })?;
-    let RelayState { upstream, address, timeouts, stop, .. } = state;
+    let Relay { upstream, address, timeouts, stop, .. } = relay;
     let mut connecting = pin!(upstream.connect(*address, timeouts.connect));
     let connected = match stop.run_until_cancelled(&mut connecting).await {
         Some(connected) => connected,
@@ -67,14 +74,14 @@ async fn open(
         None => return Err(STOPPING.to_owned()),
     };
     let server = connected.map_err(|error| {
-        state.lose(Loss::UpstreamFailures);
+        relay.lose(Loss::UpstreamFailures);
         tracepoint!(upstream_failed(upstream, describe(&error)));
         "the upstream is unusable"
     })?;
-    let Some(tls) = &state.tls else { return Ok([RelaySocket::plain(client), server]) };
+    let Some(tls) = &relay.tls else { return Ok([RelaySocket::plain(client), server]) };
     let accepted = tokio::select! {
         biased;
-        accepted = accept_tls(client, peer, tls, state) => accepted,
+        accepted = accept_tls(client, peer, tls, relay) => accepted,
         () = server.broken(SERVER_CHECK) => Err("the server's side failed".to_owned()),
         () = stop.cancelled() => Err(STOPPING.to_owned()),
     };
@@ -91,14 +98,14 @@ async fn accept_tls(
     client: TcpStream,
     peer: SocketAddr,
     tls: &TlsAcceptor,
-    state: &RelayState,
+    relay: &Relay,
 ) -> Result<RelaySocket, String> {
     let mut has_spoken = false;
     let handshake = async {
         has_spoken = matches!(client.peek(&mut [0]).await, Ok(1));
         tls.accept(client).await
     };
-    let accepted = within(state.timeouts.connect, "it", handshake).await;
+    let accepted = within(relay.timeouts.connect, "it", handshake).await;
     accepted.map(RelaySocket::tls).map_err(|error| {
         let cause = match error.kind() {
             io::ErrorKind::UnexpectedEof => "it closed the connection".to_owned(),
@@ -106,7 +113,7 @@ async fn accept_tls(
         };
         // A peer that closes without a byte was only a probe of the port.
         if has_spoken {
-            state.lose(Loss::FailedHandshakes);
+            relay.lose(Loss::FailedHandshakes);
             tracepoint!(handshake_failed(SERVICE, peer, cause));
         } else if error.kind() == io::ErrorKind::TimedOut {
             tracepoint!(connection_dropped(SERVICE, peer, "it began no TLS handshake in time"));
@@ -115,21 +122,14 @@ async fn accept_tls(
     })
 }
 
-pub(super) const STOPPING: &str = "the daemon is stopping";
-/// While this many wait for slow peers, reads are small, which bounds what such peers tie up.
-pub(super) const LARGE_READS: usize = (8 << 20) / LARGE_READ;
-const SMALL_READ: usize = 4 << 10;
-/// A reset waits this long behind the last bytes, since it may destroy what its receiver has not
-/// read, or fail a TLS handshake that the receiver is still finishing.
-const RESET_DELAY: Duration = Duration::from_millis(50);
-
-pub(super) struct Forwarder<'a> {
+struct Forwarder<'a> {
     /// Dropped before the sockets, so that a peer that sees the close finds everything counted.
     seen: Mutex<SeenTraffic>,
     /// By sender.
     sockets: [RelaySocket; 2],
     peer: SocketAddr,
-    state: &'a RelayState,
+    relay: &'a Relay,
+    /// Told of each read, if the worker spins.
     traffic: Option<Arc<Notify>>,
 }
 
@@ -159,19 +159,19 @@ enum ForwardError {
 }
 
 impl<'a> Forwarder<'a> {
-    pub fn new(
+    fn new(
         sockets: [RelaySocket; 2],
         peer: SocketAddr,
-        state: &'a RelayState,
+        relay: &'a Relay,
         traffic: Option<Arc<Notify>>,
     ) -> Self {
-        let tapped = Some(state.tap.open(peer));
+        let tapped = Some(relay.tap.open(peer));
         let seen = SeenTraffic { tapped, last_read: clock::now(), is_holding: [false; 2] };
-        Self { seen: Mutex::new(seen), sockets, peer, state, traffic }
+        Self { seen: Mutex::new(seen), sockets, peer, relay, traffic }
     }
 
     /// Returns why the connection ended.
-    pub async fn run(&self) -> String {
+    async fn run(&self) -> String {
         let ended = tokio::select! {
             biased;
             ended = self.forward_both() => ended.map(|()| "closed by both ends"),
@@ -207,7 +207,7 @@ impl<'a> Forwarder<'a> {
             Ok(closed) => self.forward_half_closed(closed, other).await,
             Err(error @ ForwardError::Write(..)) => {
                 // What the broken side sent before can still be read.
-                let _ = timeout(self.state.timeouts.reset, other).await;
+                let _ = timeout(self.relay.timeouts.reset, other).await;
                 Err(error)
             }
             Err(error) => Err(error),
@@ -220,7 +220,7 @@ impl<'a> Forwarder<'a> {
         closed: Sender,
         other: impl Future<Output = Result<Sender, ForwardError>>,
     ) -> Result<(), ForwardError> {
-        let (open, limit) = (closed.peer(), self.state.timeouts.stall);
+        let (open, limit) = (closed.peer(), self.relay.timeouts.stall);
         let mut rest = pin!(join(self.socket(open).close(), other));
         let silence = || Duration::from(clock::now().since(self.seen.lock().last_read));
         while let Some(left) = limit.checked_sub(silence()) {
@@ -236,7 +236,7 @@ impl<'a> Forwarder<'a> {
 
     /// Returns `sender` once it has closed its side, and all that it sent has been written.
     async fn forward(&self, sender: Sender) -> Result<Sender, ForwardError> {
-        let (from, large_reads) = (self.socket(sender), &self.state.large_reads);
+        let (from, large_reads) = (self.socket(sender), &self.relay.large_reads);
         let limit = || if large_reads.available_permits() > 0 { LARGE_READ } else { SMALL_READ };
         let mut bytes = Vec::new();
         loop {
@@ -251,7 +251,9 @@ impl<'a> Forwarder<'a> {
             if is_last {
                 return read.map(|_| sender).map_err(|error| ForwardError::Read(sender, error));
             }
-            self.traffic.iter().for_each(|traffic| traffic.notify_one());
+            if let Some(traffic) = &self.traffic {
+                traffic.notify_one();
+            }
         }
     }
 
@@ -264,20 +266,26 @@ impl<'a> Forwarder<'a> {
     ) -> Result<&'b [u8], ForwardError> {
         let time = clock::now();
         while !bytes.is_empty() {
-            let (length, is_first) = self.with_tap(|tapped| {
-                let length = Some(tapped.piece(sender, bytes)).filter(|&length| length > 0);
-                (length.or(is_last.then_some(bytes.len())), tapped.messages() == 0)
-            });
-            let Some(length) = length else { break };
-            let piece;
-            (piece, bytes) = bytes.split_at(length);
+            let (length, is_first) =
+                self.with_tap(|tapped| (tapped.piece(sender, bytes), tapped.messages() == 0));
+            let (piece, rest) = match length {
+                // Too little for a first read, but no more will come.
+                0 if is_last => bytes.split_at(bytes.len()),
+                0 => break,
+                _ => bytes.split_at(length),
+            };
+            bytes = rest;
             let count = || self.with_tap(|tapped| tapped.bytes(sender, piece, Some(time)));
-            // The first message numbers the client, which must not come after one that the server
-            // met later. Any other is forwarded first.
-            is_first.then(count);
+            // Messages are forwarded before they are counted. Only the first is counted before, so
+            // that clients are numbered in the order in which the server meets them.
+            if is_first {
+                count();
+            }
             let mut write = pin!(self.socket(sender.peer()).write(piece));
             let written = write.as_mut().now_or_never();
-            (!is_first).then(count);
+            if !is_first {
+                count();
+            }
             let written = match written {
                 Some(written) => written,
                 None => Box::pin(self.wait_for_reader(sender, write)).await?,
@@ -285,7 +293,8 @@ impl<'a> Forwarder<'a> {
             written.map_err(|error| ForwardError::Write(sender.peer(), error))?;
         }
         let mut seen = self.seen.lock();
-        (seen.last_read, seen.is_holding[sender as usize]) = (time, !bytes.is_empty());
+        seen.last_read = time;
+        seen.is_holding[sender] = !bytes.is_empty();
         Ok(bytes)
     }
 
@@ -295,8 +304,8 @@ impl<'a> Forwarder<'a> {
         sender: Sender,
         write: W,
     ) -> Result<W::Output, ForwardError> {
-        self.seen.lock().is_holding[sender as usize] = true;
-        let (start, timeouts) = (Instant::now(), self.state.timeouts);
+        self.seen.lock().is_holding[sender] = true;
+        let (start, timeouts) = (Instant::now(), self.relay.timeouts);
         // One half to notice that the sender has reset, and one for the reader to catch up.
         let half = timeouts.reset / 2;
         tokio::select! {
@@ -317,7 +326,7 @@ impl<'a> Forwarder<'a> {
         if is_orderly {
             socket.close_now();
         }
-        let deadline = Instant::now() + self.state.timeouts.reset;
+        let deadline = Instant::now() + self.relay.timeouts.reset;
         sleep(RESET_DELAY).await;
         while socket.has_unsent_bytes() && Instant::now() < deadline {
             sleep(RESET_DELAY).await;
@@ -330,7 +339,7 @@ impl<'a> Forwarder<'a> {
     /// Ends once the relay is stopping and a close would cut nothing off.
     async fn idle_after_stop(&self) {
         // A token of its own, since every message polls it and the workers should share no lock.
-        self.state.stop.child_token().cancelled_owned().await;
+        self.relay.stop.child_token().cancelled_owned().await;
         // Only traffic changes the answer, and that wakes this task.
         poll_fn(|_| {
             let is_busy = self.seen.lock().is_holding.contains(&true)
@@ -342,7 +351,7 @@ impl<'a> Forwarder<'a> {
     }
 
     fn socket(&self, side: Sender) -> &RelaySocket {
-        &self.sockets[side as usize]
+        &self.sockets[side]
     }
 
     fn with_tap<T: Default>(&self, work: impl FnOnce(&mut TappedConnection) -> T) -> T {

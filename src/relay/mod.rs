@@ -31,7 +31,22 @@ pub use upstream::{Upstream, UpstreamTls};
 use crate::log::tracepoint;
 use crate::tap::Tap;
 
-pub(super) const SERVICE: &str = "relay";
+const SERVICE: &str = "relay";
+/// There is a worker for each core, up to this, which is ample for the JVMs of one JITServer.
+const MAX_WORKERS: usize = 4;
+/// More than the listener's queue holds, yet finite, so that a flood cannot put off a stop.
+const LAST_ACCEPTS: usize = 8192;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+/// Closing is quick, and the final dump should show all that was forwarded.
+const TIME_TO_CLOSE: Duration = Duration::from_millis(250);
+/// For look-ups of the upstream's name.
+const MAX_BLOCKING_THREADS: usize = 8;
+/// A yield that takes this long has lost the core to other work. Then a sleeping worker is the
+/// quicker one, since the scheduler favours it when it wakes.
+const SLOW_YIELD: Duration = Duration::from_millis(1);
+/// After a slow yield it rests this many times as long, which bounds the share of time lost.
+const REST_FACTOR: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_millis(200);
 
 pub struct RelaySettings {
     pub upstream: Upstream,
@@ -57,43 +72,30 @@ pub struct RelayTimeouts {
 
 impl Default for RelayTimeouts {
     fn default() -> Self {
-        let [connect, reset, stall] = [10, 10, 45].map(Duration::from_secs);
-        Self { connect, reset, stall }
+        Self {
+            connect: Duration::from_secs(10),
+            reset: Duration::from_secs(10),
+            stall: Duration::from_secs(45),
+        }
     }
 }
 
-pub(super) struct RelayState {
-    pub address: SocketAddr,
-    pub upstream: Upstream,
-    pub tls: Option<TlsAcceptor>,
-    pub timeouts: RelayTimeouts,
-    pub recorder: Arc<Recorder>,
-    pub tap: Tap,
-    /// Once cancelled, no connection is taken, and each is closed as soon as it is idle.
-    pub stop: CancellationToken,
-    /// A permit for each large read that may wait for a slow peer.
-    pub large_reads: Semaphore,
-}
-
-impl RelayState {
-    pub fn lose(&self, loss: Loss) {
-        self.recorder.losses().add(loss, 1);
-    }
-}
-
-/// One for each core, up to this, which is ample for the JVMs of one JITServer.
-const MAX_WORKERS: usize = 4;
-/// More than the listener's queue holds, yet finite, so that a flood cannot put off a stop.
-const LAST_ACCEPTS: usize = 8192;
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
-/// Closing is quick, and the final dump should show all that was forwarded.
-const TIME_TO_CLOSE: Duration = Duration::from_millis(250);
-
+/// What the listener and all the connections share.
 pub struct Relay {
-    state: Arc<RelayState>,
+    address: SocketAddr,
+    upstream: Upstream,
+    tls: Option<TlsAcceptor>,
+    timeouts: RelayTimeouts,
     max_connections: usize,
-    workers: Vec<RelayWorker>,
+    recorder: Arc<Recorder>,
+    tap: Tap,
+    /// A permit for each large read that may wait for a slow peer.
+    large_reads: Semaphore,
+    workers: Vec<Worker>,
     threads: TaskTracker,
+    /// Once cancelled, no connection is taken, and each is closed as soon as it is idle.
+    stop: CancellationToken,
+    /// Once cancelled, the workers drop the connections that are left.
     abort: CancellationToken,
 }
 
@@ -112,23 +114,31 @@ impl Relay {
             config.send_tls13_tickets = 0;
             Arc::new(config).into()
         });
-        let (address, large_reads) =
-            (listener.local_addr()?, Semaphore::new(connection::LARGE_READS));
-        let state =
-            RelayState { address, upstream, tls, timeouts, recorder, tap, stop, large_reads };
-
+        let address = listener.local_addr()?;
         let (threads, abort) = (TaskTracker::new(), CancellationToken::new());
         let count = thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_WORKERS);
-        let workers = (0..count).map(|_| RelayWorker::start(spin, abort.clone(), threads.token()));
+        let workers = (0..count).map(|_| Worker::start(spin, abort.clone(), threads.token()));
         let workers = workers.collect::<io::Result<_>>()?;
         threads.close();
-        let relay =
-            Arc::new(Self { state: Arc::new(state), max_connections, workers, threads, abort });
+        let relay = Arc::new(Self {
+            address,
+            upstream,
+            tls,
+            timeouts,
+            max_connections,
+            recorder,
+            tap,
+            large_reads: Semaphore::new(connection::LARGE_READS),
+            workers,
+            threads,
+            stop,
+            abort,
+        });
 
         let runtime = &relay.workers[0].runtime;
         let _entered = runtime.enter();
         runtime.spawn(relay.clone().listen(TcpListener::from_std(listener)?));
-        tracepoint!(relaying(address, relay.state.upstream));
+        tracepoint!(relaying(address, relay.upstream));
         Ok(relay)
     }
 
@@ -145,12 +155,16 @@ impl Relay {
         let _ = tokio::time::timeout(TIME_TO_CLOSE, self.threads.wait()).await;
     }
 
+    fn lose(&self, loss: Loss) {
+        self.recorder.losses().add(loss, 1);
+    }
+
     fn open_connections(&self) -> usize {
         self.workers.iter().map(|worker| worker.connections.len()).sum()
     }
 
     async fn listen(self: Arc<Self>, listener: TcpListener) {
-        while let Some(accepted) = self.state.stop.run_until_cancelled(listener.accept()).await {
+        while let Some(accepted) = self.stop.run_until_cancelled(listener.accept()).await {
             // Taken off this runtime, since it may go to another.
             match accepted.and_then(|(socket, peer)| Ok((socket.into_std()?, peer))) {
                 Ok((socket, peer)) => self.admit(socket, peer),
@@ -163,48 +177,42 @@ impl Relay {
         }
         // A JVM that has just exited may have left its last message in the queue.
         if let Ok(listener) = listener.into_std() {
-            let queued = (0..LAST_ACCEPTS).map_while(|_| listener.accept().ok());
-            queued.for_each(|(socket, peer)| self.admit(socket, peer));
+            for (socket, peer) in (0..LAST_ACCEPTS).map_while(|_| listener.accept().ok()) {
+                self.admit(socket, peer);
+            }
         }
         for worker in &self.workers {
             worker.connections.close();
         }
     }
 
-    fn admit(&self, socket: TcpStream, peer: SocketAddr) {
+    /// Gives the connection to the least busy worker.
+    fn admit(self: &Arc<Self>, socket: TcpStream, peer: SocketAddr) {
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         if self.open_connections() >= self.max_connections {
-            self.state.lose(Loss::RefusedConnections);
+            self.lose(Loss::RefusedConnections);
             return tracepoint!(connection_refused(SERVICE, peer, self.max_connections));
         }
         if let Some(worker) = self.workers.iter().min_by_key(|it| it.connections.len()) {
             tracepoint!(connection_opened(SERVICE, peer));
-            let (state, traffic) = (self.state.clone(), worker.traffic.clone());
-            let task = async move { connection::serve(socket, peer, &state, traffic).await };
+            let (relay, traffic) = (self.clone(), worker.traffic.clone());
+            let task = async move { connection::serve(socket, peer, &relay, traffic).await };
             worker.connections.spawn_on(task, &worker.runtime);
         }
     }
 }
 
-/// For look-ups of the upstream's name.
-const MAX_BLOCKING_THREADS: usize = 8;
-/// A yield that takes this long has lost the core to other work. Then a sleeping worker is the
-/// quicker one, since the scheduler favours it when it wakes.
-const SLOW_YIELD: Duration = Duration::from_millis(1);
-/// After a slow yield it rests this many times as long, which bounds the share of time lost.
-const REST_FACTOR: u32 = 20;
-const LONGEST_REST: Duration = Duration::from_millis(200);
-
-pub(super) struct RelayWorker {
-    pub runtime: Handle,
-    pub connections: TaskTracker,
+/// A thread with a runtime of its own, which serves its share of the connections.
+struct Worker {
+    runtime: Handle,
+    connections: TaskTracker,
     /// To be notified of each message, if the worker spins.
-    pub traffic: Option<Arc<Notify>>,
+    traffic: Option<Arc<Notify>>,
 }
 
-impl RelayWorker {
+impl Worker {
     /// It ends, and drops `alive`, once `connections` is closed and empty, or at `abort`.
-    pub fn start(
+    fn start(
         spin: Duration,
         abort: CancellationToken,
         alive: TaskTrackerToken,
@@ -238,7 +246,11 @@ async fn spin_after(traffic: Arc<Notify>, duration: Duration) {
     loop {
         traffic.notified().await;
         let mut end = Instant::now() + duration;
-        while let Some(before) = Some(Instant::now()).filter(|&now| now < end) {
+        loop {
+            let before = Instant::now();
+            if before >= end {
+                break;
+            }
             // First, since the peer that was just written to may be waiting for this core.
             thread::yield_now();
             let lost = before.elapsed();

@@ -1,4 +1,5 @@
-//! One of a relayed connection's two sockets, with or without TLS.
+//! One of a relayed connection's two sockets, with or without TLS, and its errors in an
+//! operator's words.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -18,7 +19,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
-pub(super) const LARGE_READ: usize = 64 << 10;
+pub const LARGE_READ: usize = 64 << 10;
 
 thread_local! {
     /// A worker's connections share it, so that an idle one holds no buffer.
@@ -26,16 +27,16 @@ thread_local! {
 }
 
 /// Both directions use it from one task, so the lock is never contended.
-pub(super) struct RelaySocket(Mutex<Either<TcpStream, Box<TlsStream<TcpStream>>>>);
+pub struct RelaySocket(Mutex<Either<TcpStream, Box<TlsStream<TcpStream>>>>);
 
-pub(super) fn configure(socket: SockRef<'_>) -> io::Result<()> {
+pub fn configure(socket: SockRef<'_>) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     // With no idle timeout, only this finds a peer whose host has vanished.
     socket.set_keepalive(true)
 }
 
 /// Asks the kernel, since the runtime may not have heard yet.
-pub(super) fn has_input(socket: &TcpStream) -> bool {
+pub fn has_input(socket: &TcpStream) -> bool {
     matches!(SockRef::from(socket).peek(&mut [MaybeUninit::uninit()]), Ok(1))
 }
 

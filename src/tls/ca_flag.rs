@@ -21,7 +21,10 @@ use x509_cert::{Certificate, TbsCertificate};
 pub fn cleared(certificate: &CertificateDer<'_>) -> Option<CertificateDer<'static>> {
     let mut copy = Certificate::from_der(certificate).ok()?;
     let fields = &mut copy.tbs_certificate;
-    set_flag(fields, false).filter(|()| fields.issuer != fields.subject)?;
+    if fields.issuer == fields.subject {
+        return None;
+    }
+    set_flag(fields, false)?;
     copy.to_der().ok().map(Into::into)
 }
 
@@ -46,7 +49,10 @@ fn set_flag(fields: &mut TbsCertificate, is_ca: bool) -> Option<()> {
     let mut bytes = value.as_bytes().to_vec();
     // A SEQUENCE that starts with a BOOLEAN.
     let [0x30, _, 1, 1, flag, ..] = &mut bytes[..] else { return None };
-    (std::mem::replace(flag, new) == old).then_some(())?;
+    if *flag != old {
+        return None;
+    }
+    *flag = new;
     *value = OctetString::new(bytes).ok()?;
     Some(())
 }

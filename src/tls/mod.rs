@@ -12,11 +12,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use jitstat_core::fmt::printable;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::UnixTime;
-use rustls::sign::SingleCertAndKey;
 use rustls::{
     AlertDescription, CertificateError, ClientConfig, Error, InvalidMessage, ServerConfig,
 };
-pub use verifier::{ServerVerifier, server_name};
+pub use verifier::server_name;
+use verifier::{ClientVerifier, ServerVerifier};
 
 /// With `client_ca`, every client must show a certificate that this file vouches for.
 pub fn server_config(
@@ -24,19 +24,18 @@ pub fn server_config(
     key: &Path,
     client_ca: Option<&Path>,
 ) -> anyhow::Result<ServerConfig> {
-    let identity = SingleCertAndKey::from(pem::load_identity(cert, key)?);
+    let identity = pem::load_identity(cert, key)?;
     let builder =
         ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let builder = match client_ca {
-        Some(roots) => {
-            builder.with_client_cert_verifier(Arc::new(verifier::ClientVerifier::load(roots)?))
-        }
+        Some(roots) => builder.with_client_cert_verifier(Arc::new(ClientVerifier::load(roots)?)),
         None => builder.with_no_client_auth(),
     };
-    Ok(builder.with_cert_resolver(Arc::new(identity)))
+    Ok(builder.with_cert_resolver(identity))
 }
 
-/// Trusts what [`ServerVerifier`] does. `identity` is a certificate file and its key file.
+/// Trusts what `roots` vouches for. Without `host_name` no name is checked, as in OpenJ9's client.
+/// `identity` is a certificate file and its key file.
 pub fn client_config(
     roots: &Path,
     host_name: Option<&str>,
@@ -47,9 +46,7 @@ pub fn client_config(
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(ServerVerifier::load(roots, host_name)?));
     Ok(match identity {
-        Some((cert, key)) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(
-            pem::load_identity(cert, key)?,
-        ))),
+        Some((cert, key)) => builder.with_client_cert_resolver(pem::load_identity(cert, key)?),
         None => builder.with_no_client_auth(),
     })
 }
@@ -138,7 +135,7 @@ fn certificate_problem(problem: &CertificateError) -> String {
     }
 }
 
-pub(super) fn date(time: UnixTime) -> String {
+fn date(time: UnixTime) -> String {
     /// The end of the year 9999, the last that can be printed.
     const LAST: u64 = 253_402_300_799;
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(time.as_secs().min(LAST)))

@@ -3,19 +3,20 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
-use jitstat_core::fmt::printable;
+use jitstat_core::fmt::{printable, quoted};
 use rustls::CertificateError;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{
     CertificateDer, CertificateRevocationListDer, PrivateKeyDer, SubjectPublicKeyInfoDer, UnixTime,
 };
-use rustls::sign::CertifiedKey;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use x509_cert::der::{Decode, Encode};
 use x509_cert::time::Time;
 
-use super::date;
+use super::{date, provider};
 
 /// A system's whole bundle of roots is about 200 KiB.
 const LARGEST_FILE: u64 = 16 << 20;
@@ -52,7 +53,7 @@ impl PemFile {
         self.sections()
     }
 
-    pub fn private_key(&self) -> anyhow::Result<PrivateKeyDer<'static>> {
+    fn private_key(&self) -> anyhow::Result<PrivateKeyDer<'static>> {
         let name = &self.name;
         if self.text.contains("BEGIN ENCRYPTED PRIVATE KEY")
             || self.text.contains("Proc-Type: 4,ENCRYPTED")
@@ -88,7 +89,7 @@ impl PemFile {
             .find_map(|line| line.strip_prefix("-----BEGIN ")?.strip_suffix("-----"));
         match label {
             Some(label) => {
-                format!(", only {}; is it the right file?", jitstat_core::fmt::quoted(label))
+                format!(", only {}; is it the right file?", quoted(label))
             }
             None if self.text.trim().is_empty() => ": it is empty".to_owned(),
             None => {
@@ -143,7 +144,8 @@ impl Leaf {
     }
 }
 
-pub fn load_identity(cert: &Path, key: &Path) -> anyhow::Result<CertifiedKey> {
+/// A certificate and its key, checked before anyone connects.
+pub fn load_identity(cert: &Path, key: &Path) -> anyhow::Result<Arc<SingleCertAndKey>> {
     let (cert, key) = (PemFile::read(cert)?, PemFile::read(key)?);
     let chain = cert.certificates()?;
     let leaf = chain.first().and_then(|first| Leaf::parse(first).ok());
@@ -155,18 +157,15 @@ pub fn load_identity(cert: &Path, key: &Path) -> anyhow::Result<CertifiedKey> {
             date(leaf.not_after)
         );
     }
-    let signer = rustls::crypto::aws_lc_rs::default_provider()
-        .key_provider
-        .load_private_key(key.private_key()?)
-        .map_err(|_| {
-            anyhow!(
-                "the key in {} is damaged or of an unsupported kind; use RSA of 2048 bits or more, \
+    let Ok(signer) = provider().key_provider.load_private_key(key.private_key()?) else {
+        bail!(
+            "the key in {} is damaged or of an unsupported kind; use RSA of 2048 bits or more, \
              ECDSA (P-256, P-384, P-521) or Ed25519",
-                key.name
-            )
-        })?;
+            key.name
+        );
+    };
     if signer.public_key().is_some_and(|public_key| public_key != leaf.public_key) {
         bail!("the key in {} does not match the first certificate in {}", key.name, cert.name);
     }
-    Ok(CertifiedKey::new(chain, signer))
+    Ok(Arc::new(CertifiedKey::new(chain, signer).into()))
 }

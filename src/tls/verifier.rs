@@ -60,7 +60,7 @@ impl<V> Roots<V> {
         Ok(Self {
             certificates,
             chains,
-            algorithms: crypto::aws_lc_rs::default_provider().signature_verification_algorithms,
+            algorithms: super::provider().signature_verification_algorithms,
         })
     }
 
@@ -131,7 +131,6 @@ pub struct ServerVerifier {
 }
 
 impl ServerVerifier {
-    /// Without `host_name` no name is checked, as in OpenJ9's client.
     pub fn load(roots: &Path, host_name: Option<&str>) -> anyhow::Result<Self> {
         let roots = Roots::load(roots, |store, revoked| {
             let builder = WebPkiServerVerifier::builder_with_provider(store, ca_flag::provider());
@@ -175,7 +174,7 @@ impl ServerCertVerifier for ServerVerifier {
 }
 
 #[derive(Debug)]
-pub(super) struct ClientVerifier {
+pub struct ClientVerifier {
     roots: Roots<Arc<dyn ClientCertVerifier>>,
 }
 
