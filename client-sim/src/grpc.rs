@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::iter::Peekable;
 use std::num::NonZeroU64;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::stream;
@@ -22,7 +22,7 @@ use tokio::sync::mpsc;
 use crate::SimulatorOptions;
 use crate::meter::{Delivered, Meter};
 use crate::verify::SentSizes;
-use crate::workload::Workload;
+use crate::workload::{Workload, due};
 
 /// Batches sent but not yet acknowledged.
 const WINDOW: usize = 16;
@@ -38,8 +38,7 @@ pub fn run(options: &SimulatorOptions, workload: &Workload) -> anyhow::Result<Ex
                 client::connect(&options.server, &options.tls.options(), options.wait).await?,
             );
         }
-        let meter =
-            Meter::start(workload.len().map(|each| each.saturating_mul(options.clients.into())));
+        let meter = Meter::start(workload.len(), options.clients);
         let copies = clients
             .iter()
             .zip(0..)
@@ -49,12 +48,19 @@ pub fn run(options: &SimulatorOptions, workload: &Workload) -> anyhow::Result<Ex
         let sent = sent?;
         cli::tell(&format!("client-sim: {closing_line}"));
 
-        let Some(client) = clients.first().filter(|_| options.verify) else {
+        if !options.verify {
             return Ok(ExitCode::SUCCESS);
-        };
+        }
+        let client = clients.first().context("--clients is 0")?;
         let json = client::snapshot_json(client, &options.server, Scope::All, u64::MAX).await?;
         Ok(crate::verify::report(&sent, workload, &snapshot::read(json.as_bytes(), u64::MAX)?))
     })
+}
+
+struct SentBatch {
+    at: Instant,
+    messages: u64,
+    bytes: u64,
 }
 
 async fn send(
@@ -70,21 +76,24 @@ async fn send(
     let mut acknowledgements = call.await.map_err(explain)?.into_inner();
 
     let mut batches = Batches::new(workload.copy(copy), options, workload);
-    let (mut unacknowledged, mut delivered) = (VecDeque::new(), Delivered::default());
+    let mut unacknowledged = VecDeque::<SentBatch>::new();
+    let mut delivered = Delivered::default();
     while batches.next_due().is_some() || !unacknowledged.is_empty() {
-        let due = batches.next_due().filter(|_| unacknowledged.len() < WINDOW);
+        let due = if unacknowledged.len() < WINDOW { batches.next_due() } else { None };
         tokio::select! {
             biased;
             acknowledgement = acknowledgements.message() => {
-                let (Some(_), Some((sent_at, messages, bytes))) = (acknowledgement.map_err(explain)?, unacknowledged.pop_front()) else {
+                let acknowledgement = acknowledgement.map_err(explain)?;
+                let (Some(_), Some(batch)) = (acknowledgement, unacknowledged.pop_front()) else {
                     bail!("{} ended the stream before it had acknowledged everything", options.server);
                 };
-                delivered.waited(Instant::elapsed(&sent_at));
-                meter.delivered(&mut delivered, messages, bytes);
+                delivered.waited(batch.at.elapsed());
+                meter.delivered(&mut delivered, batch.messages, batch.bytes);
             }
             () = wait_until(due), if due.is_some() => {
                 let (request, bytes) = batches.next()?;
-                unacknowledged.push_back((Instant::now(), request.messages.len() as u64, bytes));
+                let messages = request.messages.len() as u64;
+                unacknowledged.push_back(SentBatch { at: Instant::now(), messages, bytes });
                 // If the stream has ended, its status comes with the next acknowledgement.
                 let _ = requests.send(request).await;
             }
@@ -116,31 +125,28 @@ struct Batches<'a, I: Iterator> {
 
 impl<'a, I: Iterator<Item = Observation>> Batches<'a, I> {
     fn new(messages: I, options: &'a SimulatorOptions, workload: &'a Workload) -> Self {
-        let (start, filler, sent) = (Instant::now(), Bytes::new(), SentSizes::default());
         Self {
             messages: messages.peekable(),
             options,
             workload,
             header: header(workload),
-            start,
-            filler,
-            sent,
+            start: Instant::now(),
+            filler: Bytes::new(),
+            sent: SentSizes::default(),
         }
     }
 
     /// When the next batch should go, or `None` at the end.
     fn next_due(&mut self) -> Option<Instant> {
-        let time_us = self.messages.peek()?.time.map(|time| time.0).filter(|_| self.options.paced);
-        Some(
-            self.start
-                .checked_add(Duration::from_micros(time_us.unwrap_or(0)))
-                .unwrap_or(self.start),
-        )
+        let due = due(self.messages.peek()?, self.options.paced);
+        Some(self.start.checked_add(due).unwrap_or(self.start))
     }
 
     /// A request, and the bytes that it reports.
     fn next(&mut self) -> anyhow::Result<(RecordRequest, u64)> {
-        let (mut messages, mut bytes, now) = (Vec::new(), 0, Instant::now());
+        let now = Instant::now();
+        let mut messages = Vec::new();
+        let mut bytes = 0;
         while messages.len() < self.options.batch as usize
             && !(self.options.payloads && bytes >= BATCH_PAYLOAD_BYTES)
             && self.next_due().is_some_and(|due| due <= now)

@@ -1,4 +1,4 @@
-//! A simulated JITServer client.
+//! A simulated JITServer client, and its command line.
 
 mod grpc;
 mod meter;

@@ -1,6 +1,6 @@
 //! Progress on a terminal, and the rate and latency at the end.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
@@ -23,6 +23,7 @@ pub struct Meter {
 pub struct Delivered {
     messages: u64,
     bytes: u64,
+    /// How many of the messages the bar has been told of.
     shown: u64,
     longest: Micros,
     /// In microseconds, from the first wait on.
@@ -30,18 +31,18 @@ pub struct Delivered {
 }
 
 impl Meter {
-    /// `messages` is the amount of work, if that is known.
-    pub fn start(messages: Option<u64>) -> Self {
+    /// `messages` is the work of each of the `copies`, if that is known.
+    pub fn start(messages: Option<u64>, copies: u32) -> Self {
         let (bar, template) = match messages {
             Some(messages) => (
-                ProgressBar::new(messages),
+                ProgressBar::new(messages.saturating_mul(copies.into())),
                 "{wide_bar} {human_pos}/{human_len} messages, {eta} left",
             ),
             None => (ProgressBar::no_length(), "{spinner} {human_pos} messages in {elapsed}"),
         };
-        bar.set_style(
-            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
-        );
+        if let Ok(style) = ProgressStyle::with_template(template) {
+            bar.set_style(style);
+        }
         Self { start: Instant::now(), bar, finished: Mutex::default() }
     }
 
@@ -49,21 +50,21 @@ impl Meter {
         delivered.messages += messages;
         delivered.bytes = delivered.bytes.saturating_add(bytes);
         if delivered.messages - delivered.shown >= PROGRESS_STEP {
-            self.bar.inc(
-                delivered.messages - std::mem::replace(&mut delivered.shown, delivered.messages),
-            );
+            self.bar.inc(delivered.messages - delivered.shown);
+            delivered.shown = delivered.messages;
         }
     }
 
     pub fn add(&self, delivered: Delivered) {
-        let mut all = self.finished.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut all = self.finished.lock().unwrap_or_else(PoisonError::into_inner);
         all.messages += delivered.messages;
         all.bytes = all.bytes.saturating_add(delivered.bytes);
         all.longest = all.longest.max(delivered.longest);
         match (&mut all.waits, delivered.waits) {
             // A histogram that grows as it needs to takes any other.
             (Some(all), Some(waits)) => drop(all.add(waits)),
-            (all, waits) => *all = all.take().or(waits),
+            (Some(_), None) => {}
+            (None, waits) => all.waits = waits,
         }
     }
 
@@ -71,7 +72,7 @@ impl Meter {
     pub fn finish(self, wait: &str) -> String {
         self.bar.finish_and_clear();
         let elapsed = self.start.elapsed();
-        let all = self.finished.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let all = self.finished.into_inner().unwrap_or_else(PoisonError::into_inner);
         let rate = count((all.messages as f64 / elapsed.as_secs_f64()) as u64);
         let sent = format!("{} ({})", counted(all.messages, "message"), bytes(all.bytes));
         let mut line =
@@ -89,7 +90,9 @@ impl Delivered {
     pub fn waited(&mut self, wait: Duration) {
         let wait = Micros::from(wait);
         self.longest = self.longest.max(wait);
-        self.waits = self.waits.take().or_else(|| Histogram::new(SIGNIFICANT_DIGITS).ok());
+        if self.waits.is_none() {
+            self.waits = Histogram::new(SIGNIFICANT_DIGITS).ok();
+        }
         if let Some(waits) = &mut self.waits {
             let _ = waits.record(wait.0);
         }
@@ -102,7 +105,7 @@ mod tests {
 
     #[test]
     fn percentiles_weigh_every_wait_alike_whichever_copy_had_it() {
-        let meter = Meter::start(None);
+        let meter = Meter::start(None, 2);
         // Half of a percent are slow, all in a copy of their own.
         for (count, micros) in [(199_000, 100), (1000, 50_000)] {
             let mut copy = Delivered::default();

@@ -23,28 +23,27 @@ type SizesByType = BTreeMap<(Sender, Name), BTreeMap<u64, u64>>;
 
 impl SentSizes {
     pub fn add(&mut self, message: &Observation) {
-        *self
-            .0
-            .entry((message.client, message.sender, message.type_id, message.bytes))
-            .or_default() += 1;
+        let key = (message.client, message.sender, message.type_id, message.bytes);
+        *self.0.entry(key).or_default() += 1;
     }
 }
 
 pub fn report(sent: &[SentSizes], workload: &Workload, snapshot: &Snapshot) -> ExitCode {
-    let (mut total, mut by_client) = (SizesByType::new(), BTreeMap::<u64, SizesByType>::new());
+    let mut total = SizesByType::new();
+    let mut by_client = BTreeMap::<u64, SizesByType>::new();
     for (&(client, sender, type_id, bytes), count) in sent.iter().flat_map(|sent| &sent.0) {
         let own = client.map(|uid| by_client.entry(uid.get()).or_default());
         for expected in own.into_iter().chain([&mut total]) {
-            *expected
-                .entry((sender, workload.name(type_id)))
-                .or_default()
-                .entry(bytes.into())
-                .or_default() += count;
+            let sizes = expected.entry((sender, workload.name(type_id))).or_default();
+            *sizes.entry(bytes.into()).or_default() += count;
         }
     }
     let mut differences = compare("total", &total, &snapshot.total);
     // Once clients are folded, their rows are no longer whole.
-    for (&uid, expected) in by_client.iter().filter(|_| snapshot.folded.is_none()) {
+    if snapshot.folded.is_some() {
+        by_client.clear();
+    }
+    for (&uid, expected) in &by_client {
         match snapshot.clients.iter().find(|client| client.uid == Some(uid)) {
             Some(client) => {
                 differences.extend(compare(&format!("client {uid}"), expected, &client.tally))
@@ -61,18 +60,18 @@ pub fn report(sent: &[SentSizes], workload: &Workload, snapshot: &Snapshot) -> E
     cli::tell(&format!(
         "client-sim: verification failed with {found}; it needs a daemon that has seen no other traffic"
     ));
-    differences
-        .iter()
-        .take(DIFFERENCES_SHOWN)
-        .for_each(|difference| cli::tell(&format!("  {difference}")));
+    for difference in differences.iter().take(DIFFERENCES_SHOWN) {
+        cli::tell(&format!("  {difference}"));
+    }
     ExitCode::from(cli::EXIT_FAILED)
 }
 
 fn compare(whose: &str, expected: &SizesByType, tally: &Tally) -> Vec<String> {
-    let (mut differences, no_sizes, no_row) = (Vec::new(), BTreeMap::new(), Row::default());
+    let mut differences = Vec::new();
+    let (no_sizes, no_row) = (BTreeMap::new(), Row::default());
     for (sender, table) in tally.tables().filter_map(|(sender, table)| Some((sender?, table))) {
         let own = || expected.iter().filter(move |((from, _), _)| *from == sender);
-        let mut check = |subject: &str, (figure, sent, found): (&str, u128, Option<u128>)| {
+        let mut check = |subject: &str, figure: &str, sent: u128, found: Option<u128>| {
             if let Some(found) = found.filter(|&found| found != sent) {
                 differences.push(format!(
                     "{whose}, {subject} from the {sender}: {figure} is {found}, but {sent} was sent"
@@ -83,18 +82,12 @@ fn compare(whose: &str, expected: &SizesByType, tally: &Tally) -> Vec<String> {
             own().map(|((_, name), _)| name).chain(table.types.keys()).collect();
         for name in names {
             let sizes = expected.get(&(sender, name.clone())).unwrap_or(&no_sizes);
-            figures(sizes, table.types.get(name).unwrap_or(&no_row))
-                .into_iter()
-                .for_each(|figure| check(name, figure));
+            for (figure, sent, found) in figures(sizes, table.types.get(name).unwrap_or(&no_row)) {
+                check(name, figure, sent, found);
+            }
         }
-        check(
-            "all",
-            (
-                "bytes",
-                own().map(|(_, sizes)| power_sum(sizes, 1)).sum(),
-                table.bytes.map(u128::from),
-            ),
-        );
+        let bytes = own().map(|(_, sizes)| power_sum(sizes, 1)).sum();
+        check("all", "bytes", bytes, table.bytes.map(u128::from));
     }
     differences
 }

@@ -1,4 +1,5 @@
-//! The messages to send, whichever protocol carries them.
+//! The messages to send, whichever protocol carries them: a trace, or compilations that are drawn
+//! from a profile.
 
 use std::collections::HashMap;
 use std::num::NonZeroU64;
@@ -47,19 +48,23 @@ impl Workload {
                 options.count.or(options.duration.is_none().then_some(DEFAULT_COMPILATIONS));
             let source =
                 MessageSource::Generated { profile: Profile::load(&numbering)?, compilations };
-            let (seed, duration) = (options.seed, options.duration);
-            let (roles, extra_names) = Default::default();
-            return Ok(Self { numbering, roles, extra_names, source, seed, duration });
+            return Ok(Self::new(numbering, source, options));
         };
         Self::read(path, &options.names.naming()?, options)
             .with_context(|| format!("cannot replay {}", path.display()))
     }
 
+    fn new(numbering: Arc<Numbering>, source: MessageSource, options: &SimulatorOptions) -> Self {
+        let (seed, duration) = (options.seed, options.duration);
+        Self { numbering, roles: Vec::new(), extra_names: Vec::new(), source, seed, duration }
+    }
+
     fn read(path: &Path, naming: &Naming, options: &SimulatorOptions) -> anyhow::Result<Self> {
         let mut trace = TraceReader::new(unpack::open(path)?)?;
         // The numbering may be stated late, so names are given ids only at the end.
-        let (mut messages, mut names, mut indexes) =
-            (Vec::new(), Vec::new(), HashMap::<Name, u32>::new());
+        let mut messages = Vec::new();
+        let mut names = Vec::new();
+        let mut indexes = HashMap::<Name, u32>::new();
         while let Some(row) = trace.next_row()? {
             ensure!(
                 messages.len() < MAX_TRACE_MESSAGES,
@@ -93,15 +98,8 @@ impl Workload {
             message.time = message.time.map(|time| Timestamp(time.0.saturating_sub(first_us)));
         }
         let source = MessageSource::Trace { messages, repeat: options.repeat };
-        let (seed, duration) = (options.seed, options.duration);
-        Ok(Self {
-            numbering,
-            roles: header.roles.clone(),
-            extra_names: names,
-            source,
-            seed,
-            duration,
-        })
+        let roles = header.roles.clone();
+        Ok(Self { roles, extra_names: names, ..Self::new(numbering, source, options) })
     }
 
     /// The name of a `type_id` that is not an id of the numbering.
@@ -171,21 +169,36 @@ impl Workload {
     }
 }
 
+/// When to send a message, from the start of the run.
+pub fn due(message: &Observation, paced: bool) -> Duration {
+    match message.time {
+        Some(time) if paced => Duration::from_micros(time.0),
+        _ => Duration::ZERO,
+    }
+}
+
 fn mixed(seed: u64, value: u64) -> u64 {
     Rng::with_seed(Rng::with_seed(seed).u64(..) ^ value).u64(..)
 }
 
-/// That of the recording.
-pub const EDITION: Edition =
+/// That of the profile's recording.
+const EDITION: Edition =
     Edition { protocol: Some(Protocol { major: 1, minor: 89 }), release: None, java: Some(8) };
 
+/// `profile.txt`, a digest of real traffic.
 #[derive(Default)]
-pub struct Profile {
+struct Profile {
     round_trips: Vec<u32>,
     request: Shape,
     code: Shape,
-    /// A query, its answer, and the count of it and all before it.
-    queries: Vec<(Shape, Shape, u32)>,
+    queries: Vec<RoundTrip>,
+}
+
+struct RoundTrip {
+    query: Shape,
+    answer: Shape,
+    /// The count of this kind and of all before it.
+    running_total: u32,
 }
 
 #[derive(Default)]
@@ -196,7 +209,7 @@ struct Shape {
 }
 
 impl Profile {
-    pub fn load(numbering: &Numbering) -> anyhow::Result<Self> {
+    fn load(numbering: &Numbering) -> anyhow::Result<Self> {
         let list = |text: &str| text.split(',').map(str::parse).collect::<Result<Vec<u32>, _>>();
         let shape = |name: &str, sizes: &str, gap: &str| {
             let type_id = numbering
@@ -212,11 +225,11 @@ impl Profile {
                 ["final", name, sizes, gap] => profile.code = shape(name, sizes, gap)?,
                 ["query", name, count, sizes, gap, answer_sizes, answer_gap] => {
                     total += count.parse::<u32>()?;
-                    profile.queries.push((
-                        shape(name, sizes, gap)?,
-                        shape(name, answer_sizes, answer_gap)?,
-                        total,
-                    ));
+                    profile.queries.push(RoundTrip {
+                        query: shape(name, sizes, gap)?,
+                        answer: shape(name, answer_sizes, answer_gap)?,
+                        running_total: total,
+                    });
                 }
                 _ => bail!("the built-in profile has a bad line: {line}"),
             }
@@ -225,16 +238,14 @@ impl Profile {
     }
 
     /// Endless compilations of one client on one connection.
-    pub fn compilations(&self, mut rng: Rng) -> impl Iterator<Item = Vec<Observation>> + Send {
+    fn compilations(&self, mut rng: Rng) -> impl Iterator<Item = Vec<Observation>> + Send {
         let mut time_us = 0;
         std::iter::repeat_with(move || {
             let mut shapes = vec![(Sender::Client, &self.request)];
             for _ in 0..draw(&self.round_trips, &mut rng) {
-                let ticket = rng.u32(..self.queries.last().map_or(1, |(.., total)| *total));
-                if let Some((query, answer, _)) =
-                    self.queries.iter().find(|(.., total)| ticket < *total)
-                {
-                    shapes.extend([(Sender::Server, query), (Sender::Client, answer)]);
+                let ticket = rng.u32(..self.queries.last().map_or(1, |it| it.running_total));
+                if let Some(trip) = self.queries.iter().find(|it| ticket < it.running_total) {
+                    shapes.extend([(Sender::Server, &trip.query), (Sender::Client, &trip.answer)]);
                 }
             }
             shapes.push((Sender::Server, &self.code));

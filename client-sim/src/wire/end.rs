@@ -22,7 +22,8 @@ pub struct CatchUpSignals {
 
 impl CatchUpSignals {
     pub fn pair() -> [Self; 2] {
-        let ((one, from_one), (other, from_other)) = (mpsc::channel(), mpsc::channel());
+        let (one, from_one) = mpsc::channel();
+        let (other, from_other) = mpsc::channel();
         [
             Self { caught_up: one, peer_caught_up: from_other },
             Self { caught_up: other, peer_caught_up: from_one },
@@ -45,7 +46,7 @@ pub struct ConnectionEnd<'a> {
 }
 
 impl<'a> ConnectionEnd<'a> {
-    pub fn new(
+    pub(super) fn new(
         simulation: &'a Simulation<'a>,
         side: Sender,
         connection: u64,
@@ -181,7 +182,7 @@ impl Filler {
     }
 
     /// Frames with different salts have different bodies.
-    pub fn encode(&self, frame: &Frame, salt: u64, bytes: &mut Vec<u8>) {
+    fn encode(&self, frame: &Frame, salt: u64, bytes: &mut Vec<u8>) {
         let length = frame.length as usize;
         let mut noise = &self.0[(salt % NOISE_BYTES as u64) as usize..];
         bytes.clear();
@@ -194,7 +195,7 @@ impl Filler {
 }
 
 /// Reads one frame and compares it. Each `fill_buf` must stand for one read, or one TLS record.
-pub fn receive(input: &mut (impl BufRead + ?Sized), expected: &[u8]) -> Result<(), String> {
+fn receive(input: &mut (impl BufRead + ?Sized), expected: &[u8]) -> Result<(), String> {
     let (length, mut done) = (expected.len(), 0);
     while done < length {
         let piece = match input.fill_buf() {
@@ -227,7 +228,7 @@ pub fn receive(input: &mut (impl BufRead + ?Sized), expected: &[u8]) -> Result<(
 }
 
 /// Checks that the peer closes with nothing more to say.
-pub fn receive_end(input: &mut (impl BufRead + ?Sized)) -> Result<(), String> {
+fn receive_end(input: &mut (impl BufRead + ?Sized)) -> Result<(), String> {
     match input.fill_buf() {
         Ok([]) => Ok(()),
         Ok(extra) => Err(format!("{} bytes came that were never sent", extra.len())),

@@ -8,7 +8,6 @@ mod script;
 mod sockets;
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::sync::mpsc::{self, SyncSender};
@@ -34,10 +33,10 @@ pub fn run(options: &SimulatorOptions, workload: &Workload) -> anyhow::Result<Ex
             simulation.spawn(scope, move || dispatch(simulation, scope, workload.copy(copy)));
         }
     });
-    let unused_delays = simulation.script.unused_delays();
-    match simulation.finish() {
-        Ok(closing_line) => {
-            for name in unused_delays {
+    let closing_line = simulation.meter.finish("round-trip");
+    match simulation.failure.into_inner() {
+        None => {
+            for name in simulation.script.unused_delays() {
                 cli::tell(&format!(
                     "client-sim: --delay had no effect, since the load has no {name}"
                 ));
@@ -45,15 +44,15 @@ pub fn run(options: &SimulatorOptions, workload: &Workload) -> anyhow::Result<Ex
             cli::tell(&format!("client-sim: {closing_line}; every byte arrived unchanged"));
             Ok(ExitCode::SUCCESS)
         }
-        Err(SimulationError::Difference(difference)) => {
+        Some(SimulationError::Difference(difference)) => {
             cli::tell(&format!("client-sim: {difference}"));
             Ok(ExitCode::from(cli::EXIT_FAILED))
         }
-        Err(SimulationError::Setup(error)) => Err(error),
+        Some(SimulationError::Setup(error)) => Err(error),
     }
 }
 
-pub enum SimulationError {
+enum SimulationError {
     /// What was sent is not what arrived.
     Difference(String),
     Setup(anyhow::Error),
@@ -65,11 +64,12 @@ impl From<anyhow::Error> for SimulationError {
     }
 }
 
-pub struct Simulation<'a> {
-    pub script: Script<'a>,
-    pub sockets: Sockets,
-    pub filler: Filler,
-    pub meter: Meter,
+/// What all the threads of a run share.
+struct Simulation<'a> {
+    script: Script<'a>,
+    sockets: Sockets,
+    filler: Filler,
+    meter: Meter,
     start: Instant,
     duration: Option<Duration>,
     /// Only the first, since the others follow from it.
@@ -77,22 +77,20 @@ pub struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    pub fn new(options: &SimulatorOptions, workload: &'a Workload) -> anyhow::Result<Self> {
+    fn new(options: &SimulatorOptions, workload: &'a Workload) -> anyhow::Result<Self> {
         let script = Script::new(options, workload)?;
         Ok(Self {
             sockets: Sockets::new(options)?,
             script,
             filler: Filler::new(options.seed),
-            meter: Meter::start(
-                workload.len().map(|each| each.saturating_mul(options.clients.into())),
-            ),
+            meter: Meter::start(workload.len(), options.clients),
             start: Instant::now(),
             duration: options.duration,
             failure: OnceLock::new(),
         })
     }
 
-    pub fn spawn<'scope>(
+    fn spawn<'scope>(
         &'scope self,
         scope: &'scope Scope<'scope, '_>,
         work: impl FnOnce() -> Result<(), SimulationError> + Send + 'scope,
@@ -103,23 +101,23 @@ impl<'a> Simulation<'a> {
         }));
     }
 
-    pub fn check(&self, outcome: Result<(), SimulationError>) {
+    fn check(&self, outcome: Result<(), SimulationError>) {
         if let Err(failure) = outcome {
             self.failure.get_or_init(|| failure);
         }
     }
 
-    pub fn has_failed(&self) -> bool {
+    fn has_failed(&self) -> bool {
         self.failure.get().is_some()
     }
 
     /// Whether something that is due at this time of the run would start after `--duration`.
-    pub fn is_too_late(&self, due: Duration) -> bool {
+    fn is_too_late(&self, due: Duration) -> bool {
         self.duration.is_some_and(|duration| due.max(self.start.elapsed()) >= duration)
     }
 
     /// Sleeps until this time of the run, or until the run fails.
-    pub fn wait_until(&self, due: Duration) {
+    fn wait_until(&self, due: Duration) {
         while !due.is_zero()
             && !self.has_failed()
             && let Some(left) = due.checked_sub(self.start.elapsed())
@@ -128,16 +126,10 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    pub fn pause(&self, pause: Duration) {
+    fn pause(&self, pause: Duration) {
         if !pause.is_zero() {
             self.wait_until(self.start.elapsed() + pause);
         }
-    }
-
-    /// The closing line.
-    pub fn finish(self) -> Result<String, SimulationError> {
-        let closing_line = self.meter.finish("round-trip");
-        self.failure.into_inner().map_or(Ok(closing_line), Err)
     }
 }
 
@@ -153,41 +145,33 @@ struct SimulatedConnection {
     jvm: SyncSender<Vec<ScriptStep>>,
 }
 
+/// Spreads one copy of the load over its connections, opening each where the load first uses it.
 fn dispatch<'scope>(
     simulation: &'scope Simulation<'_>,
     scope: &'scope Scope<'scope, '_>,
     messages: impl Iterator<Item = Observation>,
 ) -> Result<(), SimulationError> {
-    let (script, mut open) =
-        (&simulation.script, HashMap::<ConnectionKey, SimulatedConnection>::new());
+    let script = &simulation.script;
+    let mut open = HashMap::<ConnectionKey, SimulatedConnection>::new();
     for (row, message) in (0..).zip(messages).take_while(|_| !simulation.has_failed()) {
         let key = script::key(&message);
-        let step = match open.entry(key) {
-            Entry::Occupied(entry) => {
-                let connection = entry.into_mut();
-                let step = script.step(&message, &mut connection.history)?;
-                connection.batch.push(step);
-                if script.paced || step.role.is_final() || connection.batch.len() == MAX_BATCH_STEPS
-                {
-                    connection.flush();
-                }
-                step
+        let step;
+        if let Some(connection) = open.get_mut(&key) {
+            step = script.step(&message, &mut connection.history)?;
+            connection.batch.push(step);
+            if script.paced || step.role.is_final() || connection.batch.len() == MAX_BATCH_STEPS {
+                connection.flush();
             }
-            Entry::Vacant(entry) => {
-                let mut history = ScriptHistory::default();
-                let step = script.step(&message, &mut history)?;
-                if simulation.is_too_late(step.due) {
-                    break;
-                }
-                simulation.wait_until(step.due);
-                entry.insert(SimulatedConnection {
-                    history,
-                    batch: Vec::new(),
-                    jvm: connect(simulation, scope, step)?,
-                });
-                step
+        } else {
+            let mut history = ScriptHistory::default();
+            step = script.step(&message, &mut history)?;
+            if simulation.is_too_late(step.due) {
+                break;
             }
-        };
+            simulation.wait_until(step.due);
+            let jvm = connect(simulation, scope, step)?;
+            open.insert(key, SimulatedConnection { history, batch: Vec::new(), jvm });
+        }
         if script.closes(row, &step) {
             open.remove(&key);
         }
@@ -202,29 +186,24 @@ fn connect<'scope>(
     first: ScriptStep,
 ) -> Result<SyncSender<Vec<ScriptStep>>, SimulationError> {
     let opening = simulation.sockets.next_connection();
-    let (number, (batches, jvm_batches)) = (*opening, mpsc::sync_channel(BATCHES_AHEAD));
+    let number = *opening;
+    let (batches, jvm_batches) = mpsc::sync_channel(BATCHES_AHEAD);
     if simulation.has_failed() {
         return Ok(batches);
     }
     let socket = simulation.sockets.connect()?;
-    let ([jvm_signals, mock_signals], (arrived, arrival)) =
-        (CatchUpSignals::pair(), mpsc::channel());
+    let [jvm_signals, mock_signals] = CatchUpSignals::pair();
+    let (arrived, arrival) = mpsc::channel();
     let (passed_on, mock_batches) = mpsc::sync_channel(BATCHES_AHEAD);
     simulation.spawn(scope, move || {
-        ConnectionEnd::new(simulation, Sender::Client, number, socket, jvm_signals)?.play_jvm(
-            first,
-            &jvm_batches,
-            passed_on,
-        );
+        let jvm = ConnectionEnd::new(simulation, Sender::Client, number, socket, jvm_signals)?;
+        jvm.play_jvm(first, &jvm_batches, passed_on);
         Ok(())
     });
     simulation.spawn(scope, move || {
         let socket = simulation.sockets.accept(first.sender, || simulation.has_failed())?;
-        ConnectionEnd::new(simulation, Sender::Server, number, socket, mock_signals)?.play_mock(
-            first,
-            &arrived,
-            &mock_batches,
-        );
+        let mock = ConnectionEnd::new(simulation, Sender::Server, number, socket, mock_signals)?;
+        mock.play_mock(first, &arrived, &mock_batches);
         Ok(())
     });
     // Without it the mock has failed, and says so itself.

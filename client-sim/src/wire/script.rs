@@ -12,7 +12,7 @@ use jitstat_core::observation::{Level, Observation, Sender};
 use jitstat_core::wire::{Frame, HEADER_BYTES, Version};
 
 use crate::SimulatorOptions;
-use crate::workload::Workload;
+use crate::workload::{Workload, due};
 
 /// Each end holds a whole frame.
 const LARGEST_FRAME: u32 = 256 << 20;
@@ -129,9 +129,7 @@ impl<'a> Script<'a> {
             role,
             is_answer: sender == Sender::Client && history.last.is_some_and(is_asked),
             follows_own: history.last.is_some_and(|last| last.sender == sender),
-            due: Duration::from_micros(
-                message.time.map(|time| time.0).filter(|_| self.paced).unwrap_or(0),
-            ),
+            due: due(message, self.paced),
             delay: self.delay(message, role),
         };
         history.has_compiled |= role.is_final();
@@ -145,7 +143,8 @@ impl<'a> Script<'a> {
         role: Role,
         history: &ScriptHistory,
     ) -> anyhow::Result<Frame> {
-        let (name, length) = (|| quoted(&self.workload.name(message.type_id)), message.bytes);
+        let name = || quoted(&self.workload.name(message.type_id));
+        let length = message.bytes;
         let type_id = u16::try_from(message.type_id).map_err(|_| {
             anyhow!(
                 "the type {} has no certain id to send; give one with --openj9 or --types",
@@ -162,9 +161,10 @@ impl<'a> Script<'a> {
             Role::Request => {
                 let request =
                     Frame::request(type_id, length, client, message.level.unwrap_or(Level::Warm));
-                self.version
-                    .filter(|_| !history.has_compiled)
-                    .map_or(request, |version| request.stating(version))
+                match self.version {
+                    Some(version) if !history.has_compiled => request.stating(version),
+                    _ => request,
+                }
             }
             Role::SessionTerminate => Frame::session_terminate(type_id, client),
             Role::Final(Outcome::Failure) => {
@@ -172,20 +172,20 @@ impl<'a> Script<'a> {
             }
             _ => Frame::plain(type_id, length),
         };
-        (frame.type_id, frame.length) = (type_id, length);
+        frame.type_id = type_id;
+        frame.length = length;
         Ok(frame)
     }
 
     fn delay(&self, message: &Observation, role: Role) -> Duration {
-        let applies = |delay: &&Delay| {
-            delay.type_id == message.type_id
-                && message.sender == role.sender().unwrap_or(Sender::Client)
-        };
-        let applied = self
-            .delays
-            .iter()
-            .filter(applies)
-            .inspect(|delay| delay.used.store(true, Ordering::Relaxed));
-        applied.last().map_or(Duration::ZERO, |delay| delay.duration)
+        let mut duration = Duration::ZERO;
+        // A query has no fixed sender, and it is the client's answer that is delayed.
+        if message.sender == role.sender().unwrap_or(Sender::Client) {
+            for delay in self.delays.iter().filter(|delay| delay.type_id == message.type_id) {
+                delay.used.store(true, Ordering::Relaxed);
+                duration = delay.duration;
+            }
+        }
+        duration
     }
 }
