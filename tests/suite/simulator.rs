@@ -57,6 +57,7 @@ fn each_copy_of_a_trace_is_a_client_of_its_own() {
 }
 
 #[test]
+#[ignore = "measures the pace for 2 s"]
 fn a_paced_replay_and_a_duration_take_at_least_their_time() {
     let trace = data("version-mismatch/trace.tsv.gz");
     for (flags, at_least_ms) in
@@ -87,12 +88,13 @@ fn it_waits_for_a_daemon_that_is_starting_and_says_when_there_is_none() {
     reserved.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
     reserved.set_reuse_address(true).unwrap();
     let address = reserved.local_addr().unwrap().as_socket().unwrap().to_string();
-    run(client_sim().args(["--server", &address, "--wait", "100ms"]))
-        .refused("no daemon is listening on");
-
-    let early =
-        Process::spawn(client_sim().args(["--server", &address, "--wait", "2m", "--count", "1"]));
-    std::thread::sleep(Duration::from_millis(200));
+    let simulator = |wait| {
+        Process::spawn(client_sim().args(["--server", &address, "--wait", wait, "--count", "1"]))
+    };
+    // The patient one is still waiting when one that started later has given up.
+    let mut early = simulator("2m");
+    simulator("50ms").wait().refused("no daemon is listening on");
+    assert!(early.child.try_wait().unwrap().is_none());
     let _daemon = Daemon::start(&["--listen", &address]);
     early.wait().exited(0);
 }

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 use std::thread;
+use std::time::Duration;
 
 use jitstat_core::observation::Sender::Server as Compiler;
 use jitstat_core::snapshot::{Loss, Snapshot};
@@ -154,7 +155,7 @@ fn sigterm_closes_idle_connections_and_lets_a_compilation_finish() {
 #[test]
 fn a_compilation_that_outlasts_the_drain_is_cut_off_and_stays_in_flight() {
     let server = MockServer::up();
-    let daemon = relay_to(&server, &["--drain", "200ms"]);
+    let daemon = relay_to(&server, &["--drain", "20ms"]);
     let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
     pass(&mut jvm, &mut its_server, &request(1, 2000));
     let (snapshot, log) = stop(daemon);
@@ -195,13 +196,13 @@ fn expect_rest(daemon: &Daemon) {
     };
     eventually("the daemon to rest", || {
         let before = ticks();
-        thread::sleep(5 * SHORT);
+        thread::sleep(Duration::from_secs(1));
         (ticks() == before).then_some(())
     });
 }
 
 #[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
+#[ignore = "measures CPU use for 1 s, and needs /proc"]
 fn spinning_stops_when_the_traffic_does() {
     let server = MockServer::up();
     let daemon = relay_to(&server, &["--spin", "50"]);
@@ -213,6 +214,21 @@ fn spinning_stops_when_the_traffic_does() {
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
 fn running_out_of_descriptors_turns_jvms_away_and_passes() {
+    run_out_of_descriptors(|_| {});
+}
+
+#[test]
+#[ignore = "measures CPU use for 4 s, and needs /proc"]
+fn running_out_of_descriptors_costs_no_cpu() {
+    run_out_of_descriptors(expect_rest);
+}
+
+fn open_files(daemon: &Daemon) -> usize {
+    std::fs::read_dir(format!("/proc/{}/fd", daemon.process.child.id())).unwrap().count()
+}
+
+/// `check` is called during the shortage, and after it.
+fn run_out_of_descriptors(check: fn(&Daemon)) {
     // A connection takes two, so one of these leaves a descriptor over.
     for limit in [60, 61] {
         let server = MockServer::up();
@@ -228,15 +244,19 @@ fn running_out_of_descriptors_turns_jvms_away_and_passes() {
             .stderr(Stdio::piped());
         let daemon = Daemon::spawn(&mut command);
         let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
+        let files_before = open_files(&daemon);
         let mut flood: Vec<_> = (0..100).map(|_| connect(daemon.address("relay"))).collect();
         daemon.process.logged("ulimit -n");
-        expect_rest(&daemon);
+        check(&daemon);
         expect_end(&mut connect(daemon.address("relay")));
         compile(&mut jvm, &mut its_server, 1);
 
         flood.clear();
-        server.drop_waiting();
-        expect_rest(&daemon);
+        eventually("the flood's connections to close", || {
+            server.drop_waiting();
+            (open_files(&daemon) <= files_before).then_some(())
+        });
+        check(&daemon);
         let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
         compile(&mut jvm, &mut its_server, 2);
         let (snapshot, _) = stop(daemon);

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection, Str
 
 use super::certificates::Identity;
 use super::rig::*;
-use crate::support::DEADLINE;
+use crate::support::{DEADLINE, eventually};
 
 trait ReadWrite: Read + Write + Send {}
 impl<T: Read + Write + Send> ReadWrite for T {}
@@ -78,9 +78,16 @@ fn either_leg_or_both_can_have_tls() {
         let [mut jvm, mut server] = pair(&rig, front, back);
         compile(&mut jvm, &mut server, 1);
         let large = request(1, 8 << 20);
+        let (progress, progressed) = mpsc::channel();
         thread::scope(|scope| {
-            scope.spawn(|| jvm.write_all(&large).and_then(|()| jvm.flush()).unwrap());
-            thread::sleep(SHORT);
+            scope.spawn(|| {
+                for piece in large.chunks(64 << 10) {
+                    jvm.write_all(piece).and_then(|()| jvm.flush()).unwrap();
+                    progress.send(()).unwrap();
+                }
+            });
+            // The server reads only once the buffers on the way take no more.
+            while progressed.recv_timeout(SHORT).is_ok() {}
             expect(&mut server, &large);
         });
         pass(&mut server, &mut jvm, &code(400));
@@ -177,19 +184,34 @@ fn tls_passes_through_a_plain_relay_undecoded() {
 }
 
 #[test]
-fn handshakes_that_fail_or_stall_are_closed_and_counted() {
+fn handshakes_that_fail_are_closed_and_counted() {
     let (identity, stranger) = (Identity::self_signed(), Identity::self_signed());
-    let rig = rig(Some(&identity), None, Duration::from_secs(2));
-    let (mut silent, mut stalled, mut plain) = (rig.pair(), rig.pair(), rig.pair());
-    stalled.0.write_all(&[0x16, 3, 1]).unwrap();
+    let rig = rig(Some(&identity), None, DEADLINE);
+    let mut plain = rig.pair();
     plain.0.write_all(&request(1, 2000)).unwrap();
     let (suspicious, mut its_server) = rig.pair();
     assert!(as_jvm(suspicious, &stranger).is_err());
-    for server in [&mut silent.1, &mut stalled.1, &mut plain.1, &mut its_server] {
+    for server in [&mut plain.1, &mut its_server] {
         assert_eq!(next_read(server), Ok(0));
     }
     let snapshot = rig.finish();
-    assert_eq!((snapshot.lost(Loss::FailedHandshakes), snapshot.total.messages()), (3, 0));
+    assert_eq!((snapshot.lost(Loss::FailedHandshakes), snapshot.total.messages()), (2, 0));
+}
+
+#[test]
+fn handshakes_that_stall_are_closed_and_counted_if_they_began() {
+    let rig = rig(Some(&Identity::self_signed()), None, SHORT);
+    let failures_after = |bytes: &[u8]| {
+        let (mut jvm, mut server) = rig.pair();
+        jvm.write_all(bytes).unwrap();
+        assert_eq!(next_read(&mut server), Ok(0));
+        rig.snapshot().lost(Loss::FailedHandshakes)
+    };
+    assert_eq!(failures_after(&[]), 0);
+    // On a loaded machine the bytes may come after the timeout, which is silence again.
+    eventually("a handshake to stall", || (failures_after(&[0x16, 3, 1]) > 0).then_some(()));
+    let snapshot = rig.finish();
+    assert_eq!((snapshot.lost(Loss::FailedHandshakes), snapshot.total.messages()), (1, 0));
 }
 
 #[test]
@@ -201,9 +223,14 @@ fn an_upstream_that_never_answers_the_handshake_is_given_up() {
 
 #[test]
 fn a_jvm_is_not_left_in_its_handshake_when_the_server_resets() {
-    let rig = rig(Some(&Identity::self_signed()), None, 2 * DEADLINE);
+    let identity = Identity::self_signed();
+    let rig = rig(Some(&identity), None, 2 * DEADLINE);
     let (mut jvm, server) = rig.pair();
-    thread::sleep(SHORT);
+    let name = tls::server_name("127.0.0.1").unwrap();
+    ClientConnection::new(trusting(&identity), name).unwrap().write_tls(&mut jvm).unwrap();
+    // The answer to its hello shows that the relay is in the handshake.
+    assert_eq!(jvm.peek(&mut [0]).unwrap(), 1);
     reset(server);
-    expect_end(&mut jvm);
+    let end = jvm.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+    assert!(matches!(end, Ok(_) | Err(ErrorKind::ConnectionReset)), "{end:?}");
 }

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jitstat_core::catalog::Outcome;
 use jitstat_core::observation::Sender::{Client, Server as Compiler};
@@ -120,15 +120,14 @@ fn a_reset_waits_for_a_slow_reader() {
         (rig.snapshot().total.messages() == 1).then_some(())
     });
     reset(jvm);
-    thread::sleep(SHORT);
+    expect_no_reset(&server);
     expect(&mut server, &frame);
     assert_eq!(next_read(&mut server), Err(ErrorKind::ConnectionReset));
 }
 
 #[test]
 fn a_peer_that_never_reads_is_dropped_some_time_after_the_other_resets() {
-    let rig =
-        Rig::with(MockServer::up(), |settings| settings.timeouts.reset = Duration::from_secs(1));
+    let rig = Rig::with(MockServer::up(), |settings| settings.timeouts.reset = SHORT);
     let (mut jvm, mut server) = rig.pair();
     pass(&mut jvm, &mut server, &request(1, 2000));
     write_until_stalled(&mut jvm, &vec![0; 64 << 20]);
@@ -139,7 +138,7 @@ fn a_peer_that_never_reads_is_dropped_some_time_after_the_other_resets() {
 #[test]
 fn jvms_that_send_and_close_expire_if_the_upstream_never_reads() {
     let rig = Rig::with(MockServer::up(), |settings| {
-        settings.timeouts.stall = Duration::from_secs(1);
+        settings.timeouts.stall = SHORT;
         settings.max_connections = 2;
     });
     // One's close reaches the relay, and the other's is stuck behind its bytes.
@@ -154,24 +153,34 @@ fn jvms_that_send_and_close_expire_if_the_upstream_never_reads() {
         let lost = compilations.ended_where(|outcome, _| outcome == Outcome::ConnectionLost);
         (lost.count == 2).then_some(())
     });
-    thread::sleep(SHORT);
-    let (mut jvm, mut server) = rig.pair();
+    let (mut jvm, mut server) = rig.pair_once_admitted();
     compile(&mut jvm, &mut server, 2);
     drop(unread);
 }
 
 #[test]
 fn a_half_closed_connection_lasts_while_it_has_traffic() {
-    let stall = Duration::from_secs(3);
+    let stall = 2 * SHORT;
     let rig = Rig::with(MockServer::up(), |settings| settings.timeouts.stall = stall);
     let (mut jvm, mut server) = rig.pair();
+    let start = Instant::now();
     pass(&mut jvm, &mut server, &request(1, 2000));
     jvm.shutdown(Shutdown::Write).unwrap();
-    for _ in 0..12 {
-        thread::sleep(stall / 10);
-        pass(&mut server, &mut jvm, &query(32));
-    }
-    assert_eq!(next_read(&mut jvm), Err(ErrorKind::ConnectionReset));
+
+    // On a loaded machine the traffic may pause, so only the silence before the end is judged.
+    let mut last_traffic = start;
+    let end = loop {
+        let sending = Instant::now();
+        if start.elapsed() < 2 * stall {
+            let _ = server.write_all(&query(32));
+        }
+        match jvm.read_exact(&mut [0; 32]) {
+            Ok(()) => last_traffic = sending,
+            Err(error) => break error.kind(),
+        }
+    };
+    assert_eq!(end, ErrorKind::ConnectionReset);
+    assert!(last_traffic.elapsed() >= stall);
 }
 
 #[test]
@@ -244,12 +253,12 @@ fn a_lone_session_terminate_with_junk_words_counts_and_renames_nothing() {
 
 #[test]
 fn a_pause_longer_than_any_timeout_closes_nothing() {
-    let limit = Duration::from_secs(1);
-    let timeouts = RelayTimeouts { connect: limit, reset: limit, stall: limit };
+    let timeouts = RelayTimeouts { connect: SHORT, reset: SHORT, stall: SHORT };
     let rig = Rig::with(MockServer::up(), |settings| settings.timeouts = timeouts);
     let (mut jvm, mut server) = rig.pair();
     compile(&mut jvm, &mut server, 1);
-    thread::sleep(2 * limit);
+    expect_silence(&jvm);
+    expect_silence(&server);
     compile(&mut jvm, &mut server, 1);
     assert_eq!(rig.finish().total.messages(), 8);
 }
@@ -282,8 +291,7 @@ fn connections_past_the_limit_are_refused_until_one_closes() {
     assert_eq!(rig.snapshot().lost(Loss::RefusedConnections), 50);
     open.pop();
     eventually("the connection to close", || (rig.snapshot().open_connections == 2).then_some(()));
-    thread::sleep(SHORT);
-    let (mut jvm, mut server) = rig.pair();
+    let (mut jvm, mut server) = rig.pair_once_admitted();
     compile(&mut jvm, &mut server, 1);
 }
 

@@ -12,13 +12,15 @@ use jitstat_core::snapshot::Snapshot;
 use jitstat_core::wire::{ByteOrder, Frame, Version};
 use jitstatd::relay::{Relay, RelaySettings, RelayTimeouts, Upstream};
 use jitstatd::tap::Tap;
+use rustix::event::{PollFd, PollFlags, poll};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio_util::sync::CancellationToken;
 
-use crate::support::DEADLINE;
+use crate::support::{DEADLINE, eventually};
 
-/// The wait for what must not happen.
-pub const SHORT: Duration = Duration::from_millis(200);
+/// The wait for what must not happen, and a timeout that a test lets expire. No test may need
+/// anything to happen within it.
+pub const SHORT: Duration = Duration::from_millis(50);
 
 // The ids are those of OpenJ9 0.56.
 pub fn request(client: u64, length: u32) -> Vec<u8> {
@@ -136,6 +138,18 @@ impl Rig {
         self.server.pair(self.address)
     }
 
+    /// Like [`pair`](Self::pair), but tries again for as long as the relay refuses.
+    pub fn pair_once_admitted(&self) -> (TcpStream, TcpStream) {
+        eventually("the relay to admit a JVM", || {
+            let jvm = connect(self.address);
+            let mut ends =
+                [PollFd::new(&self.server.0, PollFlags::IN), PollFd::new(&jvm, PollFlags::IN)];
+            poll(&mut ends, Some(&DEADLINE.try_into().unwrap())).unwrap();
+            let is_admitted = !ends[0].revents().is_empty();
+            is_admitted.then(|| (jvm, self.server.accept()))
+        })
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         self.recorder.snapshot()
     }
@@ -197,6 +211,13 @@ pub fn expect_silence(socket: &TcpStream) {
     socket.set_read_timeout(Some(SHORT)).unwrap();
     assert_eq!(socket.peek(&mut [0]).map_err(|error| error.kind()), Err(ErrorKind::WouldBlock));
     socket.set_read_timeout(Some(DEADLINE)).unwrap();
+}
+
+/// It may have bytes to read, but is not reset for as long as a relay would delay a reset.
+#[track_caller]
+pub fn expect_no_reset(socket: &TcpStream) {
+    let mut errors = [PollFd::new(socket, PollFlags::empty())];
+    assert_eq!(poll(&mut errors, Some(&(2 * SHORT).try_into().unwrap())), Ok(0));
 }
 
 pub fn next_read(socket: &mut impl Read) -> Result<usize, ErrorKind> {

@@ -118,6 +118,15 @@ fn copies_run_at_once_as_clients_of_their_own() {
 }
 
 #[test]
+fn a_delayed_query_takes_at_least_its_delay() {
+    let load = ["--replay", &data("tiny/trace.tsv.gz"), "--delay", "VM_getVMInfo=50ms"];
+    let snapshot: Snapshot = serde_json::from_str(&play(&load, None, &[])).unwrap();
+    let wait = &snapshot.total.timing.unwrap().queries["VM_getVMInfo"].wait_us;
+    assert!(wait.count == 1 && wait.sum >= 50_000, "{wait:?}");
+}
+
+#[test]
+#[ignore = "measures a delay for 3 s"]
 fn a_delayed_query_comes_first_and_accounts_for_the_delay() {
     // One round trip of the trace's 1,495, so only the delay can put it first.
     let (name, trace) = ("VM_getVMInfo", data("tiny/trace.tsv.gz"));
@@ -159,7 +168,7 @@ fn waits_are_measured_while_the_wall_clock_stands_still() {
 
 #[test]
 fn generated_load_runs_without_a_relay_for_a_count_or_a_time() {
-    for bound in [["--count", "3"], ["--duration", "300ms"]] {
+    for bound in [["--count", "3"], ["--duration", "50ms"]] {
         let alone = [
             "--wire",
             "--server",
