@@ -1,36 +1,317 @@
-//! The [`Snapshot`]: plain data that adds and subtracts.
+//! The [`Snapshot`]: everything that is known about a run, as plain data that adds and subtracts.
+//! Its JSON is the snapshot format.
 
 mod compilations;
-mod completeness;
+mod coverage;
 mod inspection;
-mod inspection_rows;
 mod loss;
-mod measure;
 mod merge;
-mod run;
 mod scope;
-mod stretch;
 mod subtract;
-mod sums;
 mod table;
-mod timing;
+#[cfg(test)]
+mod tests;
 
-pub use compilations::{Compilations, Ended};
-pub use completeness::Completeness;
-pub(crate) use inspection::ASKED_TYPES;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+pub use compilations::{
+    Compilations, Ended, Family, Phase, Phases, Query, Slow, Spread, Timing, Worker,
+};
+pub use coverage::Completeness;
+pub(crate) use inspection::{ASKED_TYPES, rows_taken};
 pub use inspection::{Inspection, MethodCost, Repeats, RoundTrips};
-pub(crate) use inspection_rows::rows_taken;
 pub use loss::{Loss, Losses};
-pub use measure::Measure;
 pub use merge::{Merger, SharedRun};
-pub use run::{Client, FORMAT_VERSION, Folded, Limits, Snapshot, Tally};
 pub use scope::{ALL_TYPES, Scope};
-pub use sums::total;
-pub(crate) use sums::{add_count, add_entries, add_optional};
-pub use table::{Printed, Row, Table};
-pub use timing::{Family, Phase, Phases, Query, Slow, Spread, Timing, Worker};
+pub use table::{Measure, Printed, Row, Table};
 
 pub use crate::catalog::OVERFLOW_TYPE;
+use crate::catalog::{Edition, Name, Role};
+use crate::observation::{Sender, Source};
+use crate::time::Span;
 
 /// Whether this build measures sizes by type, and keeps histograms. Any build reads them.
 pub const SIZES_MEASURED: bool = cfg!(feature = "message-size-stats");
+
+/// A key may be added within a version, since a reader refuses a key that it does not know.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Snapshot {
+    /// The format version. Its key also marks a file as a snapshot.
+    pub jitstat_snapshot: u32,
+    /// The ids of the daemon runs that it holds, so that none is merged twice.
+    pub runs: BTreeSet<String>,
+    pub span: Option<Span>,
+    /// The stretches of each run that it holds, in order. Left out if that is the span of one run.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stretches: BTreeMap<String, Vec<Span>>,
+    /// When no daemon was watching, between one's end and the start of the one that resumed it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unobserved: BTreeSet<Span>,
+    /// Why messages are missing, as its source put it. See [`Self::why_partial`] for all causes.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub missing: BTreeSet<String>,
+    pub observed_by: BTreeSet<Source>,
+    /// The (id, name) of each type seen, by the numbering that it was seen in.
+    pub numberings: BTreeMap<Edition, BTreeSet<(u32, Name)>>,
+    /// What a reader of the figures should know.
+    pub notes: BTreeSet<String>,
+    /// By [`Loss::key`]; a loss that did not happen is left out.
+    pub losses: BTreeMap<String, u64>,
+    /// The connections that were being followed.
+    pub open_connections: u64,
+    /// The clients of those connections.
+    #[serde(default)]
+    pub connected_clients: u64,
+    /// All messages, including those of no known client.
+    pub total: Tally,
+    /// In order of their numbers.
+    pub clients: Vec<Client>,
+    /// The clients past the limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folded: Option<Folded>,
+}
+
+/// The figures of a run or of one client. What was not measured is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tally {
+    /// What OpenJ9 prints on the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_client: Option<Table>,
+    /// What OpenJ9 prints on the client.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_server: Option<Table>,
+    /// A pasted table whose side cannot be inferred.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_unknown: Option<Table>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compilations: Option<Compilations>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timing: Option<Timing>,
+    /// Present if bodies were read, or a reporter stated methods or keys.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inspection: Option<Inspection>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Client {
+    /// From 1, in order of first connection.
+    pub number: u64,
+    /// A trace has none. It is stored as text, since JSON readers round large numbers.
+    #[serde(with = "uid_text")]
+    pub uid: Option<u64>,
+    pub address: Option<String>,
+    pub edition: Edition,
+    /// From its first message to its last.
+    pub seen: Option<Span>,
+    pub tally: Tally,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Folded {
+    pub clients: u64,
+    pub tally: Tally,
+}
+
+/// How much a recorder keeps apart, and with it a snapshot that is resumed.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Distinct message types. Further ones share an overflow row.
+    pub types: u16,
+    /// Clients kept apart. Past it, the longest-idle ones fold into one row.
+    pub clients: usize,
+    /// Connections followed at once. Past it, the longest-idle ones are forgotten.
+    pub connections: usize,
+    /// Methods kept apart. Past it, the cheapest fold into one row.
+    pub methods: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { types: 4096, clients: 256, connections: 10_000, methods: 20_000 }
+    }
+}
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        Self {
+            jitstat_snapshot: FORMAT_VERSION,
+            runs: BTreeSet::new(),
+            span: None,
+            stretches: BTreeMap::new(),
+            unobserved: BTreeSet::new(),
+            missing: BTreeSet::new(),
+            observed_by: BTreeSet::new(),
+            numberings: BTreeMap::new(),
+            notes: BTreeSet::new(),
+            losses: BTreeMap::new(),
+            open_connections: 0,
+            connected_clients: 0,
+            total: Tally::default(),
+            clients: Vec::new(),
+            folded: None,
+        }
+    }
+}
+
+impl Snapshot {
+    pub fn lost(&self, loss: Loss) -> u64 {
+        self.losses.get(loss.key()).copied().unwrap_or(0)
+    }
+
+    /// Each loss and what it counts.
+    pub fn described_losses(&self) -> impl Iterator<Item = (u64, &str)> {
+        let described =
+            |(key, &count): (&String, _)| Some((count, key.parse::<Loss>().ok()?.description()));
+        self.losses.iter().filter_map(described)
+    }
+
+    /// The total, each client's, and that of the folded clients.
+    pub(crate) fn tallies_mut(&mut self) -> impl Iterator<Item = &mut Tally> {
+        let clients = self.clients.iter_mut().map(|client| &mut client.tally);
+        let folded = self.folded.iter_mut().map(|folded| &mut folded.tally);
+        clients.chain(folded).chain([&mut self.total])
+    }
+}
+
+impl Tally {
+    /// The table of `sender`, or for `None` that of an unknown side.
+    pub fn table(&self, sender: Option<Sender>) -> Option<&Table> {
+        match sender {
+            Some(Sender::Client) => self.from_client.as_ref(),
+            Some(Sender::Server) => self.from_server.as_ref(),
+            None => self.from_unknown.as_ref(),
+        }
+    }
+
+    pub fn table_mut(&mut self, sender: Option<Sender>) -> &mut Option<Table> {
+        match sender {
+            Some(Sender::Client) => &mut self.from_client,
+            Some(Sender::Server) => &mut self.from_server,
+            None => &mut self.from_unknown,
+        }
+    }
+
+    /// The tables that are known, each with its sender.
+    pub fn tables(&self) -> impl Iterator<Item = (Option<Sender>, &Table)> {
+        let senders = [Some(Sender::Client), Some(Sender::Server), None];
+        senders.into_iter().filter_map(|sender| Some((sender, self.table(sender)?)))
+    }
+
+    pub fn messages(&self) -> u64 {
+        total(self.tables().map(|(_, table)| table.messages()))
+    }
+
+    /// The divisor of "per compilation" for the table of `sender`: requests, or all finals where
+    /// only the client's table is known. `None` where there are none, or they are unknown.
+    pub fn compilation_count(&self, sender: Option<Sender>) -> Option<u64> {
+        let own = self.table(sender);
+        if own.is_some_and(|table| table.partial) {
+            return None;
+        }
+        let whole = |table: &&Table| !table.partial;
+        let requests =
+            self.from_client.as_ref().filter(whole).map(|t| t.count_of(Role::REQUEST_NAME));
+        let finals = self.from_server.as_ref().filter(whole).map(|table| {
+            let finals = table.types.iter().filter(|(name, _)| Role::of(name).is_final());
+            total(finals.map(|(_, row)| row.count))
+        });
+        // Followed compilations stand in where the request's name is uncertain.
+        let followed = self.compilations.as_ref().map(Compilations::requests);
+        let count = match sender? {
+            Sender::Client => requests.max(followed),
+            Sender::Server => requests.max(followed).or(finals),
+        };
+        own.and_then(|table| table.compilations).or(count).filter(|&count| count > 0)
+    }
+
+    /// Gives a side to a table whose types do not tell it, unless that side has a table already.
+    pub fn assume_sender(&mut self, sender: Sender) {
+        if self.table(Some(sender)).is_none() {
+            *self.table_mut(Some(sender)) = self.from_unknown.take();
+        }
+    }
+
+    /// The compilations behind the table of `sender`: none if there is no such table.
+    fn covered(&self, sender: Sender) -> u64 {
+        self.table(Some(sender)).and(self.compilation_count(Some(sender))).unwrap_or(0)
+    }
+
+    /// Records how many compilations are behind a table, unless that follows from the rows.
+    fn cover(&mut self, sender: Sender, count: u64) {
+        let record = |tally: &mut Self, count: Option<u64>| {
+            if let Some(table) = tally.table_mut(Some(sender)) {
+                table.compilations = count.filter(|_| !table.partial);
+            }
+        };
+        record(self, None);
+        if self.covered(sender) != count {
+            record(self, Some(count));
+        }
+    }
+
+    /// A part that only one of the two has is taken as it is.
+    pub fn add(&mut self, other: &Self) {
+        add_optional(&mut self.from_client, &other.from_client, Table::add);
+        add_optional(&mut self.from_server, &other.from_server, Table::add);
+        add_optional(&mut self.from_unknown, &other.from_unknown, Table::add);
+        add_optional(&mut self.compilations, &other.compilations, Compilations::add);
+        add_optional(&mut self.timing, &other.timing, Timing::add);
+        add_optional(&mut self.inspection, &other.inspection, Inspection::add);
+    }
+}
+
+mod uid_text {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(uid: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+        uid.map(|uid| uid.to_string()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
+        let text = Option::<String>::deserialize(input)?;
+        text.map(|text| text.parse().map_err(D::Error::custom)).transpose()
+    }
+}
+
+/// Adds `theirs` to `ours`, where an absent value stands for nothing seen.
+pub(crate) fn add_optional<T: Clone>(
+    ours: &mut Option<T>,
+    theirs: &Option<T>,
+    add: impl FnOnce(&mut T, &T),
+) {
+    match (&mut *ours, theirs) {
+        (Some(ours), Some(theirs)) => add(ours, theirs),
+        (None, _) => ours.clone_from(theirs),
+        (Some(_), None) => {}
+    }
+}
+
+/// Adds the entries of `theirs` to those of `ours` with the same key.
+pub(crate) fn add_entries<K: Ord + Clone, V: Clone>(
+    ours: &mut BTreeMap<K, V>,
+    theirs: &BTreeMap<K, V>,
+    add: impl Fn(&mut V, &V),
+) {
+    for (key, value) in theirs {
+        ours.entry(key.clone())
+            .and_modify(|ours| add(ours, value))
+            .or_insert_with(|| value.clone());
+    }
+}
+
+pub(crate) fn add_count(ours: &mut u64, theirs: &u64) {
+    *ours = ours.saturating_add(*theirs);
+}
+
+pub fn total(counts: impl IntoIterator<Item = u64>) -> u64 {
+    counts.into_iter().fold(0, u64::saturating_add)
+}

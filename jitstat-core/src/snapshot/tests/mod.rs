@@ -1,5 +1,8 @@
 //! Seeded traffic for the tests of merging and subtracting.
 
+mod merge;
+mod subtract;
+
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -16,7 +19,7 @@ const START_US: u64 = 1_800_000_000_000_000;
 const REQUEST: u32 = 8;
 
 /// In order of time, with no two at the same time.
-pub fn messages(seed: u64) -> Vec<Observation> {
+fn messages(seed: u64) -> Vec<Observation> {
     let mut random = fastrand::Rng::with_seed(seed);
     let uids: Vec<u64> = (0..5).map(|_| random.u64(1..)).collect();
     let (mut messages, mut time_us) = (Vec::new(), START_US + random.u64(..1_000_000));
@@ -41,21 +44,21 @@ pub fn messages(seed: u64) -> Vec<Observation> {
     messages
 }
 
-pub fn numbering() -> Arc<Numbering> {
+fn numbering() -> Arc<Numbering> {
     Naming::default().stated(Protocol { major: 1, minor: 89 }, Some(8), Some(REQUEST))
 }
 
-pub fn feed(recorder: &Arc<Recorder>, numbering: Arc<Numbering>) -> Feed {
+fn open_feed(recorder: &Arc<Recorder>, numbering: Arc<Numbering>) -> Feed {
     recorder.feed(Origin { source: Source::Grpc, numbering, address: Some("10.0.0.7".to_owned()) })
 }
 
 /// With every connection closed.
-pub fn recorded(messages: &[Observation]) -> Snapshot {
+fn recorded(messages: &[Observation]) -> Snapshot {
     let recorder = Recorder::new(Limits::default());
-    feed(&recorder, numbering()).record(messages);
+    open_feed(&recorder, numbering()).record(messages);
     recorder.snapshot()
 }
 
-pub fn of_run(run: &str, snapshot: Snapshot) -> Snapshot {
+fn of_run(run: &str, snapshot: Snapshot) -> Snapshot {
     Snapshot { runs: [run.to_owned()].into(), ..snapshot }
 }

@@ -1,4 +1,4 @@
-use super::test_traffic::{self, messages, of_run, recorded};
+use super::{messages, numbering, of_run, open_feed, recorded};
 use crate::observation::{Observation, Sender, Source};
 use crate::recorder::{Limits, Recorder};
 use crate::snapshot::{Loss, OVERFLOW_TYPE, Row, Snapshot, Table};
@@ -83,7 +83,7 @@ fn a_run_is_refused_twice_even_inside_a_sum() {
 #[test]
 fn only_the_last_interval_of_a_run_tells_what_is_in_flight() {
     let recorder = Recorder::new(Limits::default());
-    let (mut feed, all) = (test_traffic::feed(&recorder, test_traffic::numbering()), messages(1));
+    let (mut feed, all) = (open_feed(&recorder, numbering()), messages(1));
     let requests: Vec<_> = (0..all.len()).filter(|&index| all[index].level.is_some()).collect();
     let mut recorded = 0;
     let [a, b, c] = [10, 20, 30].map(|request| {
@@ -158,7 +158,7 @@ fn each_direction_is_divided_by_the_compilations_that_it_covers() {
 #[test]
 fn a_resumed_run_keeps_its_id_and_numbers_but_not_its_gauges() {
     let recorder = Recorder::new(Limits::default());
-    let (mut feed, all) = (test_traffic::feed(&recorder, test_traffic::numbering()), messages(1));
+    let (mut feed, all) = (open_feed(&recorder, numbering()), messages(1));
     feed.record(&all[..all.len() - 1]);
     let earlier = of_run("first", recorder.snapshot());
     assert_eq!(earlier.total.compilations.as_ref().unwrap().in_flight, 1);

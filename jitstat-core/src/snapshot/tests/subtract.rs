@@ -1,15 +1,14 @@
-use super::refusal::SinceError;
+use super::{messages, numbering, of_run, open_feed, recorded};
 use crate::catalog::Naming;
 use crate::observation::{Observation, Sender};
 use crate::recorder::{Limits, Recorder};
-use crate::snapshot::merge::test_traffic;
-use crate::snapshot::merge::test_traffic::{messages, of_run, recorded};
+use crate::snapshot::subtract::SinceError;
 use crate::snapshot::{Snapshot, Tally};
 
 /// Snapshots of one recorder, after the first `cut` messages and after all.
 fn readings(all: &[Observation], cut: usize, clients: usize) -> (Snapshot, Snapshot) {
     let recorder = Recorder::new(Limits { clients, ..Limits::default() });
-    let mut feed = test_traffic::feed(&recorder, test_traffic::numbering());
+    let mut feed = open_feed(&recorder, numbering());
     feed.record(&all[..cut]);
     let earlier = recorder.snapshot();
     feed.record(&all[cut..]);
@@ -105,10 +104,10 @@ fn a_row_that_learnt_its_name_has_not_fallen() {
     let goodbye = [Observation::new(Sender::Client, 10, 32)];
     let recorder = Recorder::new(Limits::default());
     let [first, second] = [(); 2].map(|()| Naming::default().unstated(None).pending());
-    test_traffic::feed(&recorder, first.clone()).record(&goodbye);
+    open_feed(&recorder, first.clone()).record(&goodbye);
     let one_unnamed = recorder.snapshot();
-    first.settle(&test_traffic::numbering());
-    test_traffic::feed(&recorder, test_traffic::numbering()).record(&goodbye);
+    first.settle(&numbering());
+    open_feed(&recorder, numbering()).record(&goodbye);
     let interval = recorder.snapshot().since(&one_unnamed).unwrap().total;
     assert_eq!(one_unnamed.total.from_client.unwrap().count_of("#0010"), 1);
     assert_eq!(interval.messages(), 1);
@@ -117,9 +116,9 @@ fn a_row_that_learnt_its_name_has_not_fallen() {
     // Only one of two rows with the same id learns its name.
     let third = Naming::default().unstated(None).pending();
     for pending in [second.clone(), third] {
-        test_traffic::feed(&recorder, pending).record(&goodbye);
+        open_feed(&recorder, pending).record(&goodbye);
     }
     let two_unnamed = recorder.snapshot();
-    second.settle(&test_traffic::numbering());
+    second.settle(&numbering());
     assert_eq!(recorder.snapshot().since(&two_unnamed).unwrap().total.messages(), 0);
 }

@@ -1,8 +1,0 @@
-//! The interval between two snapshots of the same runs.
-
-mod figures;
-mod interval;
-mod refusal;
-mod tables;
-#[cfg(test)]
-mod tests;
