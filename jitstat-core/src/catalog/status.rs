@@ -1,7 +1,6 @@
 //! What the status of a `compilationFailure` means, by release.
 
-use super::edition::Edition;
-use super::releases::Release;
+use super::{Edition, Release};
 
 /// OpenJ9's name for a status, such as `compilationCHTableCommitFailure`. `None` unless the edition
 /// states a release that has it, or lies between two that agree.
