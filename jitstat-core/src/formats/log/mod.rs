@@ -1,25 +1,18 @@
 //! Reads the tables that OpenJ9 prints, from logs and from pastes.
-//!
-//! Lines are put in `order`. A line loses its `envelope`, is recognised as an `item`, and goes to a `draft` of a table
-//! that the `scanner` picks. Only the table that is wanted gets its `names` and `figures`.
 
-mod draft;
 mod envelope;
 mod figures;
-mod item;
-mod known;
-mod names;
-mod order;
-mod row;
+mod line;
 mod scanner;
 #[cfg(test)]
 mod tests;
 
 use std::io::{self, Read};
+use std::mem;
 use std::num::NonZeroUsize;
 
 use envelope::Envelopes;
-use order::{Chronology, TooLongToReverse};
+use line::{FooterKind, TableLine};
 use scanner::Scanner;
 
 use super::lines::{Lines, TextLine};
@@ -86,5 +79,100 @@ pub fn read(
         }
         ((None, tables @ 1..), Some(wanted)) => Err(LogError::NoSuchTable { wanted, tables }),
         _ => Err(LogError::NoTable),
+    }
+}
+
+/// Holds the lines of some thousands of tables.
+const MAX_HELD_BYTES: usize = 64 << 20;
+const BYTES_PER_LINE: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "its newest line comes first, and it has too many tables to turn round; pipe it through tac"
+)]
+pub struct TooLongToReverse;
+
+/// Holds back the lines that may be a table's, until two of them show the order.
+#[derive(Default)]
+pub struct Chronology {
+    is_newest_first: Option<bool>,
+    held: Vec<(u64, String)>,
+    held_bytes: usize,
+    envelopes: Envelopes,
+    previous: Option<Landmark>,
+}
+
+/// The lines whose order no paste changes, as it may that of rows.
+#[derive(Clone, Copy)]
+enum Landmark {
+    Title,
+    Heading,
+    Row,
+    FirstFooter,
+    LaterFooter,
+}
+
+impl Chronology {
+    pub fn push(
+        &mut self,
+        line: &str,
+        number: u64,
+        mut each: impl FnMut(&str, u64),
+    ) -> Result<(), TooLongToReverse> {
+        if self.is_newest_first == Some(false) {
+            each(line, number);
+            return Ok(());
+        }
+        if self.inspect(line) {
+            self.held_bytes += line.len() + BYTES_PER_LINE;
+            self.held.push((number, line.to_owned()));
+        }
+        if self.held_bytes > MAX_HELD_BYTES && *self.is_newest_first.get_or_insert(false) {
+            return Err(TooLongToReverse);
+        }
+        if self.is_newest_first == Some(false) {
+            self.flush(each);
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self, mut each: impl FnMut(&str, u64)) {
+        if self.is_newest_first == Some(true) {
+            self.held.reverse();
+        }
+        mem::take(&mut self.held).iter().for_each(|(number, line)| each(line, *number));
+    }
+
+    /// Whether the line may matter.
+    fn inspect(&mut self, line: &str) -> bool {
+        let mut matters = self.envelopes.has_pieces();
+        self.envelopes.open(line, |text| {
+            let landmark = match line::recognise(text).0 {
+                TableLine::Title => Landmark::Title,
+                TableLine::Heading(_) => Landmark::Heading,
+                TableLine::Row(_) => Landmark::Row,
+                TableLine::Footer(line) if line.kind == FooterKind::Messages => {
+                    Landmark::FirstFooter
+                }
+                TableLine::Footer(_) => Landmark::LaterFooter,
+                TableLine::Other => {
+                    matters |= line::has_size_heading(text)
+                        || line::find_sizes(text).is_some()
+                        || line::find_name(text).is_some();
+                    return;
+                }
+                TableLine::Fence | TableLine::Omission => return matters = true,
+            };
+            matters = true;
+            let is_reversed = match (self.previous.replace(landmark), landmark) {
+                (Some(Landmark::Title), Landmark::Heading) => false,
+                (Some(Landmark::FirstFooter), Landmark::LaterFooter) => false,
+                (Some(Landmark::Heading), Landmark::Title) => true,
+                (Some(Landmark::LaterFooter), Landmark::FirstFooter) => true,
+                _ => return,
+            };
+            self.is_newest_first.get_or_insert(is_reversed);
+        });
+        matters || self.envelopes.has_pieces()
     }
 }

@@ -1,11 +1,13 @@
 //! Decides which table a line belongs to, and keeps only the table that is wanted.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::num::NonZeroUsize;
 
-use super::draft::Draft;
-use super::item::{FooterKind, TableLine, recognise};
-use super::row::{self, words};
+use super::line::{
+    self, FooterKind, FooterLine, RowStart, SizeColumns, TableForm, TableLine, begins_known,
+    is_known, recognise, words,
+};
+use crate::catalog::Name;
 
 /// Processes that share a log can print their tables at the same time.
 const MAX_OPEN_TABLES: usize = 16;
@@ -17,7 +19,7 @@ pub struct Scanner {
     max_rows: usize,
     /// In the order in which they began.
     open: VecDeque<OpenTable>,
-    kept: Option<Draft>,
+    kept: Option<PartialTable>,
     tables: usize,
     rows: u64,
     /// Rows that share their line with another.
@@ -30,7 +32,7 @@ struct OpenTable {
     writer: String,
     /// No more lines can belong to it, but it waits for an earlier table to be numbered.
     has_ended: bool,
-    draft: Draft,
+    draft: PartialTable,
 }
 
 impl Scanner {
@@ -43,7 +45,7 @@ impl Scanner {
         match item {
             TableLine::Title => self.begin(prefix).has_title = true,
             TableLine::Heading(form) => {
-                let awaits_heading = |draft: &Draft| !draft.has_heading && !draft.has_rows();
+                let awaits_heading = |draft: &PartialTable| !draft.has_heading && !draft.has_rows();
                 let draft = self.find_or_begin(prefix, awaits_heading);
                 (draft.has_heading, draft.form) = (true, form);
             }
@@ -51,7 +53,7 @@ impl Scanner {
                 self.rows += 1;
                 self.diff_marks.0 |= ["-", "< "].contains(&prefix);
                 self.diff_marks.1 |= ["+", "> "].contains(&prefix);
-                if row::find_start(start.rest).is_some_and(|(_, second)| second.is_certain) {
+                if line::find_start(start.rest).is_some_and(|(_, second)| second.is_certain) {
                     // Two writers may also have met by chance, and whose columns follow is unknown.
                     self.doubled_rows += 1;
                     start.count = None;
@@ -66,7 +68,7 @@ impl Scanner {
                 }
             }
             TableLine::Fence => {
-                let Some(open) = self.find(prefix, Draft::has_rows) else { return };
+                let Some(open) = self.find(prefix, PartialTable::has_rows) else { return };
                 open.has_ended = true;
             }
             TableLine::Omission => {
@@ -88,7 +90,7 @@ impl Scanner {
     }
 
     /// The wanted table, and how many there are.
-    pub fn finish(mut self) -> (Option<Draft>, usize) {
+    pub fn finish(mut self) -> (Option<PartialTable>, usize) {
         while !self.open.is_empty() {
             self.close_oldest();
         }
@@ -101,7 +103,7 @@ impl Scanner {
     }
 
     /// The table of the line's writer, or else the newest, if it `fits`.
-    fn position(&self, prefix: &str, fits: impl Fn(&Draft) -> bool) -> Option<usize> {
+    fn position(&self, prefix: &str, fits: impl Fn(&PartialTable) -> bool) -> Option<usize> {
         let writer = writer(prefix);
         let own = self.open.iter().rposition(|open| open.writer == writer);
         let is_usable =
@@ -109,24 +111,32 @@ impl Scanner {
         own.into_iter().chain(self.open.len().checked_sub(1)).find(is_usable)
     }
 
-    fn find(&mut self, prefix: &str, fits: impl Fn(&Draft) -> bool) -> Option<&mut OpenTable> {
+    fn find(
+        &mut self,
+        prefix: &str,
+        fits: impl Fn(&PartialTable) -> bool,
+    ) -> Option<&mut OpenTable> {
         self.position(prefix, fits).map(|index| &mut self.open[index])
     }
 
-    fn find_or_begin(&mut self, prefix: &str, fits: impl Fn(&Draft) -> bool) -> &mut Draft {
+    fn find_or_begin(
+        &mut self,
+        prefix: &str,
+        fits: impl Fn(&PartialTable) -> bool,
+    ) -> &mut PartialTable {
         match self.position(prefix, fits) {
             Some(index) => &mut self.open[index].draft,
             None => self.begin(prefix),
         }
     }
 
-    fn begin(&mut self, prefix: &str) -> &mut Draft {
+    fn begin(&mut self, prefix: &str) -> &mut PartialTable {
         let writer = writer(prefix);
         self.open.iter_mut().for_each(|open| open.has_ended |= open.writer == writer);
         while self.open.len() >= MAX_OPEN_TABLES || self.open.front().is_some_and(|o| o.has_ended) {
             self.close_oldest();
         }
-        let draft = Draft::new(self.max_rows);
+        let draft = PartialTable::new(self.max_rows);
         &mut self.open.push_back_mut(OpenTable { writer, has_ended: false, draft }).draft
     }
 
@@ -145,4 +155,174 @@ impl Scanner {
 fn writer(prefix: &str) -> String {
     let is_name = |word: &&str| word.trim_start_matches('[').starts_with(char::is_alphabetic);
     words(prefix).filter(is_name).flat_map(str::chars).take(MAX_WRITER_CHARS).collect()
+}
+
+/// So many names that stop short of OpenJ9's are no chance.
+const CUT_NAMES_AS_PROOF: usize = 5;
+
+#[derive(Debug, Default)]
+pub struct PartialTable {
+    pub has_title: bool,
+    pub has_heading: bool,
+    pub form: Option<TableForm>,
+    pub rows: Vec<TypedRow>,
+    /// The messages of the rows past the limit.
+    pub overflow: u64,
+    pub footer: Vec<FooterLine>,
+    pub has_omission: bool,
+    pub has_cut_lines: bool,
+    pub skipped: u64,
+    pub first_skipped_line: Option<u64>,
+    max_rows: usize,
+    ids: BTreeSet<u16>,
+    names: BTreeSet<Name>,
+    /// The last row, while its remaining columns may still come.
+    unfinished: Option<TypedRow>,
+}
+
+#[derive(Debug)]
+pub struct TypedRow {
+    pub id: u16,
+    pub count: u64,
+    pub sizes: Option<SizeColumns>,
+    pub name: Option<Name>,
+    line: u64,
+    /// Nothing follows its count, as in 0.20.
+    is_bare: bool,
+}
+
+impl PartialTable {
+    pub fn new(max_rows: usize) -> Self {
+        Self { max_rows, ..Self::default() }
+    }
+
+    pub fn has_rows(&self) -> bool {
+        !self.ids.is_empty()
+    }
+
+    /// Whether the row can be one of this table, which lists each type once, above its footer.
+    pub fn has_room_for(&self, start: &RowStart<'_>) -> bool {
+        // Names that were cut can be alike, and their ids still rise.
+        let after_sizes = line::sizes(start.rest).map_or(start.rest, |(_, rest)| rest);
+        let is_repeated = line::name(after_sizes).is_some_and(|name| {
+            self.names.contains(name) && (!begins_known(name) || self.ids.last() > Some(&start.id))
+        });
+        self.footer.is_empty() && !self.ids.contains(&start.id) && !is_repeated
+    }
+
+    pub fn start_row(&mut self, start: &RowStart<'_>, line: u64) {
+        self.end_row();
+        self.ids.insert(start.id);
+        let Some(count) = start.count else { return self.skip(line) };
+        let is_bare = line::words(start.rest).all(|word| word.trim_matches('`').is_empty());
+        let mut row = TypedRow { id: start.id, count, sizes: None, name: None, line, is_bare };
+        let mut rest = start.rest;
+        if let Some((sizes, after)) = line::sizes(rest) {
+            (row.sizes, rest) = (Some(sizes), after);
+        }
+        if line::is_cut(rest) {
+            self.has_cut_lines = true;
+            let are_figures_whole = rest.starts_with(line::is_blank);
+            return if are_figures_whole { self.keep(row) } else { self.skip(line) };
+        }
+        row.name = line::name(rest).filter(|_| !self.lacks_sizes(&row)).map(Name::from);
+        self.unfinished = Some(row);
+        self.continue_row(rest);
+    }
+
+    /// Looks in other text for what the heading or the last row still lacks.
+    pub fn take_other(&mut self, text: &str) {
+        if self.has_heading && self.form.is_none() && !self.has_rows() {
+            self.form = line::has_size_heading(text).then_some(TableForm::Sized);
+        }
+        self.continue_row(text);
+    }
+
+    pub fn add_footer(&mut self, footer: FooterLine) {
+        self.end_row();
+        if self.footer.iter().all(|line| line.kind != footer.kind) {
+            self.footer.push(footer);
+        }
+    }
+
+    pub fn footer_total(&self, kind: FooterKind) -> Option<u64> {
+        self.footer.iter().find(|line| line.kind == kind)?.value
+    }
+
+    /// `None` if it was no table after all.
+    pub fn finish(mut self) -> Option<Self> {
+        self.end_row();
+        // A row without a name was cut short, unless the table is one of 0.20, which has none.
+        // If a pager left no name at all, the ids are all there is to go by.
+        let has_name_column = matches!(self.form, Some(TableForm::Sized | TableForm::Stock));
+        if !self.names.is_empty() || has_name_column && !self.has_cut_lines {
+            self.skip_where(|row| row.name.is_none());
+        }
+        self.skip_cut_names();
+        (self.has_heading || self.has_cut_lines || !self.rows.is_empty()).then_some(self)
+    }
+
+    /// Lines may also have been cut without a mark, and a name cut so may pass for a shorter one.
+    fn skip_cut_names(&mut self) {
+        let cut = self.names.iter().filter(|name| begins_known(name) && !is_known(name));
+        let lengths: Vec<usize> = cut.map(|name| name.len()).collect();
+        let Some(&shortest) = lengths.iter().min().filter(|_| lengths.len() >= CUT_NAMES_AS_PROOF)
+        else {
+            return;
+        };
+        self.has_cut_lines = true;
+        let is_cut = |name: &Name| name.len() >= shortest && begins_known(name);
+        self.skip_where(|row| row.name.as_ref().is_some_and(is_cut));
+    }
+
+    fn skip_where(&mut self, is_skipped: impl Fn(&TypedRow) -> bool) {
+        for row in self.rows.extract_if(.., |row| is_skipped(row)).collect::<Vec<_>>() {
+            self.skip(row.line);
+        }
+    }
+
+    fn continue_row(&mut self, mut text: &str) {
+        let Some(mut row) = self.unfinished.take() else { return };
+        if row.name.is_none()
+            && row.sizes.is_none()
+            && let Some((sizes, rest)) = line::find_sizes(text)
+        {
+            (row.sizes, text) = (Some(sizes), rest);
+            row.name = line::name(rest).map(Name::from);
+        }
+        if row.name.is_none() && !self.lacks_sizes(&row) {
+            row.name = line::find_name(text).map(Name::from);
+        }
+        match row.name {
+            Some(_) => self.keep(row),
+            None => self.unfinished = Some(row),
+        }
+    }
+
+    fn end_row(&mut self) {
+        match self.unfinished.take() {
+            Some(row) if row.is_bare && row.sizes.is_none() => self.keep(row),
+            Some(row) => self.skip(row.line),
+            None => {}
+        }
+    }
+
+    fn lacks_sizes(&self, row: &TypedRow) -> bool {
+        self.form == Some(TableForm::Sized) && row.sizes.is_none()
+    }
+
+    fn keep(&mut self, row: TypedRow) {
+        if self.rows.len() >= self.max_rows {
+            self.overflow = self.overflow.saturating_add(row.count);
+        } else if row.name.as_ref().is_none_or(|name| self.names.insert(name.clone())) {
+            self.rows.push(row);
+        } else {
+            self.skip(row.line);
+        }
+    }
+
+    fn skip(&mut self, line: u64) {
+        self.skipped += 1;
+        self.first_skipped_line = Some(self.first_skipped_line.unwrap_or(line).min(line));
+    }
 }
