@@ -199,18 +199,12 @@ fn check_consistency(snapshot: &Snapshot) -> Result<(), String> {
     // OpenJ9 loses updates, so what comes from its logs need not add up.
     let exact = !snapshot.observed_by.contains(&Source::Log);
     check_tally(&snapshot.total, exact)?;
-    shares(snapshot).try_for_each(|tally| check_tally(tally, exact))?;
+    snapshot.client_tallies().try_for_each(|tally| check_tally(tally, exact))?;
     let is_in_order = |spans: &Vec<Span>| {
         !spans.is_empty() && spans.iter().flat_map(|span| [span.start, span.end]).is_sorted()
     };
     require(snapshot.stretches.values().all(is_in_order), "a run's stretches are out of order")?;
     check_clients(snapshot)
-}
-
-/// The tallies that are parts of the total.
-fn shares(snapshot: &Snapshot) -> impl Iterator<Item = &Tally> {
-    let folded = snapshot.folded.iter().map(|folded| &folded.tally);
-    snapshot.clients.iter().map(|client| &client.tally).chain(folded)
 }
 
 fn check_clients(snapshot: &Snapshot) -> Result<(), String> {
@@ -220,7 +214,7 @@ fn check_clients(snapshot: &Snapshot) -> Result<(), String> {
         require(is_new, "a client is listed twice")?;
     }
     let mut counts = BTreeMap::new();
-    for (sender, table) in shares(snapshot).flat_map(Tally::tables) {
+    for (sender, table) in snapshot.client_tallies().flat_map(Tally::tables) {
         for (name, row) in &table.types {
             let count: &mut u64 = counts.entry((sender, name)).or_default();
             *count = count.saturating_add(row.count);

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 use super::{Measure, add_count, add_entries, add_optional, total};
 use crate::catalog::{FailureReason, Name, Outcome};
@@ -20,7 +21,7 @@ pub struct Compilations {
     /// The statuses behind [`FailureReason::OtherStatus`].
     pub other_statuses: BTreeMap<u8, u64>,
     pub in_flight: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest_in_flight_us: Option<u64>,
 }
 
@@ -71,6 +72,14 @@ impl Compilations {
         add_count(&mut self.in_flight, &other.in_flight);
         self.oldest_in_flight_us = self.oldest_in_flight_us.max(other.oldest_in_flight_us);
     }
+
+    pub(super) fn take_in_flight(&mut self) -> Self {
+        Self {
+            in_flight: std::mem::take(&mut self.in_flight),
+            oldest_in_flight_us: self.oldest_in_flight_us.take(),
+            ..Self::default()
+        }
+    }
 }
 
 impl Ended {
@@ -94,7 +103,7 @@ pub struct Timing {
 }
 
 /// What the gap before a message is charged to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
 pub enum Phase {
     Server,
     Queries,
@@ -168,7 +177,7 @@ pub struct Slow {
     pub dominant_query: Option<(Name, u64)>,
     /// The client's number in this snapshot.
     pub client: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<Method>,
 }
 
@@ -191,7 +200,9 @@ impl Timing {
     /// The waits of all query types together.
     pub fn round_trips_us(&self) -> Measure {
         let mut all = Measure::default();
-        self.queries.values().for_each(|query| all.add(&query.wait_us));
+        for query in self.queries.values() {
+            all.add(&query.wait_us);
+        }
         all
     }
 }
@@ -214,11 +225,7 @@ impl Phase {
     pub const ALL: [Self; 3] = [Self::Server, Self::Queries, Self::Other];
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Server => "Server",
-            Self::Queries => "Queries",
-            Self::Other => "Other",
-        }
+        self.into()
     }
 }
 
@@ -258,9 +265,8 @@ impl Phases {
 impl From<Worker> for Phases {
     fn from(worker: Worker) -> Self {
         let spreads = |(name, family): (&Name, &Family<u64>)| {
-            let (wait_us, round_trips) =
-                (Spread::of(family.wait_us), Spread::of(family.round_trips));
-            (name.clone(), Family { wait_us, round_trips })
+            let wait_us = Spread::of(family.wait_us);
+            (name.clone(), Family { wait_us, round_trips: Spread::of(family.round_trips) })
         };
         Self {
             span_us: Some(Spread::of(worker.span_us())),

@@ -6,20 +6,24 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Snapshot;
+use super::{Snapshot, add_count, add_entries, add_pairs, rename_keys};
 use crate::catalog::Name;
 use crate::observation::{Level, Method, Unnamed};
 use crate::time::Micros;
 
 /// How many query types a method's row keeps.
 pub(crate) const ASKED_TYPES: usize = 8;
+/// A name counts as one more row for each so many bytes, so that the limit bounds memory.
+const ROW_BYTES: usize = 512;
+
+/// The rows are shared, since a total and every reading repeat most of them unchanged.
+type Methods = BTreeMap<Method, Arc<MethodCost>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Inspection {
-    /// The rows are shared, since a total and every reading repeat most of them unchanged.
     #[serde(with = "pairs")]
-    pub methods: BTreeMap<Method, Arc<MethodCost>>,
+    pub methods: Methods,
     /// By the type of the query.
     pub repeats: BTreeMap<Name, Repeats>,
     /// How many recorders' figures were added. Each knew only the queries that it saw itself.
@@ -79,19 +83,20 @@ type Operation = fn(u64, u64) -> u64;
 
 impl Inspection {
     pub fn add(&mut self, other: &Self) {
-        let (we_folded, they_folded) = (self.has_folded(), other.has_folded());
-        if they_folded {
-            let whole = self.methods.iter_mut().filter(|(_, cost)| !cost.partial);
-            let only_ours = whole.filter(|(it, _)| !other.methods.contains_key(it));
-            only_ours.for_each(|(method, cost)| mark_partial(method, cost));
+        // A method that only one of the two lists may be among those that the other has folded.
+        if other.has_folded() {
+            for (method, cost) in &mut self.methods {
+                if !cost.partial && !other.methods.contains_key(method) {
+                    mark_partial(method, cost);
+                }
+            }
         }
+        let had_folded = self.has_folded();
         for (method, cost) in &other.methods {
-            self.add_row(method, cost.clone(), we_folded);
+            self.add_row(method, cost.clone(), had_folded);
         }
-        for (name, repeats) in &other.repeats {
-            self.repeats.entry(name.clone()).or_default().add(repeats);
-        }
-        self.recorders = self.recorders.saturating_add(other.recorders);
+        add_entries(&mut self.repeats, &other.repeats, Repeats::add);
+        add_count(&mut self.recorders, &other.recorders);
     }
 
     /// What was added after `earlier`.
@@ -120,15 +125,14 @@ impl Inspection {
 
     /// Types that end up under one name are added together.
     pub fn rename_types(&mut self, renames: &BTreeMap<Name, Name>) {
-        let renamed = |name: Name| renames.get(&name).cloned().unwrap_or(name);
-        for (name, repeats) in std::mem::take(&mut self.repeats) {
-            self.repeats.entry(renamed(name)).or_default().add(&repeats);
-        }
+        rename_keys(&mut self.repeats, renames, Repeats::add);
         for cost in self.methods.values_mut() {
             if cost.asked.iter().any(|(name, _)| renames.contains_key(name)) {
                 let cost = Arc::make_mut(cost);
-                let asked = std::mem::take(&mut cost.asked);
-                cost.add_asked(asked.into_iter().map(|(name, count)| (renamed(name), count)));
+                for (name, _) in &mut cost.asked {
+                    *name = renames.get(name).unwrap_or(name).clone();
+                }
+                cost.add_asked(&[]);
             }
         }
     }
@@ -136,7 +140,9 @@ impl Inspection {
     /// All methods together.
     pub fn sum(&self) -> MethodCost {
         let mut sum = MethodCost::default();
-        self.methods.values().for_each(|cost| sum.combine(cost, u64::saturating_add));
+        for cost in self.methods.values() {
+            sum.combine(cost, u64::saturating_add);
+        }
         sum
     }
 
@@ -187,7 +193,7 @@ impl MethodCost {
 
     pub fn add(&mut self, other: &Self) {
         self.combine(other, u64::saturating_add);
-        self.add_asked(other.asked.iter().cloned());
+        self.add_asked(&other.asked);
         self.partial |= other.partial;
     }
 
@@ -198,7 +204,7 @@ impl MethodCost {
             let before = earlier.asked.iter().find(|(other, _)| other == name);
             *count = count.saturating_sub(before.map_or(0, |(_, count)| *count));
         }
-        later.add_asked([]);
+        later.add_asked(&[]);
         later
     }
 
@@ -208,12 +214,9 @@ impl MethodCost {
         self.asked.shrink_to_fit();
     }
 
-    fn add_asked(&mut self, more: impl IntoIterator<Item = (Name, u64)>) {
-        self.asked.extend(more);
-        self.asked.sort_unstable();
-        self.asked.dedup_by(|(name, count), (kept, sum)| {
-            (name == kept).then(|| *sum = sum.saturating_add(*count)).is_some()
-        });
+    /// Leaves each type once, with the most frequent first.
+    fn add_asked(&mut self, more: &[(Name, u64)]) {
+        add_pairs(&mut self.asked, more.iter().cloned());
         self.asked.retain(|&(_, count)| count > 0);
         self.asked.sort_by_key(|&(_, count)| Reverse(count));
     }
@@ -265,34 +268,9 @@ impl RoundTrips {
 }
 
 fn combine_waits(a: Option<Micros>, b: Option<Micros>, operation: Operation) -> Option<Micros> {
-    a.or(b).map(|_| Micros(operation(a.unwrap_or_default().0, b.unwrap_or_default().0)))
+    let is_known = a.is_some() || b.is_some();
+    is_known.then(|| Micros(operation(a.unwrap_or_default().0, b.unwrap_or_default().0)))
 }
-
-/// JSON's keys are strings, and a method is more.
-mod pairs {
-    use std::collections::BTreeMap;
-
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    pub fn serialize<K: Serialize, V: Serialize, S: Serializer>(
-        map: &BTreeMap<K, V>,
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(map)
-    }
-
-    pub fn deserialize<'de, K, V, D>(input: D) -> Result<BTreeMap<K, V>, D::Error>
-    where
-        K: Deserialize<'de> + Ord,
-        V: Deserialize<'de>,
-        D: Deserializer<'de>,
-    {
-        Ok(Vec::deserialize(input)?.into_iter().collect())
-    }
-}
-
-/// A name counts as one more row for each so many bytes, so that the limit bounds memory.
-const ROW_BYTES: usize = 512;
 
 /// How many rows of the limit a method takes.
 pub(crate) fn rows_taken(method: &Method) -> usize {
@@ -307,9 +285,9 @@ impl Snapshot {
     /// Keeps the costliest methods, in at most `limit` rows of all clients together.
     pub fn limit_methods(&mut self, limit: usize) {
         let Some(total) = &self.total.inspection else { return };
+        // A method takes a row for each client that has it.
         let mut holders = BTreeMap::<&Method, usize>::new();
-        let shares = self.clients.iter().map(|client| &client.tally);
-        for tally in shares.chain(self.folded.iter().map(|folded| &folded.tally)) {
+        for tally in self.client_tallies() {
             for method in tally.inspection.iter().flat_map(|it| it.methods.keys()) {
                 *holders.entry(method).or_default() += 1;
             }
@@ -338,8 +316,7 @@ impl Snapshot {
             _ => None,
         };
         for tally in [&mut client.tally, &mut self.total] {
-            let slowest = tally.timing.iter_mut().flat_map(|timing| &mut timing.slowest);
-            for slow in slowest.filter(|slow| slow.client == Some(client.number)) {
+            for slow in tally.slowest_mut().filter(|slow| slow.client == Some(client.number)) {
                 if let Some(method) = slow.method.as_ref().and_then(named) {
                     slow.method = Some(method);
                 }
@@ -354,10 +331,27 @@ impl Snapshot {
         for (old, new) in moves {
             let Some(cost) = own.methods.remove(&old) else { continue };
             // Another client may have a method with the same address and number.
-            let left: Option<MethodCost> = total.methods.remove(&old).map(|all| all.since(&cost));
-            total.methods.extend(left.filter(|left| left.messages > 0).map(|it| (old, it.into())));
+            let left = total.methods.remove(&old).map(|all| all.since(&cost));
+            if let Some(left) = left.filter(|left| left.messages > 0) {
+                total.methods.insert(old, left.into());
+            }
             total.add_method(&new, cost.clone());
             own.add_method(&new, cost);
         }
+    }
+}
+
+/// JSON's keys can only be strings, so the methods are stored as a list of pairs.
+mod pairs {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Methods;
+
+    pub fn serialize<S: Serializer>(methods: &Methods, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(methods)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Methods, D::Error> {
+        Ok(Vec::deserialize(input)?.into_iter().collect())
     }
 }

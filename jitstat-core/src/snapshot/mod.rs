@@ -36,7 +36,7 @@ use crate::time::Span;
 pub const SIZES_MEASURED: bool = cfg!(feature = "message-size-stats");
 
 /// A key may be added within a version, since a reader refuses a key that it does not know.
-pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,7 +46,7 @@ pub struct Snapshot {
     /// The ids of the daemon runs that it holds, so that none is merged twice.
     pub runs: BTreeSet<String>,
     pub span: Option<Span>,
-    /// The stretches of each run that it holds, in order. Left out if that is the span of one run.
+    /// The intervals of each run that it holds, in order. Left out if that is the span of one run.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub stretches: BTreeMap<String, Vec<Span>>,
     /// When no daemon was watching, between one's end and the start of the one that resumed it.
@@ -72,7 +72,7 @@ pub struct Snapshot {
     /// In order of their numbers.
     pub clients: Vec<Client>,
     /// The clients past the limit.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub folded: Option<Folded>,
 }
 
@@ -81,20 +81,20 @@ pub struct Snapshot {
 #[serde(deny_unknown_fields)]
 pub struct Tally {
     /// What OpenJ9 prints on the server.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub from_client: Option<Table>,
     /// What OpenJ9 prints on the client.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub from_server: Option<Table>,
     /// A pasted table whose side cannot be inferred.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub from_unknown: Option<Table>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub compilations: Option<Compilations>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub timing: Option<Timing>,
     /// Present if bodies were read, or a reporter stated methods or keys.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub inspection: Option<Inspection>,
 }
 
@@ -166,6 +166,12 @@ impl Snapshot {
         self.losses.get(loss.key()).copied().unwrap_or(0)
     }
 
+    pub(crate) fn add_loss(&mut self, loss: Loss, amount: u64) {
+        if amount > 0 {
+            add_count(self.losses.entry(loss.key().to_owned()).or_default(), &amount);
+        }
+    }
+
     /// Each loss and what it counts.
     pub fn described_losses(&self) -> impl Iterator<Item = (u64, &str)> {
         let described =
@@ -173,11 +179,39 @@ impl Snapshot {
         self.losses.iter().filter_map(described)
     }
 
+    /// The parts of the total: each client's tally, and that of the folded clients.
+    pub(crate) fn client_tallies(&self) -> impl Iterator<Item = &Tally> {
+        let folded = self.folded.iter().map(|folded| &folded.tally);
+        self.clients.iter().map(|client| &client.tally).chain(folded)
+    }
+
     /// The total, each client's, and that of the folded clients.
     pub(crate) fn tallies_mut(&mut self) -> impl Iterator<Item = &mut Tally> {
         let clients = self.clients.iter_mut().map(|client| &mut client.tally);
         let folded = self.folded.iter_mut().map(|folded| &mut folded.tally);
         clients.chain(folded).chain([&mut self.total])
+    }
+
+    /// Types that end up under one name are added together.
+    fn rename_types(&mut self, renames: &BTreeMap<Name, Name>) {
+        if renames.is_empty() {
+            return;
+        }
+        for tally in self.tallies_mut() {
+            let tables = [&mut tally.from_client, &mut tally.from_server, &mut tally.from_unknown];
+            for table in tables.into_iter().flatten() {
+                rename_keys(&mut table.types, renames, Row::add);
+            }
+            if let Some(inspection) = &mut tally.inspection {
+                inspection.rename_types(renames);
+            }
+            if let Some(timing) = &mut tally.timing {
+                rename_keys(&mut timing.queries, renames, Query::add);
+                for query in timing.queries.values_mut() {
+                    rename_keys(&mut query.preceded_by, renames, add_count);
+                }
+            }
+        }
     }
 }
 
@@ -245,16 +279,19 @@ impl Tally {
     }
 
     /// Records how many compilations are behind a table, unless that follows from the rows.
-    fn cover(&mut self, sender: Sender, count: u64) {
-        let record = |tally: &mut Self, count: Option<u64>| {
-            if let Some(table) = tally.table_mut(Some(sender)) {
-                table.compilations = count.filter(|_| !table.partial);
-            }
-        };
-        record(self, None);
-        if self.covered(sender) != count {
-            record(self, Some(count));
+    fn set_covered(&mut self, sender: Sender, count: u64) {
+        let Some(table) = self.table_mut(Some(sender)) else { return };
+        table.compilations = None;
+        if !table.partial
+            && self.covered(sender) != count
+            && let Some(table) = self.table_mut(Some(sender))
+        {
+            table.compilations = Some(count);
         }
+    }
+
+    fn slowest_mut(&mut self) -> impl Iterator<Item = &mut Slow> {
+        self.timing.iter_mut().flat_map(|timing| &mut timing.slowest)
     }
 
     /// A part that only one of the two has is taken as it is.
@@ -265,6 +302,62 @@ impl Tally {
         add_optional(&mut self.compilations, &other.compilations, Compilations::add);
         add_optional(&mut self.timing, &other.timing, Timing::add);
         add_optional(&mut self.inspection, &other.inspection, Inspection::add);
+    }
+}
+
+// Figures come from users' files, so sums saturate.
+
+/// Adds `theirs` to `ours`, where an absent value stands for nothing seen.
+fn add_optional<T: Clone>(ours: &mut Option<T>, theirs: &Option<T>, add: fn(&mut T, &T)) {
+    match (&mut *ours, theirs) {
+        (Some(ours), Some(theirs)) => add(ours, theirs),
+        (None, _) => ours.clone_from(theirs),
+        (Some(_), None) => {}
+    }
+}
+
+/// Adds the entries of `theirs` to those of `ours` with the same key.
+fn add_entries<K: Ord + Clone, V: Clone>(
+    ours: &mut BTreeMap<K, V>,
+    theirs: &BTreeMap<K, V>,
+    add: fn(&mut V, &V),
+) {
+    for (key, value) in theirs {
+        ours.entry(key.clone())
+            .and_modify(|ours| add(ours, value))
+            .or_insert_with(|| value.clone());
+    }
+}
+
+/// Adds (key, count) pairs. Each key is left once, in ascending order.
+fn add_pairs<K: Ord>(ours: &mut Vec<(K, u64)>, theirs: impl IntoIterator<Item = (K, u64)>) {
+    ours.extend(theirs);
+    ours.sort();
+    ours.dedup_by(|(key, count), (kept_key, sum)| {
+        let is_same = key == kept_key;
+        if is_same {
+            add_count(sum, count);
+        }
+        is_same
+    });
+}
+
+fn add_count(ours: &mut u64, theirs: &u64) {
+    *ours = ours.saturating_add(*theirs);
+}
+
+pub fn total(counts: impl IntoIterator<Item = u64>) -> u64 {
+    counts.into_iter().fold(0, u64::saturating_add)
+}
+
+fn rename_keys<V>(
+    entries: &mut BTreeMap<Name, V>,
+    renames: &BTreeMap<Name, Name>,
+    add: fn(&mut V, &V),
+) {
+    for (name, value) in std::mem::take(entries) {
+        let name = renames.get(&name).cloned().unwrap_or(name);
+        entries.entry(name).and_modify(|kept| add(kept, &value)).or_insert(value);
     }
 }
 
@@ -280,38 +373,4 @@ mod uid_text {
         let text = Option::<String>::deserialize(input)?;
         text.map(|text| text.parse().map_err(D::Error::custom)).transpose()
     }
-}
-
-/// Adds `theirs` to `ours`, where an absent value stands for nothing seen.
-pub(crate) fn add_optional<T: Clone>(
-    ours: &mut Option<T>,
-    theirs: &Option<T>,
-    add: impl FnOnce(&mut T, &T),
-) {
-    match (&mut *ours, theirs) {
-        (Some(ours), Some(theirs)) => add(ours, theirs),
-        (None, _) => ours.clone_from(theirs),
-        (Some(_), None) => {}
-    }
-}
-
-/// Adds the entries of `theirs` to those of `ours` with the same key.
-pub(crate) fn add_entries<K: Ord + Clone, V: Clone>(
-    ours: &mut BTreeMap<K, V>,
-    theirs: &BTreeMap<K, V>,
-    add: impl Fn(&mut V, &V),
-) {
-    for (key, value) in theirs {
-        ours.entry(key.clone())
-            .and_modify(|ours| add(ours, value))
-            .or_insert_with(|| value.clone());
-    }
-}
-
-pub(crate) fn add_count(ours: &mut u64, theirs: &u64) {
-    *ours = ours.saturating_add(*theirs);
-}
-
-pub fn total(counts: impl IntoIterator<Item = u64>) -> u64 {
-    counts.into_iter().fold(0, u64::saturating_add)
 }

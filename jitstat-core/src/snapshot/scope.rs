@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::{Client, Folded, Inspection, Phases, Query, Row, Snapshot, Table, Tally, Timing};
+use crate::catalog::Name;
 
 /// The name of a client's only row, where its types are added up.
 pub const ALL_TYPES: &str = "(all)";
-/// Of all clients together.
+/// How many methods a watcher gets, of all clients together.
 const METHODS_SHOWN: usize = 500;
 
 /// How much of a snapshot a reader needs. Only `All` is fit to be kept.
@@ -74,7 +75,7 @@ impl Snapshot {
     }
 }
 
-/// With all types in one row.
+/// With all types in one row, and without workers or repeats.
 fn summed(tally: &Tally) -> Tally {
     let without_repeats = |inspection: &Inspection| Inspection {
         repeats: BTreeMap::new(),
@@ -92,24 +93,25 @@ fn summed(tally: &Tally) -> Tally {
 }
 
 fn summed_table(table: &Table) -> Table {
-    let mut types = BTreeMap::new();
-    if !table.types.is_empty() {
-        let sum: &mut Row = types.entry(ALL_TYPES.into()).or_default();
-        table.types.values().for_each(|row| sum.add(row));
-    }
-    Table { types, footer: None, ..*table }
+    Table { types: in_one_row(&table.types, Row::add), footer: None, ..*table }
 }
 
 fn summed_timing(timing: &Timing) -> Timing {
-    let mut queries = BTreeMap::new();
-    if !timing.queries.is_empty() {
-        let sum: &mut Query = queries.entry(ALL_TYPES.into()).or_default();
-        timing.queries.values().for_each(|query| sum.add(query));
-    }
     Timing {
         phases: Phases { workers: Vec::new(), ..timing.phases.clone() },
-        queries,
+        queries: in_one_row(&timing.queries, Query::add),
         first_reply_us: timing.first_reply_us.clone(),
         slowest: timing.slowest.clone(),
     }
+}
+
+fn in_one_row<V: Default>(rows: &BTreeMap<Name, V>, add: fn(&mut V, &V)) -> BTreeMap<Name, V> {
+    if rows.is_empty() {
+        return BTreeMap::new();
+    }
+    let mut sum = V::default();
+    for row in rows.values() {
+        add(&mut sum, row);
+    }
+    [(ALL_TYPES.into(), sum)].into()
 }

@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::coverage::{self, Stretches};
+use super::coverage::Coverage;
 use super::{
-    Client, Compilations, Ended, Family, Folded, Measure, Phases, Query, Row, Slow, Snapshot,
-    Spread, Table, Tally, Timing, total,
+    Client, Compilations, Ended, Family, Folded, Inspection, Measure, Phases, Query, Row, Slow,
+    Snapshot, Spread, Table, Tally, Timing, total,
 };
 use crate::catalog::{Name, unnamed_id};
 use crate::fmt::quoted;
 use crate::observation::Sender;
 use crate::time::Span;
+
+/// The most that a deviation printed with six decimals is off by.
+const PRINTED_ERROR: f64 = 0.5e-6;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SinceError {
@@ -32,7 +35,7 @@ pub enum SinceError {
         "the earlier one is not how the later one begins, in the daemon run {}; give two readings in order, not intervals, and to compare intervals use jitstat diff",
         quoted(.0)
     )]
-    OtherStretch(String),
+    OtherInterval(String),
     #[error(
         "one is a server's table and the other a client's; give two tables of the same process"
     )]
@@ -44,7 +47,7 @@ pub enum SinceError {
 }
 
 /// `later - earlier`, or the refusal that names what fell.
-pub fn risen(later: u64, earlier: u64, what: &str, name: Option<&str>) -> Result<u64, SinceError> {
+fn risen(later: u64, earlier: u64, what: &str, name: Option<&str>) -> Result<u64, SinceError> {
     later.checked_sub(earlier).ok_or_else(|| {
         let what = name.map_or(what.to_owned(), |name| format!("{what} of {}", quoted(name)));
         SinceError::Fell { what, earlier, later }
@@ -68,16 +71,17 @@ impl Snapshot {
         later.rename_types(&renames);
         earlier.rename_types(&renames);
 
-        later.total = later.total.since(&earlier.total)?;
-        let held = stretches_since(self, &earlier)?;
+        later.total = tally_since(&later.total, &earlier.total)?;
+        let coverage = coverage_since(self, &earlier)?;
         if subtract_clients(&mut later, &earlier).is_none() {
-            (later.clients, later.folded) = (Vec::new(), None);
+            later.clients.clear();
+            later.folded = None;
             let note = "the clients of the two inputs cannot be paired, so only totals are known";
             later.notes.insert(note.to_owned());
         }
-        later.span = earlier.span.and(after(later.span, earlier.span));
-        later.hold(held);
-        // Ends are compared, since old stretches may have been joined since.
+        later.span = if earlier.span.is_some() { after(later.span, earlier.span) } else { None };
+        later.set_coverage(coverage);
+        // Ends are compared, since old gaps may have been joined since.
         later.unobserved.retain(|new| earlier.unobserved.iter().all(|old| old.end != new.end));
         later.missing.extend(earlier.missing);
         later.observed_by.extend(earlier.observed_by);
@@ -89,22 +93,34 @@ impl Snapshot {
 }
 
 /// A fleet may have gained daemons, but all that they counted must lie inside the interval.
-fn stretches_since(later: &Snapshot, earlier: &Snapshot) -> Result<Stretches, SinceError> {
-    let before = earlier.held();
-    let ends = before.values().flatten().filter_map(|spans| coverage::end(spans));
-    let last_read = ends.max().or(earlier.span.map(|span| span.end));
-    let since = |(run, spans): (String, Option<Vec<Span>>)| match (before.get(&run), spans) {
-        (Some(Some(before)), Some(spans)) => match coverage::after(&spans, before) {
-            Some(spans) => Ok((run, Some(spans))),
-            None => Err(SinceError::OtherStretch(run)),
-        },
-        (Some(_), _) => Ok((run, None)),
-        (None, Some(spans)) if spans.iter().all(|span| Some(span.start) >= last_read) => {
-            Ok((run, Some(spans)))
+fn coverage_since(later: &Snapshot, earlier: &Snapshot) -> Result<Coverage, SinceError> {
+    let before = earlier.coverage();
+    let last_read = before.end().or(earlier.span.map(|span| span.end));
+    let mut coverage = later.coverage();
+    for (run, intervals) in &mut coverage.0 {
+        match before.0.get(run) {
+            Some(before) if before.is_empty() || intervals.is_empty() => intervals.clear(),
+            Some(before) => {
+                *intervals = intervals_after(intervals, before)
+                    .ok_or_else(|| SinceError::OtherInterval(run.clone()))?;
+            }
+            None if intervals.first().is_some_and(|first| Some(first.start) >= last_read) => {}
+            None => return Err(SinceError::RunOnlyInLater(run.clone())),
         }
-        (None, _) => Err(SinceError::RunOnlyInLater(run)),
-    };
-    later.held().into_iter().map(since).collect()
+    }
+    Ok(coverage)
+}
+
+/// What `later` holds after `earlier`. `None` unless `earlier` is how `later` begins.
+fn intervals_after(later: &[Span], earlier: &[Span]) -> Option<Vec<Span>> {
+    let (last, before) = earlier.split_last()?;
+    let mut rest = later.strip_prefix(before)?.to_vec();
+    let first = rest.first_mut().filter(|it| it.start == last.start && it.end >= last.end)?;
+    first.start = last.end;
+    if first.start == first.end && rest.len() > 1 {
+        rest.remove(0);
+    }
+    Some(rest)
 }
 
 /// A table whose types do not tell its side is of the same process as the other table.
@@ -115,23 +131,25 @@ fn borrow_side(tally: &mut Tally, other: &Tally) {
     }
 }
 
-/// A row like `#0010` moves to its name once the traffic states a version. If all of it moved to
-/// one name, the earlier row follows. If not, the names with that id cannot be told from it.
+/// A row like `#0010` moves to its name once the traffic states a version, which would look like a
+/// count that fell. These renames bring the two snapshots into line.
 fn learnt_names(later: &Snapshot, earlier: &Snapshot) -> BTreeMap<Name, Name> {
     let mut renames = BTreeMap::new();
     for (sender, table) in earlier.total.tables() {
         let Some(now) = later.total.table(sender) else { continue };
-        for (unnamed, _) in table.types.iter().filter(|(name, row)| now.count_of(name) < row.count)
-        {
+        let fallen = table.types.iter().filter(|(name, row)| now.count_of(name) < row.count);
+        for (unnamed, _) in fallen {
             let Some(id) = unnamed_id(unnamed) else { continue };
-            let mut names: BTreeSet<&Name> = (later.numberings.values().flatten())
-                .filter(|(other, name)| *other == id && name != unnamed)
-                .map(|(_, name)| name)
-                .collect();
+            let numbered = later.numberings.values().flatten().filter(|(its, _)| *its == id);
+            let mut names: BTreeSet<Name> = numbered.map(|(_, name)| name.clone()).collect();
+            names.remove(unnamed);
             if names.len() == 1 && later.total.tables().all(|(_, now)| now.count_of(unnamed) == 0) {
-                renames.extend(names.pop_first().map(|name| (unnamed.clone(), name.clone())));
+                // All of the row moved to one name, so the earlier row follows it.
+                renames.extend(names.into_iter().map(|name| (unnamed.clone(), name)));
+            } else {
+                // It is unknown how much each name took, so they all go back to the id.
+                renames.extend(names.into_iter().map(|name| (name, unnamed.clone())));
             }
-            renames.extend(names.into_iter().map(|name| (name.clone(), unnamed.clone())));
         }
     }
     renames
@@ -145,7 +163,7 @@ fn subtract_clients(later: &mut Snapshot, earlier: &Snapshot) -> Option<()> {
     }
     for client in &mut later.clients {
         match unpaired.get_mut(&identity(client)).and_then(Vec::pop) {
-            Some(before) => client.tally = client.tally.since(&before.tally).ok()?,
+            Some(before) => client.tally = tally_since(&client.tally, &before.tally).ok()?,
             // Its earlier figures are somewhere among those of the folded clients.
             None if earlier.folded.is_some() && began_within(client, earlier) => return None,
             None => continue,
@@ -155,20 +173,20 @@ fn subtract_clients(later: &mut Snapshot, earlier: &Snapshot) -> Option<()> {
     later.clients.retain(|client| client.tally.messages() > 0);
 
     // Whoever is no longer listed has been folded since.
-    let mut folded_before = earlier.folded.clone().unwrap_or_default();
-    unpaired.values().flatten().for_each(|client| folded_before.tally.add(&client.tally));
+    let mut folded_before = earlier.folded.clone().unwrap_or_default().tally;
+    for client in unpaired.values().flatten() {
+        folded_before.add(&client.tally);
+    }
     match later.folded.take() {
-        Some(folded) if folded_before.tally.messages() > 0 => {
-            let tally = folded.tally.since(&folded_before.tally).ok()?;
+        Some(folded) if folded_before.messages() > 0 => {
+            let tally = tally_since(&folded.tally, &folded_before).ok()?;
             later.folded = (tally.messages() > 0).then_some(Folded { tally, ..folded });
         }
-        None if folded_before.tally.messages() > 0 => return None,
+        None if folded_before.messages() > 0 => return None,
         folded => later.folded = folded,
     }
-    // They exceed it if the earlier input, like a log, did not tell its clients apart.
-    let clients = later.clients.iter().map(|client| &client.tally);
-    let shares = clients.chain(later.folded.iter().map(|folded| &folded.tally));
-    (total(shares.map(Tally::messages)) <= later.total.messages()).then_some(())
+    // The clients exceed the total if the earlier input, like a log, did not tell them apart.
+    (total(later.client_tallies().map(Tally::messages)) <= later.total.messages()).then_some(())
 }
 
 /// A client that was folded and came back has begun again, so it is not the one that it was.
@@ -188,45 +206,42 @@ fn after(span: Option<Span>, earlier: Option<Span>) -> Option<Span> {
     span.map(|span| Span { start: span.start.max(cut).min(span.end), ..span })
 }
 
-/// The most that a deviation printed with six decimals is off by.
-const PRINTED_ERROR: f64 = 0.5e-6;
-
-impl Tally {
-    /// What only one of the two has is unknown.
-    pub(super) fn since(&self, earlier: &Self) -> Result<Self, SinceError> {
-        let mut interval = Self {
-            compilations: (self.compilations.as_ref().zip(earlier.compilations.as_ref()))
-                .map(|(later, earlier)| compilations_since(later, earlier)),
-            timing: match (&self.timing, &earlier.timing) {
-                (Some(later), Some(earlier)) => Some(timing_since(later, earlier)),
-                // A recorder has no times before its first gap, but a log never has any.
-                (later, None) if earlier.compilations.is_some() => later.clone(),
-                _ => None,
-            },
-            // A recorder has none before its first method or digest.
-            inspection: (self.inspection.as_ref()).map(|later| {
-                later.since(earlier.inspection.as_ref().unwrap_or(&Default::default()))
-            }),
-            ..Self::default()
-        };
-        for (sender, table) in self.tables() {
-            let before = earlier.table(sender);
-            *interval.table_mut(sender) = before.map(|b| table_since(table, b)).transpose()?;
+/// What only one of the two has is unknown.
+///
+/// A table's counters only rise, so one that fell is refused. Outcomes and times are never
+/// refused, since an open connection's time moves to its client once that is known.
+fn tally_since(later: &Tally, earlier: &Tally) -> Result<Tally, SinceError> {
+    let mut interval = Tally::default();
+    for (sender, table) in later.tables() {
+        if let Some(before) = earlier.table(sender) {
+            *interval.table_mut(sender) = Some(table_since(table, before)?);
         }
-        for sender in Sender::BOTH {
-            if [self, earlier]
-                .iter()
-                .any(|tally| tally.table(Some(sender)).is_some_and(|t| t.compilations.is_some()))
-            {
-                interval
-                    .cover(sender, self.covered(sender).saturating_sub(earlier.covered(sender)));
-            }
-        }
-        if interval.tables().next().is_none() && self.tables().next().is_some() {
-            return Err(SinceError::OtherSide);
-        }
-        Ok(interval)
     }
+    if interval.tables().next().is_none() && later.tables().next().is_some() {
+        return Err(SinceError::OtherSide);
+    }
+    if let (Some(later), Some(earlier)) = (&later.compilations, &earlier.compilations) {
+        interval.compilations = Some(compilations_since(later, earlier));
+    }
+    interval.timing = match (&later.timing, &earlier.timing) {
+        (Some(later), Some(earlier)) => Some(timing_since(later, earlier)),
+        // A recorder has no times before its first gap, but a log never has any.
+        (later, None) if earlier.compilations.is_some() => later.clone(),
+        _ => None,
+    };
+    if let Some(later) = &later.inspection {
+        // A recorder has none before its first method or digest.
+        let none = Inspection::default();
+        interval.inspection = Some(later.since(earlier.inspection.as_ref().unwrap_or(&none)));
+    }
+    for sender in Sender::BOTH {
+        let stated = |tally: &Tally| tally.table(Some(sender))?.compilations;
+        if stated(later).or(stated(earlier)).is_some() {
+            let count = later.covered(sender).saturating_sub(earlier.covered(sender));
+            interval.set_covered(sender, count);
+        }
+    }
+    Ok(interval)
 }
 
 fn table_since(later: &Table, earlier: &Table) -> Result<Table, SinceError> {
@@ -284,7 +299,7 @@ fn is_precise(sizes: &Measure, squares_error: f64) -> bool {
     sizes.count == 1 || spread >= 1000.0 * squares_error
 }
 
-pub fn measure_since(later: &Measure, earlier: &Measure) -> Measure {
+fn measure_since(later: &Measure, earlier: &Measure) -> Measure {
     if earlier.is_empty() {
         return later.clone();
     }
@@ -306,7 +321,9 @@ pub fn measure_since(later: &Measure, earlier: &Measure) -> Measure {
 }
 
 fn histogram_since(later: &Measure, earlier: &Measure) -> Option<Vec<(u64, u64)>> {
-    later.distribution().and(earlier.distribution()).map(drop)?;
+    if later.distribution().is_none() || earlier.distribution().is_none() {
+        return None;
+    }
     let mut buckets: BTreeMap<u64, u64> = later.histogram.iter().copied().collect();
     for (value, count) in &earlier.histogram {
         let left = buckets.get_mut(value)?;
@@ -315,14 +332,14 @@ fn histogram_since(later: &Measure, earlier: &Measure) -> Option<Vec<(u64, u64)>
     Some(buckets.into_iter().filter(|&(_, count)| count > 0).collect())
 }
 
-pub fn counts_since<K: Ord + Clone>(
+fn counts_since<K: Ord + Clone>(
     later: &BTreeMap<K, u64>,
     earlier: &BTreeMap<K, u64>,
 ) -> BTreeMap<K, u64> {
     entries_since(later, earlier, |a, b| a.checked_sub(*b).filter(|&count| count > 0))
 }
 
-pub fn compilations_since(later: &Compilations, earlier: &Compilations) -> Compilations {
+fn compilations_since(later: &Compilations, earlier: &Compilations) -> Compilations {
     let ended_since = |later: &Ended, earlier: &Ended| {
         (later.count > earlier.count).then(|| Ended {
             count: later.count - earlier.count,
@@ -342,7 +359,7 @@ pub fn compilations_since(later: &Compilations, earlier: &Compilations) -> Compi
     }
 }
 
-pub fn timing_since(later: &Timing, earlier: &Timing) -> Timing {
+fn timing_since(later: &Timing, earlier: &Timing) -> Timing {
     // One that has joined the run's slowest is also among the slowest of the interval.
     let key = |slow: &Slow| (slow.start, slow.duration_us);
     let is_new = |slow: &&Slow| earlier.slowest.iter().all(|old| key(old) != key(slow));

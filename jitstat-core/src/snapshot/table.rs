@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{add_count, add_entries, add_optional, total};
+use super::{add_count, add_entries, add_optional, add_pairs, total};
 use crate::catalog::Name;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Table {
     /// Of all types together. Known even where the size of each type is not.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
     /// Whether sizes were measured for each type. This decides the form of a table without rows.
     pub sized: bool,
@@ -19,10 +19,10 @@ pub struct Table {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
     /// The lines below a log's table. OpenJ9 loses updates, so they need not follow from the rows.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub footer: Option<Vec<String>>,
     /// The compilations that the rows cover, where a merge made that differ from the requests.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub compilations: Option<u64>,
     pub types: BTreeMap<Name, Row>,
 }
@@ -32,9 +32,9 @@ pub struct Table {
 pub struct Row {
     pub count: u64,
     /// May cover fewer than `count` messages, after a merge with an input that has no sizes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub sizes: Option<Measure>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub printed: Option<Box<Printed>>,
 }
 
@@ -42,12 +42,12 @@ pub struct Row {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Printed {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub mean: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub deviation: Option<String>,
     /// Where OpenJ9 printed another type's name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<Name>,
 }
 
@@ -104,17 +104,18 @@ fn finite(text: &str) -> Option<f64> {
     text.parse().ok().filter(|value: &f64| value.is_finite())
 }
 
-/// A field that is `None` is unknown, as after a subtraction.
+/// The exact moments of a set of values, and their distribution. A field that is `None` is
+/// unknown, as after a subtraction.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Measure {
     pub count: u64,
     pub sum: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub squares: Option<u128>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub min: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max: Option<u64>,
     /// Ascending (value, count) pairs. A value is the lower edge of a bucket at most 1/128 wide.
     /// They may cover fewer than `count` values, and then give no percentiles.
@@ -139,10 +140,9 @@ impl Measure {
 
     /// The sample deviation, as OpenJ9 defines it: 0 for one value.
     pub fn deviation(&self) -> Option<f64> {
-        let (count, sum) = (u128::from(self.count), u128::from(self.sum));
-        let squares = self.squares.filter(|_| count > 0)?;
-        if count == 1 {
-            return Some(0.0);
+        let (count, sum, squares) = (u128::from(self.count), u128::from(self.sum), self.squares?);
+        if count <= 1 {
+            return (count == 1).then_some(0.0);
         }
         // Subtracting in integers keeps the digits that floating point would cancel.
         let whole = squares.saturating_sub(sum * sum / count) as f64;
@@ -167,7 +167,8 @@ impl Measure {
             seen += u128::from(count);
             seen >= rank
         })?;
-        Some(self.max.filter(|_| rank == u128::from(self.count)).unwrap_or(value))
+        let is_largest = rank == u128::from(self.count);
+        Some(if is_largest { self.max.unwrap_or(value) } else { value })
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -182,18 +183,6 @@ impl Measure {
         self.squares = self.squares.zip(other.squares).map(|(a, b)| a.saturating_add(b));
         self.min = self.min.zip(other.min).map(|(a, b)| a.min(b));
         self.max = self.max.zip(other.max).map(|(a, b)| a.max(b));
-        self.add_buckets(&other.histogram);
-    }
-
-    pub(crate) fn add_buckets(&mut self, buckets: &[(u64, u64)]) {
-        self.histogram.extend_from_slice(buckets);
-        self.histogram.sort();
-        self.histogram.dedup_by(|next, kept| {
-            let same = next.0 == kept.0;
-            if same {
-                add_count(&mut kept.1, &next.1);
-            }
-            same
-        });
+        add_pairs(&mut self.histogram, other.histogram.iter().copied());
     }
 }

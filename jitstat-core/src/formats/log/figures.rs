@@ -24,9 +24,8 @@ pub fn snapshot(draft: PartialTable, naming: &Naming) -> Snapshot {
     snapshot.notes.extend(named.notes.into_iter().map(str::to_owned));
     snapshot.notes.extend(contradicting_rows(&table));
     snapshot.notes.extend(shortfalls(&draft, &table));
-    let losses = [(Loss::SkippedRows, draft.skipped), (Loss::OverflowMessages, draft.overflow)];
-    let losses = losses.into_iter().filter(|&(_, amount)| amount > 0);
-    snapshot.losses = losses.map(|(loss, amount)| (loss.key().to_owned(), amount)).collect();
+    snapshot.add_loss(Loss::SkippedRows, draft.skipped);
+    snapshot.add_loss(Loss::OverflowMessages, draft.overflow);
     if !draft.rows.is_empty() {
         let ids = draft.rows.iter().map(|row| u32::from(row.id)).zip(named.names);
         snapshot.numberings.insert(named.edition, ids.collect());
