@@ -183,9 +183,13 @@ impl Level {
 }
 
 /// How messages came to be known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Source {
+    #[strum(serialize = "gRPC")]
     Grpc,
     Relay,
     Capture,
@@ -198,13 +202,6 @@ pub enum Source {
 
 impl Source {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Grpc => "gRPC",
-            Self::Relay => "relay",
-            Self::Capture => "capture",
-            Self::Trace => "trace",
-            Self::Log => "log",
-            Self::Library => "library",
-        }
+        self.into()
     }
 }

@@ -97,22 +97,20 @@ impl Span {
 
     #[inline]
     pub fn include(&mut self, time: Timestamp) {
-        (self.start, self.end) = (self.start.min(time), self.end.max(time));
+        self.start = self.start.min(time);
+        self.end = self.end.max(time);
     }
 
     /// The shortest span that holds both.
     pub fn union(a: Option<Self>, b: Option<Self>) -> Option<Self> {
-        let both =
-            a.zip(b).map(|(a, b)| Self { start: a.start.min(b.start), end: a.end.max(b.end) });
-        both.or(a).or(b)
+        match (a, b) {
+            (Some(a), Some(b)) => Some(Self { start: a.start.min(b.start), end: a.end.max(b.end) }),
+            _ => a.or(b),
+        }
     }
 }
 
 impl Window {
-    pub fn is_whole(self) -> bool {
-        self == Self::default()
-    }
-
     pub fn contains(self, offset: Micros) -> bool {
         self.from.is_none_or(|from| offset >= from) && !self.ends_before(offset)
     }

@@ -8,11 +8,12 @@ mod type_list;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use strum::{IntoStaticStr, VariantArray};
+use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 pub use numbering::{Naming, Numbering};
-pub use releases::{Edition, Protocol, Release, UnknownRelease};
-pub use type_list::{TypeList, TypeListError};
+pub use releases::{Edition, Protocol, Release};
+pub use type_list::TypeList;
+pub(crate) use type_list::{NEW_JAVA, OLD_JAVA};
 
 use crate::observation::Sender;
 
@@ -49,7 +50,7 @@ pub fn check_name(name: &str) -> Result<(), String> {
 }
 
 /// The family of a type: `VM` for `VM_getVMInfo`.
-pub fn family(name: &str) -> Option<&str> {
+pub(crate) fn family(name: &str) -> Option<&str> {
     let (prefix, _) = name.split_once('_')?;
     // `get_params_to_construct_TR_j9method` has underscores but no family.
     (!prefix.is_empty() && prefix != "get").then_some(prefix)
@@ -78,7 +79,7 @@ impl Role {
     pub const REQUEST_NAME: &str = "compilationRequest";
 
     /// Those that another compiler can declare, each with its word in a trace.
-    pub const DECLARABLE: [(&str, Self); 6] = [
+    pub(crate) const DECLARABLE: [(&str, Self); 6] = [
         ("request", Self::Request),
         ("code", Self::Final(Outcome::Code)),
         ("failure", Self::Final(Outcome::Failure)),
@@ -142,6 +143,7 @@ impl Role {
     Hash,
     Serialize,
     Deserialize,
+    EnumMessage,
     IntoStaticStr,
     VariantArray,
 )]
@@ -149,26 +151,21 @@ impl Role {
 #[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Code,
+    #[strum(message = "AOT cache hit")]
     AotCacheHit,
+    #[strum(message = "AOT store")]
     AotStore,
     Failure,
     Interruption,
     Crash,
+    #[strum(message = "connection lost")]
     ConnectionLost,
 }
 
 impl Outcome {
     /// For people.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Code => "code",
-            Self::AotCacheHit => "AOT cache hit",
-            Self::AotStore => "AOT store",
-            Self::Failure => "failure",
-            Self::Interruption => "interruption",
-            Self::Crash => "crash",
-            Self::ConnectionLost => "connection lost",
-        }
+        self.get_message().unwrap_or(self.key())
     }
 
     /// For programs, as in a snapshot.
@@ -187,30 +184,29 @@ impl Outcome {
     Ord,
     Serialize,
     Deserialize,
+    EnumMessage,
     IntoStaticStr,
     VariantArray,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum FailureReason {
+    #[strum(message = "version mismatch")]
     VersionMismatch,
+    #[strum(message = "server low on memory")]
     LowMemory,
+    #[strum(message = "AOT cache failure")]
     AotCache,
+    #[strum(message = "other status")]
     OtherStatus,
-    /// The source did not give the status.
+    #[strum(message = "status not recorded")]
     Unknown,
 }
 
 impl FailureReason {
     /// For people.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::VersionMismatch => "version mismatch",
-            Self::LowMemory => "server low on memory",
-            Self::AotCache => "AOT cache failure",
-            Self::OtherStatus => "other status",
-            Self::Unknown => "status not recorded",
-        }
+        self.get_message().unwrap_or(self.key())
     }
 
     /// For programs, as in a snapshot.

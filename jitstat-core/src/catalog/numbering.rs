@@ -6,13 +6,14 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use strum::VariantArray;
 
-use super::{Edition, FailureReason, Name, Protocol, Release, Role, TypeList};
+use super::{
+    Edition, FailureReason, NEW_JAVA, Name, OLD_JAVA, Protocol, Release, Role, TypeList, status,
+};
 use crate::observation::Level;
 
-/// From this protocol minor on: the statuses for a version mismatch and for low memory.
-const STATUSES: [(u16, u32, u32); 6] =
-    [(0, 56, 41), (5, 58, 41), (17, 59, 41), (22, 64, 41), (38, 51, 33), (80, 52, 33)];
 const LAST_MINOR_WITH_REDUCED_WARM: u16 = 89;
+/// 0.41 had no build for this Java, which tells the two numberings of 1.53 apart.
+const FIRST_JAVA_AFTER_0_41: u16 = 21;
 
 #[derive(Clone, Debug, Default)]
 pub struct Numbering {
@@ -58,7 +59,7 @@ impl Numbering {
         numbering
     }
 
-    pub fn declared_role(&self, name: &str) -> Option<Role> {
+    pub(crate) fn declared_role(&self, name: &str) -> Option<Role> {
         self.declared.get(name).copied()
     }
 
@@ -69,7 +70,7 @@ impl Numbering {
     }
 
     /// The edition, unless it is only assumed.
-    pub fn stated_edition(&self) -> Edition {
+    pub(crate) fn stated_edition(&self) -> Edition {
         if self.assumed { Edition::default() } else { self.edition.clone() }
     }
 
@@ -91,7 +92,7 @@ impl Numbering {
         self.successor.as_ref()?.get()
     }
 
-    pub fn is_pending(&self) -> bool {
+    pub(crate) fn is_pending(&self) -> bool {
         self.successor.as_ref().is_some_and(|successor| successor.get().is_none())
     }
 
@@ -137,31 +138,17 @@ impl Numbering {
     }
 
     /// Reads the status of a `compilationFailure`.
-    ///
-    /// A server that refuses a client answers in its own release's statuses, so any release's
-    /// mismatch status counts when it is the `first_reply` of a connection.
-    pub fn failure_reason(&self, status: u32, first_reply: bool) -> FailureReason {
-        let own = STATUSES.iter().rfind(|(since, ..)| *since <= self.minor());
-        match own {
-            _ if self.assumed => FailureReason::OtherStatus,
-            Some(&(_, mismatch, _)) if status == mismatch => FailureReason::VersionMismatch,
-            Some(&(_, _, low_memory)) if status == low_memory => FailureReason::LowMemory,
-            _ if first_reply && STATUSES.iter().any(|&(_, mismatch, _)| status == mismatch) => {
-                FailureReason::VersionMismatch
-            }
-            _ => FailureReason::OtherStatus,
+    pub(crate) fn failure_reason(&self, status: u32, first_reply: bool) -> FailureReason {
+        if self.assumed {
+            return FailureReason::OtherStatus;
         }
+        status::failure_reason(self.minor(), status, first_reply)
     }
 
     fn minor(&self) -> u16 {
         self.edition.protocol.map_or(u16::MAX, |protocol| protocol.minor)
     }
 }
-
-const OLD_JAVA: u16 = 8;
-const NEW_JAVA: u16 = 17;
-/// 0.41 had no build for this Java, which tells the two numberings of 1.53 apart.
-const FIRST_JAVA_AFTER_0_41: u16 = 21;
 
 /// The user's `--openj9`, `--java` and `--types`.
 ///
@@ -176,18 +163,21 @@ pub struct Naming {
 impl Naming {
     /// For a trace or a gRPC stream. What states nothing is numbered as the newest release.
     pub fn declared(&self, stated: &Edition) -> Arc<Numbering> {
-        let named = stated.release.as_deref().and_then(|version| Release::named(version).ok());
         let java = stated.java.or(self.java);
-        match (named, stated.protocol, self.release.or(Release::all().last())) {
-            (Some(release), ..) => self.agreed(Edition::of(release, java), &[release], None),
-            (None, Some(protocol), _) => self.stated(protocol, java, None),
-            (None, None, Some(release)) if stated.release.is_none() => {
-                let java = java.or(self.release.is_none().then_some(NEW_JAVA));
-                let mut numbering = self.agreed(Edition::of(release, java), &[release], None);
-                Arc::make_mut(&mut numbering).assumed = self.release.is_none();
+        if let Some(release) = stated.release.as_deref().and_then(|it| Release::named(it).ok()) {
+            return self.of_release(release, java);
+        }
+        if let Some(protocol) = stated.protocol {
+            return self.stated(protocol, java, None);
+        }
+        match (&stated.release, self.release, Release::all().last()) {
+            (None, Some(chosen), _) => self.of_release(chosen, java),
+            (None, None, Some(newest)) => {
+                let mut numbering = self.of_release(newest, java.or(Some(NEW_JAVA)));
+                Arc::make_mut(&mut numbering).assumed = true;
                 numbering
             }
-            (None, None, _) => self.newer(Edition { java, ..stated.clone() }, None),
+            _ => self.newer(Edition { java, ..stated.clone() }, None),
         }
     }
 
@@ -201,10 +191,10 @@ impl Naming {
         let edition = Edition { protocol: Some(protocol), release: None, java };
         let speaking: Vec<_> = Release::speaking(protocol).collect();
         let chosen = self.release.filter(|chosen| speaking.iter().any(|r| ptr::eq(*r, *chosen)));
-        let deduced =
-            speaking.last().filter(|_| speaking.len() == 1 || java >= Some(FIRST_JAVA_AFTER_0_41));
-        if let Some(release) = chosen.or(deduced.copied()) {
-            return self.agreed(Edition::of(release, java), &[release], None);
+        let is_the_last = speaking.len() == 1 || java >= Some(FIRST_JAVA_AFTER_0_41);
+        let deduced = if is_the_last { speaking.last().copied() } else { None };
+        if let Some(release) = chosen.or(deduced) {
+            return self.of_release(release, java);
         }
         if !speaking.is_empty() {
             let flags: Vec<_> = speaking.iter().filter_map(|r| r.series().next()).collect();
@@ -228,12 +218,16 @@ impl Naming {
     /// For a connection that states no version. Knowing its `request_id` narrows the releases.
     pub fn unstated(&self, request_id: Option<u32>) -> Arc<Numbering> {
         if let Some(release) = self.release {
-            return self.agreed(Edition::of(release, self.java), &[release], None);
+            return self.of_release(release, self.java);
         }
-        let candidates: Vec<_> = numbering_requests_as(request_id).collect();
+        let candidates: Vec<_> = releases_with_request(request_id).collect();
         let doubt = "the traffic states no OpenJ9 version, so types are shown by id; name them with --openj9 RELEASE --java N";
         let edition = Edition { java: self.java, ..Edition::default() };
         self.agreed(edition, &candidates, Some(doubt.to_owned()))
+    }
+
+    fn of_release(&self, release: &Release, java: Option<u16>) -> Arc<Numbering> {
+        self.agreed(Edition::of(release, java), &[release], None)
     }
 
     /// Names only the request, whose id the traffic shows. Roles have outlived many releases, so
@@ -242,7 +236,7 @@ impl Naming {
         if self.types.is_some() {
             return self.agreed(edition, &[], None);
         }
-        let likeliest = numbering_requests_as(request_id).last();
+        let likeliest = releases_with_request(request_id).last();
         let names = likeliest.map(|release| release.types.names(edition.java.unwrap_or(NEW_JAVA)));
         let mut numbering = Numbering::of(edition, names.unwrap_or_default());
         numbering.names.clear();
@@ -259,7 +253,7 @@ impl Naming {
         Arc::new(numbering)
     }
 
-    /// Keeps the names on which all candidates agree.
+    /// Keeps the names on which all candidates agree. `--types` takes the place of them all.
     fn agreed(
         &self,
         edition: Edition,
@@ -275,22 +269,26 @@ impl Naming {
             lists.iter().flat_map(|list| javas.iter().map(|&java| list.names(java))).collect();
         let mut numbering = Numbering::of(edition, tables.pop().unwrap_or_default());
         numbering.assumed = false;
-        let mut disputed = false;
+        let mut is_disputed = false;
         for (id, (name, role)) in numbering.names.iter_mut().zip(&mut numbering.roles).enumerate() {
             if tables.iter().any(|table| table.get(id) != Some(&*name)) {
-                (*name, *role, disputed) = (None, Role::Query, true);
+                *name = None;
+                *role = Role::Query;
+                is_disputed = true;
             }
         }
         let java_doubt =
             "type ids depend on the Java version, which was not stated; give it with --java";
-        numbering.doubt = doubt.or(disputed.then(|| java_doubt.to_owned()));
+        numbering.doubt = doubt.or(is_disputed.then(|| java_doubt.to_owned()));
         Arc::new(numbering)
     }
 }
 
-fn numbering_requests_as(id: Option<u32>) -> impl Iterator<Item = &'static Release> {
+/// The releases that give a request this id: all of them, if it is unknown.
+fn releases_with_request(id: Option<u32>) -> impl Iterator<Item = &'static Release> {
     Release::all().iter().filter(move |release| {
-        let request = release.types.numbered(NEW_JAVA).find(|it| **it.1 == *Role::REQUEST_NAME);
+        let request =
+            release.types.numbered(NEW_JAVA).find(|&(_, name)| &**name == Role::REQUEST_NAME);
         id.is_none_or(|id| request.is_some_and(|(its, _)| its == id as usize))
     })
 }

@@ -20,27 +20,18 @@ pub struct Release {
     pub types: TypeList,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{asked} is not a known OpenJ9 release ({known}); for another build, give its MessageTypes.hpp with --types"
-)]
-pub struct UnknownRelease {
-    asked: String,
-    known: String,
-}
-
 impl Release {
     /// Oldest first.
     pub fn all() -> &'static [Self] {
         &RELEASES
     }
 
-    pub fn speaking(protocol: Protocol) -> impl Iterator<Item = &'static Self> {
+    pub(crate) fn speaking(protocol: Protocol) -> impl Iterator<Item = &'static Self> {
         Self::all().iter().filter(move |release| release.protocol == protocol)
     }
 
     /// Finds `0.56` or `0.56.0`. A point release numbers as its `.0` does.
-    pub fn named(version: &str) -> Result<&'static Self, UnknownRelease> {
+    pub fn named(version: &str) -> Result<&'static Self, String> {
         let wanted = Self::number(version);
         let found = Self::all()
             .iter()
@@ -48,12 +39,15 @@ impl Release {
         found.ok_or_else(|| {
             let known: Vec<_> = Self::all().iter().flat_map(Self::series).collect();
             let (oldest, newest) = (known.first().unwrap_or(&""), known.last().unwrap_or(&""));
-            UnknownRelease { asked: quoted(version), known: format!("{oldest} to {newest}") }
+            format!(
+                "{} is not a known OpenJ9 release ({oldest} to {newest}); for another build, give its MessageTypes.hpp with --types",
+                quoted(version)
+            )
         })
     }
 
     /// The 0 and 56 of `0.56` or `0.56.1`.
-    pub(super) fn number(version: &str) -> Option<(u16, u16)> {
+    fn number(version: &str) -> Option<(u16, u16)> {
         let parts: Option<Vec<u16>> = version.split('.').map(|part| part.parse().ok()).collect();
         match parts?[..] {
             [major, minor] | [major, minor, _] => Some((major, minor)),
@@ -62,21 +56,26 @@ impl Release {
     }
 
     /// Its versions without point releases: `0.28`, `0.29`.
-    pub fn series(&self) -> impl Iterator<Item = &'static str> {
+    pub(super) fn series(&self) -> impl Iterator<Item = &'static str> {
         self.versions.iter().filter_map(|version| version.strip_suffix(".0"))
     }
 }
 
+/// Applies the changes in `releases.txt`, one release after the other.
+///
 /// The file is compiled in, and tests hold every numbering to OpenJ9's, so a wrong line fails there.
 fn replay(changes: &'static str) -> Vec<Release> {
     let mut releases: Vec<Release> = Vec::new();
+    // Where the next type is added. Past the end means at the end.
     let mut cursor = 0;
     for line in changes.lines() {
         let words: Vec<&str> = line.split_whitespace().collect();
         if let ["release", protocol, versions @ ..] = &words[..] {
             let Ok(protocol) = protocol.parse() else { continue };
             let mut types = releases.last().map(|last| last.types.clone()).unwrap_or_default();
-            types.entries.iter_mut().for_each(|entry| entry.id = None);
+            for entry in &mut types.entries {
+                entry.id = None;
+            }
             cursor = usize::MAX;
             releases.push(Release { protocol, versions: versions.to_vec(), types });
         }
@@ -141,7 +140,8 @@ impl Edition {
     /// Names the release only where the protocol version does not.
     pub fn of(release: &Release, java: Option<u16>) -> Self {
         let ambiguous = Release::speaking(release.protocol).count() > 1;
-        let version = release.versions.first().filter(|_| ambiguous).map(ToString::to_string);
+        let version =
+            if ambiguous { release.versions.first().map(ToString::to_string) } else { None };
         Self { protocol: Some(release.protocol), release: version, java }
     }
 

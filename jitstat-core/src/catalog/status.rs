@@ -1,15 +1,32 @@
 //! What the status of a `compilationFailure` means, by release.
 
-use super::{Edition, Release};
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use super::{Edition, FailureReason, Release};
+
+const VERSION_MISMATCH: &str = "compilationStreamVersionIncompatible";
+const LOW_MEMORY: &str = "compilationLowPhysicalMemory";
+
+/// Each name, with the minor protocol versions that have it.
+static STATUSES: LazyLock<Vec<(&str, Range<u32>)>> = LazyLock::new(|| {
+    let lines = include_str!("statuses.txt").lines().filter(|line| !line.starts_with('#'));
+    let statuses = lines.filter_map(|line| {
+        let (name, range) = line.split_once(' ').unwrap_or((line, ".."));
+        let (from, to) = range.split_once("..")?;
+        Some((name, from.parse().unwrap_or(0)..to.parse().unwrap_or(u32::MAX)))
+    });
+    statuses.collect()
+});
 
 /// OpenJ9's name for a status, such as `compilationCHTableCommitFailure`. `None` unless the edition
 /// states a release that has it, or lies between two that agree.
-pub fn status_name(edition: &Edition, status: u8) -> Option<&'static str> {
+fn status_name(edition: &Edition, status: u8) -> Option<&'static str> {
     let by_release = || Some(Release::named(edition.release.as_ref()?).ok()?.protocol);
     let protocol = edition.protocol.or_else(by_release)?;
     let released = || Release::all().iter().map(|release| release.protocol);
-    let before = name_in(released().rfind(|&it| it <= protocol)?.minor, status)?;
-    let after = name_in(released().find(|&it| it >= protocol)?.minor, status)?;
+    let before = name_in(released().rfind(|&it| it <= protocol)?.minor, status.into())?;
+    let after = name_in(released().find(|&it| it >= protocol)?.minor, status.into())?;
     (before == after).then_some(before)
 }
 
@@ -18,18 +35,30 @@ pub fn shared_status_name<'a>(
     editions: impl IntoIterator<Item = &'a Edition>,
     status: u8,
 ) -> Option<&'static str> {
-    let names = editions.into_iter().map(|edition| status_name(edition, status));
-    names.reduce(|a, b| a.filter(|_| a == b))?
+    let mut names = editions.into_iter().map(|edition| status_name(edition, status));
+    let first = names.next()??;
+    names.all(|name| name == Some(first)).then_some(first)
 }
 
-fn name_in(minor: u16, status: u8) -> Option<&'static str> {
-    let lines = include_str!("statuses.txt").lines().filter(|line| !line.starts_with('#'));
-    let mut names = lines.filter_map(|line| {
-        let (name, range) = line.split_once(' ').unwrap_or((line, ".."));
-        let (from, to) = range.split_once("..")?;
-        (from.parse().unwrap_or(0)..to.parse().unwrap_or(u16::MAX)).contains(&minor).then_some(name)
-    });
-    names.nth(status.into()).filter(|&name| name != "-")
+/// A server that refuses a client answers in its own release's statuses, so any release's mismatch
+/// status counts when it is the `first_reply` of a connection.
+pub(super) fn failure_reason(minor: u16, status: u32, first_reply: bool) -> FailureReason {
+    let is_mismatch_in =
+        |it: &Release| name_in(it.protocol.minor, status) == Some(VERSION_MISMATCH);
+    match name_in(minor, status) {
+        Some(VERSION_MISMATCH) => FailureReason::VersionMismatch,
+        Some(LOW_MEMORY) => FailureReason::LowMemory,
+        _ if first_reply && Release::all().iter().any(is_mismatch_in) => {
+            FailureReason::VersionMismatch
+        }
+        _ => FailureReason::OtherStatus,
+    }
+}
+
+fn name_in(minor: u16, status: u32) -> Option<&'static str> {
+    let mut present = STATUSES.iter().filter(|(_, minors)| minors.contains(&minor.into()));
+    let &(name, _) = present.nth(status as usize)?;
+    (name != "-").then_some(name)
 }
 
 #[cfg(test)]
@@ -63,6 +92,26 @@ mod tests {
         ] {
             assert_eq!(status_name(&edition(text), status), name, "{text} {status}");
         }
+    }
+
+    #[test]
+    fn every_protocol_has_its_statuses_for_a_mismatch_and_for_low_memory() {
+        for (minors, mismatch, low_memory) in [
+            (0..=4, 56, 41),
+            (5..=16, 58, 41),
+            (17..=21, 59, 41),
+            (22..=37, 64, 41),
+            (38..=79, 51, 33),
+            (80..=u16::MAX, 52, 33),
+        ] {
+            for minor in [*minors.start(), *minors.end()] {
+                assert_eq!(failure_reason(minor, mismatch, false), FailureReason::VersionMismatch);
+                assert_eq!(failure_reason(minor, low_memory, false), FailureReason::LowMemory);
+            }
+        }
+        let refuses =
+            |&status: &u32| failure_reason(89, status, true) == FailureReason::VersionMismatch;
+        assert_eq!((0..300).filter(refuses).collect::<Vec<_>>(), [51, 52, 56, 58, 59, 64]);
     }
 
     #[test]

@@ -5,6 +5,10 @@ use std::collections::HashSet;
 use super::{MAX_NAME_BYTES, MAX_TYPE_ID, Name};
 use crate::fmt::quoted;
 
+/// A release has two numberings: that of Java 8 and 11, and that of 17 and later.
+pub const OLD_JAVA: u16 = 8;
+pub const NEW_JAVA: u16 = 17;
+
 const OLD_METHOD_HANDLES: &str = "J9VM_OPT_METHOD_HANDLE";
 const NEW_METHOD_HANDLES: &str = "J9VM_OPT_OPENJDK_METHODHANDLE";
 const END_MARKER: &str = "MessageType_MAXTYPE";
@@ -23,7 +27,7 @@ pub(super) struct Entry {
 }
 
 /// The Java versions that have a type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Javas {
     All,
     /// Before 17, with OpenJ9's own method handles.
@@ -31,16 +35,9 @@ pub(super) enum Javas {
     New,
 }
 
-#[derive(Debug, thiserror::Error, PartialEq, Eq)]
-#[error("line {line}: {problem}")]
-pub struct TypeListError {
-    line: usize,
-    problem: String,
-}
-
 impl TypeList {
     /// Reads a `MessageTypes.hpp`, or one name per line.
-    pub fn parse(text: &str) -> Result<Self, TypeListError> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let code = without_comments(text);
         let mut parser = Parser::default();
         let (first_line, body, is_header) = match enum_body(&code) {
@@ -50,11 +47,12 @@ impl TypeList {
         for (line, text) in (first_line..).zip(body.lines()) {
             let text = text.trim();
             let parsed = if is_header { parser.header_line(text) } else { parser.list_line(text) };
-            parsed.map_err(|problem| TypeListError { line, problem })?;
+            parsed.map_err(|problem| format!("line {line}: {problem}"))?;
         }
         if parser.list.entries.is_empty() {
-            let problem = "no message types; give a MessageTypes.hpp, or one name per line".into();
-            return Err(TypeListError { line: first_line, problem });
+            return Err(format!(
+                "line {first_line}: no message types; give a MessageTypes.hpp, or one name per line"
+            ));
         }
         Ok(parser.list)
     }
@@ -70,7 +68,7 @@ impl TypeList {
     }
 
     pub(super) fn numbered(&self, java: u16) -> impl Iterator<Item = (usize, &Name)> {
-        let absent = if java < 17 { Javas::New } else { Javas::Old };
+        let absent = if java < NEW_JAVA { Javas::New } else { Javas::Old };
         self.entries.iter().filter(move |entry| entry.javas != absent).scan(0, |next, entry| {
             let id = entry.id.map_or(*next, usize::from);
             *next = id + 1;
@@ -82,7 +80,8 @@ impl TypeList {
 #[derive(Default)]
 struct Parser {
     list: TypeList,
-    seen: HashSet<(Name, bool)>,
+    seen: HashSet<(Name, Javas)>,
+    /// Inside an `#if`.
     condition: Option<Javas>,
 }
 
@@ -122,15 +121,16 @@ impl Parser {
     fn directive(&mut self, directive: &str) -> Result<(), String> {
         let words: Vec<&str> =
             directive.split(|c| !is_identifier(c)).filter(|word| !word.is_empty()).collect();
-        let negated = directive.contains('!');
-        let side = |old: bool| Some(if old == negated { Javas::New } else { Javas::Old });
         self.condition = match (&words[..], self.condition) {
             (["endif"], Some(_)) => None,
-            (["else"], Some(javas)) => side(javas == Javas::New),
+            (["else"], Some(Javas::New)) => Some(Javas::Old),
+            (["else"], Some(_)) => Some(Javas::New),
             (["if", "defined", flag] | ["if" | "ifdef" | "ifndef", flag], None)
                 if [OLD_METHOD_HANDLES, NEW_METHOD_HANDLES].contains(flag) =>
             {
-                side((*flag == OLD_METHOD_HANDLES) != (words[0] == "ifndef"))
+                let is_negated = directive.contains('!') != (words[0] == "ifndef");
+                let is_old = (*flag == OLD_METHOD_HANDLES) != is_negated;
+                Some(if is_old { Javas::Old } else { Javas::New })
             }
             _ => {
                 return Err(format!(
@@ -153,8 +153,8 @@ impl Parser {
             return Err("more types than the 65,536 that a frame can number".into());
         }
         let (name, javas) = (Name::from(name), self.condition.unwrap_or(Javas::All));
-        for (old, absent) in [(true, Javas::New), (false, Javas::Old)] {
-            if javas != absent && !self.seen.insert((name.clone(), old)) {
+        for each in [Javas::Old, Javas::New] {
+            if [Javas::All, each].contains(&javas) && !self.seen.insert((name.clone(), each)) {
                 return Err(format!("{} is listed twice; remove one", quoted(&name)));
             }
         }
@@ -178,6 +178,7 @@ fn enum_value(text: &str) -> Result<u16, String> {
 /// The offset and text of what stands between the braces of `enum MessageType`.
 fn enum_body(code: &str) -> Option<(usize, &str)> {
     let (keyword, _) = code.match_indices("enum").find(|(at, _)| {
+        // Bounded, so that a file full of `enum` is not searched to its end each time.
         let mut words = code[*at..].splitn(64, |c| !is_identifier(c)).take(63);
         words.next() == Some("enum")
             && words.find(|word| !["", "class"].contains(word)) == Some("MessageType")
@@ -244,7 +245,7 @@ mod tests {
             ("a\nb\na", "line 3: \"a\" is listed twice"),
             ("// nothing", "line 1: no message types"),
         ] {
-            let error = TypeList::parse(text).unwrap_err().to_string();
+            let error = TypeList::parse(text).unwrap_err();
             assert!(error.starts_with(expected), "{error}");
         }
     }

@@ -11,7 +11,8 @@ use crate::catalog::TypeList;
 const MAX_FILE_BYTES: usize = 20 << 20;
 
 pub fn parse(input: impl Read) -> anyhow::Result<TypeList> {
-    let (mut lines, mut text) = (Lines::new(input), String::new());
+    let mut lines = Lines::new(input);
+    let mut text = String::new();
     while let Some(line) = lines.next_line()? {
         match line {
             TextLine::Text(line) => text.extend([line, "\n"]),
@@ -23,5 +24,5 @@ pub fn parse(input: impl Read) -> anyhow::Result<TypeList> {
             bail!("it is larger than 20 MiB; is this a list of types?");
         }
     }
-    Ok(TypeList::parse(&text)?)
+    TypeList::parse(&text).map_err(anyhow::Error::msg)
 }
