@@ -1,4 +1,4 @@
-//! Stretches of a daemon's run: how they subtract and add up, and clock times.
+//! Intervals of a daemon's run: how they subtract and add up, and clock times.
 
 use std::fs;
 

@@ -4,7 +4,7 @@ use jitstat_core::catalog::Naming;
 use jitstat_core::formats::trace::TraceReader;
 use jitstat_core::recorder::{Limits, Recorder};
 use jitstat_core::snapshot::Snapshot;
-use jitstat_core::time::Window;
+use jitstat_core::time::Period;
 use jitstatd::unpack;
 
 use crate::support::{Daemon, client_sim, data, run};
@@ -16,7 +16,7 @@ pub fn text_of(path: impl AsRef<std::path::Path>) -> String {
 pub fn read(trace: impl AsRef<[u8]>) -> Result<Snapshot, String> {
     let recorder = Recorder::new(Limits::default());
     let recorded = TraceReader::new(trace.as_ref())
-        .and_then(|t| t.record(&recorder, &Naming::default(), Window::default()));
+        .and_then(|t| t.record(&recorder, &Naming::default(), Period::default()));
     recorded.map(|()| recorder.snapshot()).map_err(|error| error.to_string())
 }
 

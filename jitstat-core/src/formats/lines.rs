@@ -2,12 +2,12 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
-pub const MAX_LINE_BYTES: usize = 1 << 20;
+pub(super) const MAX_LINE_BYTES: usize = 1 << 20;
 
 /// Turns UTF-16 with a byte order mark into UTF-8, and drops any such mark.
-pub fn decoded<R: Read>(input: R) -> DecodeReaderBytes<R, Vec<u8>> {
+pub(super) fn decoded(input: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
@@ -16,7 +16,7 @@ pub fn leading_nuls(bytes: &[u8]) -> usize {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum TextLine<'a> {
+pub(super) enum TextLine<'a> {
     /// Without its ending. Bytes that are not UTF-8 have become U+FFFD.
     Text(&'a str),
     /// Longer than [`MAX_LINE_BYTES`]. The next call skips the rest of it.
@@ -24,20 +24,22 @@ pub enum TextLine<'a> {
 }
 
 /// Splits at LF, CRLF or CR. NULs before a line, as logrotate's `copytruncate` leaves, are skipped.
-pub struct Lines<R> {
-    input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
+pub(super) struct Lines<'a> {
+    input: BufReader<Box<dyn Read + 'a>>,
     bytes: Vec<u8>,
+    /// `bytes`, where they are not UTF-8.
     repaired: String,
     number: u64,
     after_cr: bool,
+    /// Inside a line that was too long.
     skipping: bool,
     has_ending: bool,
 }
 
-impl<R: Read> Lines<R> {
-    pub fn new(input: R) -> Self {
+impl<'a> Lines<'a> {
+    pub fn new(input: impl Read + 'a) -> Self {
         Self {
-            input: BufReader::with_capacity(64 * 1024, decoded(input)),
+            input: BufReader::with_capacity(64 * 1024, Box::new(decoded(input))),
             bytes: Vec::new(),
             repaired: String::new(),
             number: 0,

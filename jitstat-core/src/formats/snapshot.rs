@@ -18,12 +18,15 @@ use crate::time::Span;
 pub const MAX_BYTES: u64 = 256 << 20;
 
 const VERSION_KEY: &str = "jitstat_snapshot";
-/// One of these comes early however the keys are ordered.
+/// A tool may have sorted the keys, but one of these is always in the first few KiB.
 const EARLY_KEYS: [&str; 6] =
     ["tally", "from_client", "from_server", "from_unknown", "numberings", "edition"];
+/// Those of a [`GrpcResponse`].
 const RESPONSE_KEYS: [&str; 4] = ["typeName", "type_name", "snapshotJson", "snapshot_json"];
 /// No snapshot that a daemon wrote takes more than this, once parsed.
 const MEMORY_PER_BYTE: u64 = 5;
+/// A table may have one type for each so many bytes of the limit.
+const BYTES_PER_TYPE: u64 = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
@@ -89,7 +92,12 @@ pub fn read(input: impl Read, limit: u64) -> Result<Snapshot, SnapshotError> {
     if text.len() as u64 > limit {
         return Err(SnapshotError::TooLarge(limit));
     }
-    if estimated_memory(&text) > limit.max(MAX_BYTES).saturating_mul(MEMORY_PER_BYTE) {
+    parse(text, limit.max(MAX_BYTES))
+}
+
+/// `budget` is the size of file whose parsed form may be held in memory.
+fn parse(text: Vec<u8>, budget: u64) -> Result<Snapshot, SnapshotError> {
+    if estimated_memory(&text) > budget.saturating_mul(MEMORY_PER_BYTE) {
         return Err(SnapshotError::TooManyEntries);
     }
     let mut values = serde_json::Deserializer::from_slice(&text).into_iter::<Snapshot>();
@@ -99,7 +107,7 @@ pub fn read(input: impl Read, limit: u64) -> Result<Snapshot, SnapshotError> {
             return match first_value::<GrpcResponse>(&text) {
                 Ok(GrpcResponse { snapshot_json, .. }) if !snapshot_json.is_empty() => {
                     drop(text);
-                    read(snapshot_json.as_bytes(), limit)
+                    read(snapshot_json.as_bytes(), budget)
                 }
                 Ok(GrpcResponse { types, .. }) if !types.is_empty() => {
                     Err(SnapshotError::NotLossless)
@@ -119,10 +127,7 @@ pub fn read(input: impl Read, limit: u64) -> Result<Snapshot, SnapshotError> {
         Some(b'{') => return Err(SnapshotError::Several),
         Some(_) => return Err(SnapshotError::Damaged("other text follows its end".to_owned())),
     }
-    if snapshot
-        .total
-        .tables()
-        .any(|(_, table)| table.types.len() as u64 > limit.max(MAX_BYTES) >> 10)
+    if snapshot.total.tables().any(|(_, table)| table.types.len() as u64 > budget / BYTES_PER_TYPE)
     {
         return Err(SnapshotError::TooManyEntries);
     }
@@ -188,7 +193,7 @@ pub fn mentions_version(text: &[u8]) -> bool {
     occurrences(text, VERSION_KEY) > 0
 }
 
-/// Whatever follows it.
+/// Ignores whatever follows it.
 fn first_value<'a, T: Deserialize<'a>>(text: &'a [u8]) -> serde_json::Result<T> {
     T::deserialize(&mut serde_json::Deserializer::from_slice(text))
 }
@@ -219,7 +224,8 @@ fn check_clients(snapshot: &Snapshot) -> Result<(), String> {
             let count: &mut u64 = counts.entry((sender, name)).or_default();
             *count = count.saturating_add(row.count);
             let whole = snapshot.total.table(sender).map_or(0, |table| table.count_of(name));
-            require(*count <= whole, "the clients have more than the total").map_err(of(name))?;
+            require(*count <= whole, "the clients have more than the total")
+                .map_err(about(name))?;
         }
     }
     Ok(())
@@ -229,23 +235,23 @@ fn check_tally(tally: &Tally, exact: bool) -> Result<(), String> {
     tally.tables().try_for_each(|(_, table)| check_table(table, exact))?;
     for (outcome, _, ended) in tally.compilations.iter().flat_map(|all| all.groups()) {
         for measure in [&ended.round_trips, &ended.duration_us] {
-            check_measure(measure, ended.count, true).map_err(of(outcome.name()))?;
+            check_measure(measure, ended.count, true).map_err(about(outcome.name()))?;
         }
     }
     let Some(timing) = &tally.timing else { return Ok(()) };
     for (name, query) in &timing.queries {
-        check_measure(&query.wait_us, u64::MAX, true).map_err(of(name))?;
+        check_measure(&query.wait_us, u64::MAX, true).map_err(about(name))?;
     }
-    check_measure(&timing.first_reply_us, u64::MAX, true).map_err(of("first_reply_us"))
+    check_measure(&timing.first_reply_us, u64::MAX, true).map_err(about("first_reply_us"))
 }
 
 fn check_table(table: &Table, exact: bool) -> Result<(), String> {
     for (name, row) in &table.types {
-        require(name.len() <= MAX_NAME_BYTES, "the name is too long").map_err(of(name))?;
+        require(name.len() <= MAX_NAME_BYTES, "the name is too long").map_err(about(name))?;
         if let Some(sizes) = &row.sizes {
-            check_measure(sizes, row.count, exact).map_err(of(name))?;
+            check_measure(sizes, row.count, exact).map_err(about(name))?;
             let covered = !exact || !table.sized || sizes.count == row.count;
-            require(covered, "there are fewer sizes than messages").map_err(of(name))?;
+            require(covered, "there are fewer sizes than messages").map_err(about(name))?;
         }
     }
     let sums: Option<Vec<u64>> = table.types.values().map(|row| row.bytes()).collect();
@@ -277,7 +283,7 @@ fn require(holds: bool, contradiction: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(contradiction.to_owned()) }
 }
 
-fn of(name: &str) -> impl FnOnce(String) -> String {
+fn about(name: &str) -> impl FnOnce(String) -> String {
     move |contradiction| format!("for {}, {contradiction}", quoted(name))
 }
 
@@ -289,7 +295,7 @@ mod tests {
     use crate::catalog::Naming;
     use crate::formats::trace::TraceReader;
     use crate::recorder::{Limits, Recorder};
-    use crate::time::Window;
+    use crate::time::Period;
 
     const TRACE: &str = "time_us\tclient\tconnection\tsender\ttype\tbytes
 0\t1\t1\tclient\tcompilationRequest\t4000
@@ -302,7 +308,7 @@ mod tests {
     fn sample() -> Snapshot {
         let recorder = Recorder::new(Limits::default());
         let trace = TraceReader::new(TRACE.as_bytes()).unwrap();
-        trace.record(&recorder, &Naming::default(), Window::default()).unwrap();
+        trace.record(&recorder, &Naming::default(), Period::default()).unwrap();
         recorder.snapshot()
     }
 

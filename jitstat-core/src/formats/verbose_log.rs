@@ -45,7 +45,8 @@ impl VerboseLog {
     /// Adds one more file.
     pub fn read(&mut self, input: impl Read) -> Result<(), VerboseLogError> {
         let mut lines = Lines::new(input);
-        let (mut jvm, known) = (JvmLog::default(), self.jvms.len());
+        let mut jvm = JvmLog::default();
+        let jvms_before = self.jvms.len();
         while let Some(line) = lines.next_line()? {
             let TextLine::Text(line) = line else { continue };
             let kept = if let Some((sequence, name)) = request(line) {
@@ -69,7 +70,7 @@ impl VerboseLog {
             }
         }
         self.keep(jvm);
-        if self.jvms.len() == known { Err(VerboseLogError::NoRequests) } else { Ok(()) }
+        if self.jvms.len() == jvms_before { Err(VerboseLogError::NoRequests) } else { Ok(()) }
     }
 
     /// Names what the wire did not, and leaves a note for each client that no log fits.
@@ -113,7 +114,7 @@ impl JvmLog {
 
     fn name(&self, unnamed: &Unnamed) -> Option<&str> {
         let is_certain = self.has_address(unnamed).unwrap_or(self.uid.is_some());
-        self.requests.get(&unnamed.sequence?)?.as_deref().filter(|_| is_certain)
+        if is_certain { self.requests.get(&unnamed.sequence?)?.as_deref() } else { None }
     }
 
     /// Whether the method that the log has for this request was at the request's address.

@@ -14,14 +14,14 @@ pub struct Envelopes {
 
 impl Envelopes {
     /// Calls `each` with the lines that `line` holds or completes.
-    pub fn open(&mut self, line: &str, mut each: impl FnMut(&str)) {
+    pub fn open(&mut self, line: &str, each: &mut dyn FnMut(&str)) {
         let Some((stream, is_last, piece)) = container_piece(line) else {
-            return unwrap(line, &mut each);
+            return unwrap(line, each);
         };
         let pieces = &mut self.pieces[stream];
         pieces.push_str(piece);
         if is_last || pieces.len() > MAX_LINE_BYTES {
-            unwrap(pieces, &mut each);
+            unwrap(pieces, each);
             pieces.clear();
         }
     }
@@ -31,8 +31,10 @@ impl Envelopes {
         self.pieces.iter().any(|pieces| !pieces.is_empty())
     }
 
-    pub fn finish(self, mut each: impl FnMut(&str)) {
-        self.pieces.iter().for_each(|pieces| unwrap(pieces, &mut each));
+    pub fn finish(self, each: &mut dyn FnMut(&str)) {
+        for pieces in &self.pieces {
+            unwrap(pieces, each);
+        }
     }
 }
 
@@ -45,7 +47,7 @@ fn container_piece(line: &str) -> Option<(usize, bool, &str)> {
     matches!(tag, "F" | "P").then_some((stream, tag == "F", piece))
 }
 
-fn unwrap(line: &str, each: &mut impl FnMut(&str)) {
+fn unwrap(line: &str, each: &mut dyn FnMut(&str)) {
     let mut emit = |text: &str| each(&with_plain_spaces(&with_syslog_tabs(&without_colours(text))));
     // JSON and logfmt escape tabs. Collectors name the field differently, so every string is read.
     if line.contains('\t') || !(line.contains("\":") || line.contains("=\"")) {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::LazyLock;
 
-use crate::catalog::{MAX_NAME_BYTES, Name, Release};
+use crate::catalog::{MAX_NAME_BYTES, Name, OLD_JAVA, Release};
 
 const TITLE: &str = "Message Type Statistics";
 const HEADING: &str = "Type#";
@@ -22,6 +22,20 @@ const FOOTERS: [(FooterKind, &str, &str); 4] = [
         "",
     ),
 ];
+
+/// From the end of an id to the end of its count, unless the count has over seven digits.
+const COUNT_COLUMNS: usize = 8;
+const DECIMALS: usize = 6;
+/// What a paste or an export may put right after a name.
+const CLOSERS: [char; 6] = ['`', '"', '\'', ',', ';', '*'];
+
+/// What pagers and editors put where they cut a line.
+const CUT_MARKS: [&str; 4] = [">", "…", "...", "$"];
+
+/// The names that OpenJ9 has had, by which a name is told from other text.
+static KNOWN: LazyLock<BTreeSet<Name>> = LazyLock::new(|| {
+    Release::all().iter().flat_map(|release| release.types.names(OLD_JAVA)).flatten().collect()
+});
 
 #[derive(Debug)]
 pub enum TableLine<'a> {
@@ -87,6 +101,11 @@ pub fn recognise(line: &str) -> (TableLine<'_>, &str) {
     }
 }
 
+/// Whether text that is no [`TableLine`] may hold the rest of a heading or a row.
+pub fn has_columns(text: &str) -> bool {
+    has_size_heading(text) || find_sizes(text).is_some() || find_name(text).is_some()
+}
+
 pub fn has_size_heading(text: &str) -> bool {
     let after_max = text.split_once(SIZE_HEADING[0]).map(|(_, rest)| words(rest));
     after_max.is_some_and(|mut words| {
@@ -125,15 +144,6 @@ fn footer(line: &str) -> Option<(&str, FooterLine)> {
     })
 }
 
-/// From the end of an id to the end of its count, unless the count has over seven digits.
-const COUNT_COLUMNS: usize = 8;
-const DECIMALS: usize = 6;
-/// What a paste or an export may put right after a name.
-const CLOSERS: [char; 6] = ['`', '"', '\'', ',', ';', '*'];
-
-/// What pagers and editors put where they cut a line.
-const CUT_MARKS: [&str; 4] = [">", "…", "...", "$"];
-
 /// A row's id and count, and the rest of its line.
 #[derive(Debug)]
 pub struct RowStart<'a> {
@@ -164,7 +174,7 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The text before the last word, and that word.
-pub fn last_word(text: &str) -> (&str, &str) {
+fn last_word(text: &str) -> (&str, &str) {
     let text = text.trim_end_matches(is_blank);
     text.split_at(text.trim_end_matches(|c| !is_blank(c)).len())
 }
@@ -174,13 +184,18 @@ pub fn find_start(line: &str) -> Option<(&str, RowStart<'_>)> {
     line.match_indices('#').find_map(|(at, _)| Some((&line[..at], start(&line[at + 1..])?)))
 }
 
+/// `text` is what follows a `#`.
 fn start(text: &str) -> Option<RowStart<'_>> {
     let (id_digits, field) = digits(text);
-    let id = id_digits.parse().ok().filter(|_| id_digits.len() >= 4)?;
+    let id = id_digits.parse().ok()?;
     let number = field.trim_start_matches(is_blank);
     let padding = field.len() - number.len();
     let (count_digits, after) = digits(number);
-    if padding == 0 || count_digits.is_empty() || count_digits.starts_with('0') {
+    if id_digits.len() < 4
+        || padding == 0
+        || count_digits.is_empty()
+        || count_digits.starts_with('0')
+    {
         return None;
     }
     let is_certain = padding + count_digits.len() == COUNT_COLUMNS
@@ -201,12 +216,13 @@ fn start(text: &str) -> Option<RowStart<'_>> {
         return Some(RowStart { id, count: count.parse().ok(), rest, is_certain });
     }
     let (count, rest) = whole_number(number).map_or((None, ""), |(n, rest)| (Some(n), rest));
+    // "4 713" and "4.713" may be one number or two.
     let mut next = rest.chars();
     let goes_on = next.next().is_some_and(|c| is_blank(c) || ".,'".contains(c))
         && next.next().is_some_and(|c| c.is_ascii_digit());
     let is_run_into = !is_whole && count_digits.len() >= COUNT_COLUMNS;
     let is_clear = !is_run_into && (!goes_on || sizes(rest).is_some());
-    Some(RowStart { id, count: count.filter(|_| is_clear), rest, is_certain })
+    Some(RowStart { id, count: if is_clear { count } else { None }, rest, is_certain })
 }
 
 /// The five size columns at the start of `text`, and what follows them.
@@ -260,14 +276,14 @@ pub fn name(text: &str) -> Option<&str> {
 /// Whether `text`, which follows a column, is what a pager left of the rest.
 pub fn is_cut(text: &str) -> bool {
     let text = text.trim_matches(is_blank);
-    CUT_MARKS.iter().filter_map(|mark| text.split_once(mark).map(|cut| (mark, cut))).any(
-        |(mark, (kept, after))| {
-            // journalctl puts its ellipsis near the end. Other compilers' names may hold any of these.
-            let is_last = after.is_empty() || mark.len() > 1 && !after.contains(is_blank);
-            let is_figures = kept.chars().all(|c| c.is_ascii_digit() || c == '.' || is_blank(c));
-            is_last && (is_figures || begins_known(kept) || is_known(kept))
-        },
-    )
+    CUT_MARKS.iter().any(|mark| {
+        let Some((kept, after)) = text.split_once(mark) else { return false };
+        // journalctl puts its ellipsis near the end of the line, not at it.
+        let is_last = after.is_empty() || mark.len() > 1 && !after.contains(is_blank);
+        // Other compilers' names may hold any of these marks.
+        let is_figures = kept.chars().all(|c| c.is_ascii_digit() || c == '.' || is_blank(c));
+        is_last && (is_figures || begins_known(kept) || is_known(kept))
+    })
 }
 
 /// The name at the end of a line that begins with other output.
@@ -280,7 +296,7 @@ pub fn find_name(text: &str) -> Option<&str> {
 }
 
 /// A number as `%f` prints it, and what follows. A spreadsheet may have changed its decimals.
-pub fn decimal(text: &str) -> Option<(String, &str)> {
+fn decimal(text: &str) -> Option<(String, &str)> {
     if let Some(special) = ["nan", "-nan", "inf"].into_iter().find(|word| text.starts_with(word)) {
         return Some((special.to_owned(), &text[special.len()..]));
     }
@@ -296,7 +312,7 @@ pub fn decimal(text: &str) -> Option<(String, &str)> {
 }
 
 /// Digits, which commas may group in threes, and what follows them.
-pub fn whole_number(text: &str) -> Option<(u64, &str)> {
+fn whole_number(text: &str) -> Option<(u64, &str)> {
     let (first, mut rest) = digits(text);
     let mut number: u64 = first.parse().ok()?;
     while let Some((group, after)) = rest.strip_prefix(',').map(digits).filter(|g| g.0.len() == 3) {
@@ -309,10 +325,6 @@ pub fn whole_number(text: &str) -> Option<(u64, &str)> {
 fn digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
-
-static KNOWN: LazyLock<BTreeSet<Name>> = LazyLock::new(|| {
-    Release::all().iter().flat_map(|release| release.types.names(8)).flatten().collect()
-});
 
 /// Whether any release has a type of this name.
 pub fn is_known(name: &str) -> bool {

@@ -1,4 +1,7 @@
 //! Reads the tables that OpenJ9 prints, from logs and from pastes.
+//!
+//! Here the lines are put in order. Then `envelope` unwraps each, `line` recognises it, and
+//! `scanner` adds it to a partial table. `figures` makes a snapshot of the table that is wanted.
 
 mod envelope;
 mod figures;
@@ -20,6 +23,10 @@ use crate::catalog::Naming;
 use crate::fmt::counted;
 use crate::snapshot::Snapshot;
 
+/// Holds the lines of some thousands of tables.
+const MAX_HELD_BYTES: usize = 64 << 20;
+const BYTES_PER_LINE: usize = 64;
+
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
     #[error(
@@ -32,8 +39,10 @@ pub enum LogError {
         "it shows two tables side by side or as a diff; give each log as a file of its own, and compare them with jitstat diff"
     )]
     Comparison,
-    #[error(transparent)]
-    Reversed(#[from] TooLongToReverse),
+    #[error(
+        "its newest line comes first, and it has too many tables to turn round; pipe it through tac"
+    )]
+    TooLongToReverse,
     #[error("cannot read past line {line}: {error}")]
     Unreadable { line: u64, error: io::Error },
 }
@@ -55,56 +64,49 @@ pub fn read(
     naming: &Naming,
     max_types: u16,
 ) -> Result<LogTable, LogError> {
-    let (mut lines, mut chronology) = (Lines::new(input), Chronology::default());
-    let (mut envelopes, mut scanner) =
-        (Envelopes::default(), Scanner::new(wanted, max_types.into()));
-    let mut scan = |text: &str, line| envelopes.open(text, |text| scanner.scan(text, line));
+    let mut lines = Lines::new(input);
+    let mut order = LineOrder::default();
+    let mut envelopes = Envelopes::default();
+    let mut scanner = Scanner::new(wanted, max_types.into());
+    let mut scan = |text: &str, line| envelopes.open(text, &mut |text| scanner.scan(text, line));
     loop {
         let line = lines.number();
         match lines.next_line().map_err(|error| LogError::Unreadable { line, error })? {
-            Some(TextLine::Text(text)) => chronology.push(text, line + 1, &mut scan)?,
+            Some(TextLine::Text(text)) => order.push(text, line + 1, &mut scan)?,
             Some(TextLine::TooLong) => {}
             None => break,
         }
     }
-    chronology.flush(scan);
-    envelopes.finish(|text| scanner.scan(text, lines.number()));
+    order.flush(&mut scan);
+    envelopes.finish(&mut |text| scanner.scan(text, lines.number()));
     if scanner.is_comparison() {
         return Err(LogError::Comparison);
     }
-    match (scanner.finish(), wanted) {
-        ((Some(draft), tables), _) => {
-            let first_skipped_line = draft.first_skipped_line;
-            Ok(LogTable { snapshot: figures::snapshot(draft, naming), tables, first_skipped_line })
-        }
-        ((None, tables @ 1..), Some(wanted)) => Err(LogError::NoSuchTable { wanted, tables }),
-        _ => Err(LogError::NoTable),
+    let (kept, tables) = scanner.finish();
+    match (kept, wanted) {
+        (Some(table), _) => Ok(LogTable {
+            snapshot: figures::snapshot(&table, naming),
+            tables,
+            first_skipped_line: table.first_skipped_line,
+        }),
+        (None, Some(wanted)) if tables > 0 => Err(LogError::NoSuchTable { wanted, tables }),
+        (None, _) => Err(LogError::NoTable),
     }
 }
 
-/// Holds the lines of some thousands of tables.
-const MAX_HELD_BYTES: usize = 64 << 20;
-const BYTES_PER_LINE: usize = 64;
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "its newest line comes first, and it has too many tables to turn round; pipe it through tac"
-)]
-pub struct TooLongToReverse;
-
-/// Holds back the lines that may be a table's, until two of them show the order.
+/// Hands on a log's lines oldest first, though log stores export them newest first. It holds back
+/// the lines that may be a table's, until two of them show the order.
 #[derive(Default)]
-pub struct Chronology {
+struct LineOrder {
     is_newest_first: Option<bool>,
     held: Vec<(u64, String)>,
     held_bytes: usize,
     envelopes: Envelopes,
-    previous: Option<Landmark>,
+    previous: Option<TablePart>,
 }
 
-/// The lines whose order no paste changes, as it may that of rows.
 #[derive(Clone, Copy)]
-enum Landmark {
+enum TablePart {
     Title,
     Heading,
     Row,
@@ -112,13 +114,13 @@ enum Landmark {
     LaterFooter,
 }
 
-impl Chronology {
-    pub fn push(
+impl LineOrder {
+    fn push(
         &mut self,
         line: &str,
         number: u64,
-        mut each: impl FnMut(&str, u64),
-    ) -> Result<(), TooLongToReverse> {
+        each: &mut dyn FnMut(&str, u64),
+    ) -> Result<(), LogError> {
         if self.is_newest_first == Some(false) {
             each(line, number);
             return Ok(());
@@ -127,8 +129,11 @@ impl Chronology {
             self.held_bytes += line.len() + BYTES_PER_LINE;
             self.held.push((number, line.to_owned()));
         }
-        if self.held_bytes > MAX_HELD_BYTES && *self.is_newest_first.get_or_insert(false) {
-            return Err(TooLongToReverse);
+        if self.held_bytes > MAX_HELD_BYTES {
+            if self.is_newest_first == Some(true) {
+                return Err(LogError::TooLongToReverse);
+            }
+            self.is_newest_first = Some(false);
         }
         if self.is_newest_first == Some(false) {
             self.flush(each);
@@ -136,42 +141,38 @@ impl Chronology {
         Ok(())
     }
 
-    pub fn flush(&mut self, mut each: impl FnMut(&str, u64)) {
+    fn flush(&mut self, each: &mut dyn FnMut(&str, u64)) {
         if self.is_newest_first == Some(true) {
             self.held.reverse();
         }
-        mem::take(&mut self.held).iter().for_each(|(number, line)| each(line, *number));
+        for (number, line) in mem::take(&mut self.held) {
+            each(&line, number);
+        }
     }
 
-    /// Whether the line may matter.
+    /// Learns the order if the line shows it, and returns whether the line may be a table's.
     fn inspect(&mut self, line: &str) -> bool {
+        use TablePart::*;
+
         let mut matters = self.envelopes.has_pieces();
-        self.envelopes.open(line, |text| {
-            let landmark = match line::recognise(text).0 {
-                TableLine::Title => Landmark::Title,
-                TableLine::Heading(_) => Landmark::Heading,
-                TableLine::Row(_) => Landmark::Row,
-                TableLine::Footer(line) if line.kind == FooterKind::Messages => {
-                    Landmark::FirstFooter
-                }
-                TableLine::Footer(_) => Landmark::LaterFooter,
-                TableLine::Other => {
-                    matters |= line::has_size_heading(text)
-                        || line::find_sizes(text).is_some()
-                        || line::find_name(text).is_some();
-                    return;
-                }
-                TableLine::Fence | TableLine::Omission => return matters = true,
+        self.envelopes.open(line, &mut |text| {
+            let (recognised, _) = line::recognise(text);
+            matters |= !matches!(recognised, TableLine::Other) || line::has_columns(text);
+            let part = match recognised {
+                TableLine::Title => Title,
+                TableLine::Heading(_) => Heading,
+                TableLine::Row(_) => Row,
+                TableLine::Footer(footer) if footer.kind == FooterKind::Messages => FirstFooter,
+                TableLine::Footer(_) => LaterFooter,
+                TableLine::Fence | TableLine::Omission | TableLine::Other => return,
             };
-            matters = true;
-            let is_reversed = match (self.previous.replace(landmark), landmark) {
-                (Some(Landmark::Title), Landmark::Heading) => false,
-                (Some(Landmark::FirstFooter), Landmark::LaterFooter) => false,
-                (Some(Landmark::Heading), Landmark::Title) => true,
-                (Some(Landmark::LaterFooter), Landmark::FirstFooter) => true,
+            // Rows do not show the order, since people sort them before they paste them.
+            let is_newest_first = match (self.previous.replace(part), part) {
+                (Some(Title), Heading) | (Some(FirstFooter), LaterFooter) => false,
+                (Some(Heading), Title) | (Some(LaterFooter), FirstFooter) => true,
                 _ => return,
             };
-            self.is_newest_first.get_or_insert(is_reversed);
+            self.is_newest_first.get_or_insert(is_newest_first);
         });
         matters || self.envelopes.has_pieces()
     }

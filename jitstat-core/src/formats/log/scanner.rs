@@ -12,27 +12,23 @@ use crate::catalog::Name;
 /// Processes that share a log can print their tables at the same time.
 const MAX_OPEN_TABLES: usize = 16;
 const MAX_WRITER_CHARS: usize = 256;
+/// This many names that are only the start of one of OpenJ9's show that the lines were cut.
+const CUT_NAMES_AS_PROOF: usize = 5;
 
 #[derive(Default)]
 pub struct Scanner {
     wanted: Option<NonZeroUsize>,
     max_rows: usize,
     /// In the order in which they began.
-    open: VecDeque<OpenTable>,
+    open: VecDeque<PartialTable>,
     kept: Option<PartialTable>,
     tables: usize,
     rows: u64,
     /// Rows that share their line with another.
     doubled_rows: u64,
-    /// Whether rows were marked as removed, and as added, the way `diff` does.
-    diff_marks: (bool, bool),
-}
-
-struct OpenTable {
-    writer: String,
-    /// No more lines can belong to it, but it waits for an earlier table to be numbered.
-    has_ended: bool,
-    draft: PartialTable,
+    /// Rows that are marked the way `diff` does.
+    has_removed_rows: bool,
+    has_added_rows: bool,
 }
 
 impl Scanner {
@@ -45,40 +41,44 @@ impl Scanner {
         match item {
             TableLine::Title => self.begin(prefix).has_title = true,
             TableLine::Heading(form) => {
-                let awaits_heading = |draft: &PartialTable| !draft.has_heading && !draft.has_rows();
-                let draft = self.find_or_begin(prefix, awaits_heading);
-                (draft.has_heading, draft.form) = (true, form);
+                let awaits_heading = |table: &PartialTable| !table.has_heading && !table.has_rows();
+                let table = self.find_or_begin(prefix, awaits_heading);
+                table.has_heading = true;
+                table.form = form;
             }
             TableLine::Row(mut start) if start.is_certain || self.expects_rows_after(prefix) => {
                 self.rows += 1;
-                self.diff_marks.0 |= ["-", "< "].contains(&prefix);
-                self.diff_marks.1 |= ["+", "> "].contains(&prefix);
+                self.has_removed_rows |= ["-", "< "].contains(&prefix);
+                self.has_added_rows |= ["+", "> "].contains(&prefix);
                 if line::find_start(start.rest).is_some_and(|(_, second)| second.is_certain) {
                     // Two writers may also have met by chance, and whose columns follow is unknown.
                     self.doubled_rows += 1;
                     start.count = None;
                 }
-                self.find_or_begin(prefix, |draft| draft.has_room_for(&start))
+                self.find_or_begin(prefix, |table| table.has_room_for(&start))
                     .start_row(&start, line);
             }
             TableLine::Footer(footer) => {
                 let is_first = footer.kind == FooterKind::Messages;
-                if let Some(open) = self.find(prefix, |draft| draft.footer.is_empty() == is_first) {
-                    open.draft.add_footer(footer);
+                if let Some(table) = self.find(prefix, |table| table.footer.is_empty() == is_first)
+                {
+                    table.add_footer(footer);
                 }
             }
             TableLine::Fence => {
-                let Some(open) = self.find(prefix, PartialTable::has_rows) else { return };
-                open.has_ended = true;
+                let Some(table) = self.find(prefix, PartialTable::has_rows) else { return };
+                table.has_ended = true;
             }
             TableLine::Omission => {
-                let Some(open) = self.find(prefix, |draft| draft.footer.is_empty()) else { return };
-                open.draft.has_omission |= open.writer == writer(prefix);
+                let Some(table) = self.find(prefix, |table| table.footer.is_empty()) else {
+                    return;
+                };
+                table.has_omission |= table.writer == writer(prefix);
             }
             TableLine::Row(_) | TableLine::Other => {
-                let unfinished = self.open.iter_mut().rfind(|open| open.draft.footer.is_empty());
-                if let Some(open) = unfinished.filter(|open| !open.has_ended) {
-                    open.draft.take_other(text);
+                let unfinished = self.open.iter_mut().rfind(|table| table.footer.is_empty());
+                if let Some(table) = unfinished.filter(|table| !table.has_ended) {
+                    table.take_other(text);
                 }
             }
         }
@@ -86,7 +86,7 @@ impl Scanner {
 
     /// Whether the text compares tables, whose rows cannot be told apart then.
     pub fn is_comparison(&self) -> bool {
-        self.doubled_rows * 4 > self.rows || self.diff_marks == (true, true)
+        self.doubled_rows * 4 > self.rows || self.has_removed_rows && self.has_added_rows
     }
 
     /// The wanted table, and how many there are.
@@ -99,15 +99,14 @@ impl Scanner {
 
     fn expects_rows_after(&self, prefix: &str) -> bool {
         let writer = writer(prefix);
-        writer.is_empty() || self.open.iter().any(|open| open.writer == writer)
+        writer.is_empty() || self.open.iter().any(|table| table.writer == writer)
     }
 
     /// The table of the line's writer, or else the newest, if it `fits`.
     fn position(&self, prefix: &str, fits: impl Fn(&PartialTable) -> bool) -> Option<usize> {
         let writer = writer(prefix);
-        let own = self.open.iter().rposition(|open| open.writer == writer);
-        let is_usable =
-            |&index: &usize| !self.open[index].has_ended && fits(&self.open[index].draft);
+        let own = self.open.iter().rposition(|table| table.writer == writer);
+        let is_usable = |&index: &usize| !self.open[index].has_ended && fits(&self.open[index]);
         own.into_iter().chain(self.open.len().checked_sub(1)).find(is_usable)
     }
 
@@ -115,7 +114,7 @@ impl Scanner {
         &mut self,
         prefix: &str,
         fits: impl Fn(&PartialTable) -> bool,
-    ) -> Option<&mut OpenTable> {
+    ) -> Option<&mut PartialTable> {
         self.position(prefix, fits).map(|index| &mut self.open[index])
     }
 
@@ -125,28 +124,33 @@ impl Scanner {
         fits: impl Fn(&PartialTable) -> bool,
     ) -> &mut PartialTable {
         match self.position(prefix, fits) {
-            Some(index) => &mut self.open[index].draft,
+            Some(index) => &mut self.open[index],
             None => self.begin(prefix),
         }
     }
 
     fn begin(&mut self, prefix: &str) -> &mut PartialTable {
         let writer = writer(prefix);
-        self.open.iter_mut().for_each(|open| open.has_ended |= open.writer == writer);
+        for table in &mut self.open {
+            table.has_ended |= table.writer == writer;
+        }
         while self.open.len() >= MAX_OPEN_TABLES || self.open.front().is_some_and(|o| o.has_ended) {
             self.close_oldest();
         }
-        let draft = PartialTable::new(self.max_rows);
-        &mut self.open.push_back_mut(OpenTable { writer, has_ended: false, draft }).draft
+        self.open.push_back_mut(PartialTable {
+            writer,
+            max_rows: self.max_rows,
+            ..Default::default()
+        })
     }
 
     fn close_oldest(&mut self) {
-        let Some(draft) = self.open.pop_front().and_then(|open| open.draft.finish()) else {
+        let Some(table) = self.open.pop_front().and_then(PartialTable::finish) else {
             return;
         };
         self.tables += 1;
         if self.wanted.is_none_or(|wanted| wanted.get() == self.tables) {
-            self.kept = Some(draft);
+            self.kept = Some(table);
         }
     }
 }
@@ -157,15 +161,13 @@ fn writer(prefix: &str) -> String {
     words(prefix).filter(is_name).flat_map(str::chars).take(MAX_WRITER_CHARS).collect()
 }
 
-/// So many names that stop short of OpenJ9's are no chance.
-const CUT_NAMES_AS_PROOF: usize = 5;
-
+/// One table, as far as it has been read.
 #[derive(Debug, Default)]
 pub struct PartialTable {
     pub has_title: bool,
     pub has_heading: bool,
     pub form: Option<TableForm>,
-    pub rows: Vec<TypedRow>,
+    pub rows: Vec<LogRow>,
     /// The messages of the rows past the limit.
     pub overflow: u64,
     pub footer: Vec<FooterLine>,
@@ -173,15 +175,19 @@ pub struct PartialTable {
     pub has_cut_lines: bool,
     pub skipped: u64,
     pub first_skipped_line: Option<u64>,
+    /// The pod or process that prints it.
+    writer: String,
+    /// No more lines can belong to it, but it waits for an earlier table to be numbered.
+    has_ended: bool,
     max_rows: usize,
     ids: BTreeSet<u16>,
     names: BTreeSet<Name>,
     /// The last row, while its remaining columns may still come.
-    unfinished: Option<TypedRow>,
+    unfinished: Option<LogRow>,
 }
 
 #[derive(Debug)]
-pub struct TypedRow {
+pub struct LogRow {
     pub id: u16,
     pub count: u64,
     pub sizes: Option<SizeColumns>,
@@ -192,16 +198,12 @@ pub struct TypedRow {
 }
 
 impl PartialTable {
-    pub fn new(max_rows: usize) -> Self {
-        Self { max_rows, ..Self::default() }
-    }
-
     pub fn has_rows(&self) -> bool {
         !self.ids.is_empty()
     }
 
     /// Whether the row can be one of this table, which lists each type once, above its footer.
-    pub fn has_room_for(&self, start: &RowStart<'_>) -> bool {
+    fn has_room_for(&self, start: &RowStart<'_>) -> bool {
         // Names that were cut can be alike, and their ids still rise.
         let after_sizes = line::sizes(start.rest).map_or(start.rest, |(_, rest)| rest);
         let is_repeated = line::name(after_sizes).is_some_and(|name| {
@@ -210,35 +212,38 @@ impl PartialTable {
         self.footer.is_empty() && !self.ids.contains(&start.id) && !is_repeated
     }
 
-    pub fn start_row(&mut self, start: &RowStart<'_>, line: u64) {
+    fn start_row(&mut self, start: &RowStart<'_>, line: u64) {
         self.end_row();
         self.ids.insert(start.id);
         let Some(count) = start.count else { return self.skip(line) };
         let is_bare = line::words(start.rest).all(|word| word.trim_matches('`').is_empty());
-        let mut row = TypedRow { id: start.id, count, sizes: None, name: None, line, is_bare };
+        let mut row = LogRow { id: start.id, count, sizes: None, name: None, line, is_bare };
         let mut rest = start.rest;
         if let Some((sizes, after)) = line::sizes(rest) {
-            (row.sizes, rest) = (Some(sizes), after);
+            row.sizes = Some(sizes);
+            rest = after;
         }
         if line::is_cut(rest) {
             self.has_cut_lines = true;
             let are_figures_whole = rest.starts_with(line::is_blank);
             return if are_figures_whole { self.keep(row) } else { self.skip(line) };
         }
-        row.name = line::name(rest).filter(|_| !self.lacks_sizes(&row)).map(Name::from);
+        if !self.lacks_sizes(&row) {
+            row.name = line::name(rest).map(Name::from);
+        }
         self.unfinished = Some(row);
         self.continue_row(rest);
     }
 
     /// Looks in other text for what the heading or the last row still lacks.
-    pub fn take_other(&mut self, text: &str) {
+    fn take_other(&mut self, text: &str) {
         if self.has_heading && self.form.is_none() && !self.has_rows() {
             self.form = line::has_size_heading(text).then_some(TableForm::Sized);
         }
         self.continue_row(text);
     }
 
-    pub fn add_footer(&mut self, footer: FooterLine) {
+    fn add_footer(&mut self, footer: FooterLine) {
         self.end_row();
         if self.footer.iter().all(|line| line.kind != footer.kind) {
             self.footer.push(footer);
@@ -250,7 +255,7 @@ impl PartialTable {
     }
 
     /// `None` if it was no table after all.
-    pub fn finish(mut self) -> Option<Self> {
+    fn finish(mut self) -> Option<Self> {
         self.end_row();
         // A row without a name was cut short, unless the table is one of 0.20, which has none.
         // If a pager left no name at all, the ids are all there is to go by.
@@ -266,16 +271,16 @@ impl PartialTable {
     fn skip_cut_names(&mut self) {
         let cut = self.names.iter().filter(|name| begins_known(name) && !is_known(name));
         let lengths: Vec<usize> = cut.map(|name| name.len()).collect();
-        let Some(&shortest) = lengths.iter().min().filter(|_| lengths.len() >= CUT_NAMES_AS_PROOF)
-        else {
+        if lengths.len() < CUT_NAMES_AS_PROOF {
             return;
-        };
+        }
+        let shortest = lengths.into_iter().min().unwrap_or(0);
         self.has_cut_lines = true;
         let is_cut = |name: &Name| name.len() >= shortest && begins_known(name);
         self.skip_where(|row| row.name.as_ref().is_some_and(is_cut));
     }
 
-    fn skip_where(&mut self, is_skipped: impl Fn(&TypedRow) -> bool) {
+    fn skip_where(&mut self, is_skipped: impl Fn(&LogRow) -> bool) {
         for row in self.rows.extract_if(.., |row| is_skipped(row)).collect::<Vec<_>>() {
             self.skip(row.line);
         }
@@ -287,7 +292,8 @@ impl PartialTable {
             && row.sizes.is_none()
             && let Some((sizes, rest)) = line::find_sizes(text)
         {
-            (row.sizes, text) = (Some(sizes), rest);
+            row.sizes = Some(sizes);
+            text = rest;
             row.name = line::name(rest).map(Name::from);
         }
         if row.name.is_none() && !self.lacks_sizes(&row) {
@@ -307,11 +313,11 @@ impl PartialTable {
         }
     }
 
-    fn lacks_sizes(&self, row: &TypedRow) -> bool {
+    fn lacks_sizes(&self, row: &LogRow) -> bool {
         self.form == Some(TableForm::Sized) && row.sizes.is_none()
     }
 
-    fn keep(&mut self, row: TypedRow) {
+    fn keep(&mut self, row: LogRow) {
         if self.rows.len() >= self.max_rows {
             self.overflow = self.overflow.saturating_add(row.count);
         } else if row.name.as_ref().is_none_or(|name| self.names.insert(name.clone())) {

@@ -2,16 +2,20 @@
 
 use std::num::NonZeroU64;
 
-use strum::VariantArray;
+use strum::{Display, EnumString, VariantArray};
 
 use crate::catalog::{Edition, MAX_NAME_BYTES, Name, Role};
 use crate::fmt::quoted;
 use crate::observation::{Level, Observation, Sender};
 use crate::time::Timestamp;
 
-pub const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 const MAX_REASON_BYTES: usize = 200;
 const MAX_ROLES: usize = 1024;
+const SEPARATORS: [u8; 4] = *b"\t,;|";
+const REQUIRED: [Column; 3] = [Column::Sender, Column::Type, Column::Bytes];
+/// That of `jitstatd --record`.
+const RECORDED_HEADING: &str = "time_us\tclient\tconnection\tsender\ttype\tbytes\tlevel\tstatus";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TraceHeader {
@@ -89,7 +93,7 @@ impl TraceHeader {
 }
 
 /// The name in a JSON string.
-pub(super) fn json_name(text: &str) -> Option<String> {
+fn json_name(text: &str) -> Option<String> {
     serde_json::from_str(text)
         .ok()
         .filter(|name: &String| (1..=MAX_NAME_BYTES).contains(&name.len()))
@@ -107,113 +111,98 @@ fn start(text: &str) -> Result<Timestamp, String> {
     as_date.or_else(as_seconds).ok_or_else(wrong)
 }
 
-const SEPARATORS: [u8; 4] = *b"\t,;|";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum TraceColumn {
+#[derive(Clone, Copy, PartialEq, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+enum Column {
     Sender,
     Type,
     Bytes,
-    Time,
+    TimeUs,
     Client,
     Connection,
     Level,
     Status,
 }
 
-const NAMES: [(&str, TraceColumn); 8] = [
-    ("sender", TraceColumn::Sender),
-    ("type", TraceColumn::Type),
-    ("bytes", TraceColumn::Bytes),
-    ("time_us", TraceColumn::Time),
-    ("client", TraceColumn::Client),
-    ("connection", TraceColumn::Connection),
-    ("level", TraceColumn::Level),
-    ("status", TraceColumn::Status),
-];
-const REQUIRED: usize = 3;
-/// That of `jitstatd --record`.
-const RECORDED_HEADING: &str = "time_us\tclient\tconnection\tsender\ttype\tbytes\tlevel\tstatus";
-
-pub struct TraceColumns {
+/// Reads rows as a heading describes them.
+pub(super) struct RowParser {
     separator: u8,
     /// `None` for a column that is not ours.
-    order: Vec<Option<(&'static str, TraceColumn)>>,
+    columns: Vec<Option<Column>>,
+    /// Of the last line.
     cells: csv::StringRecord,
+    /// Of the last row.
+    pub type_name: String,
 }
 
-impl TraceColumns {
+impl RowParser {
     /// `None` if the line is no heading.
-    pub fn find(line: &str) -> Option<Result<Self, String>> {
-        SEPARATORS.into_iter().find_map(|separator| {
-            let mut cells = csv::StringRecord::new();
+    pub fn for_heading(line: &str) -> Option<Result<Self, String>> {
+        let column = |cell: &str| cell.trim().to_ascii_lowercase().replace([' ', '-'], "_").parse();
+        let mut cells = csv::StringRecord::new();
+        for separator in SEPARATORS {
             split(line, separator, &mut cells);
-            let known = |cell: &str| {
-                let cell = cell.trim().to_ascii_lowercase().replace([' ', '-'], "_");
-                NAMES.into_iter().find(|(name, _)| *name == cell)
-            };
-            let order: Vec<_> = cells.iter().map(known).collect();
-            let occurrences =
-                |name| order.iter().flatten().filter(|column| **column == name).count();
-            let missing = NAMES[..REQUIRED].iter().find(|&&name| occurrences(name) == 0);
-            let repeated = NAMES.iter().find(|&&name| occurrences(name) > 1);
-            // `--format csv` has the required columns too, but its rows are sums.
-            let is_report = cells.iter().any(|cell| cell == "count")
-                && cells.iter().any(|cell| cell == "stddev");
-            match (missing, repeated) {
-                _ if order.iter().flatten().count() < 2 => None,
-                _ if is_report => Some(Err(
-                    "this is a CSV report, which cannot be read back; use --format json".into(),
-                )),
-                (Some((name, _)), _) => Some(Err(format!("the heading lacks the column `{name}`"))),
-                (_, Some((name, _))) => {
-                    Some(Err(format!("the heading has `{name}` twice; remove one")))
-                }
-                (None, None) => Some(Ok(Self { separator, order, cells })),
+            let columns: Vec<_> = cells.iter().map(|cell| column(cell).ok()).collect();
+            if columns.iter().flatten().count() >= 2 {
+                let parser = Self { separator, columns, cells, type_name: String::new() };
+                return Some(parser.check_heading().map(|()| parser));
             }
-        })
+        }
+        None
     }
 
-    /// Those of a row that the daemon wrote, for a file whose heading was rotated away.
-    pub fn of_recorded_row(line: &str) -> Option<Self> {
-        let mut columns = Self::find(RECORDED_HEADING)?.ok()?;
-        columns.parse(line, false, &mut String::new()).ok()?;
-        (columns.cells.len() == columns.order.len()).then_some(columns)
+    fn check_heading(&self) -> Result<(), String> {
+        // `--format csv` has the required columns too, but its rows are sums.
+        let has_cell = |title| self.cells.iter().any(|cell| cell == title);
+        if has_cell("count") && has_cell("stddev") {
+            return Err("this is a CSV report, which cannot be read back; use --format json".into());
+        }
+        let count = |column| self.columns.iter().filter(|&&it| it == Some(column)).count();
+        if let Some(column) = REQUIRED.iter().find(|&&column| count(column) == 0) {
+            return Err(format!("the heading lacks the column `{column}`"));
+        }
+        match Column::VARIANTS.iter().find(|&&column| count(column) > 1) {
+            Some(column) => Err(format!("the heading has `{column}` twice; remove one")),
+            None => Ok(()),
+        }
+    }
+
+    /// For a file whose heading was rotated away. `None` unless the line is a row as the daemon
+    /// writes them.
+    pub fn for_recorded_row(line: &str) -> Option<Self> {
+        let mut parser = Self::for_heading(RECORDED_HEADING)?.ok()?;
+        parser.parse(line, false).ok()?;
+        (parser.cells.len() == parser.columns.len()).then_some(parser)
     }
 
     /// Whether the last row could have been longer and still be read.
     pub fn may_be_cut(&self) -> bool {
         let last = self.cells.iter().next_back().unwrap_or("");
         let is_number = last.ends_with(|c: char| c.is_ascii_digit());
-        let column = self.order.get(self.cells.len().saturating_sub(1)).copied().flatten();
-        self.cells.len() < self.order.len()
-            || column.is_some_and(|(_, column)| is_number || column == TraceColumn::Type)
+        let column = self.columns.get(self.cells.len().saturating_sub(1)).copied().flatten();
+        self.cells.len() < self.columns.len()
+            || column.is_some_and(|column| is_number || column == Column::Type)
     }
 
-    /// Puts the row's type into `type_name`.
-    pub fn parse(
-        &mut self,
-        line: &str,
-        has_json_names: bool,
-        type_name: &mut String,
-    ) -> Result<Observation, String> {
+    pub fn parse(&mut self, line: &str, has_json_names: bool) -> Result<Observation, String> {
         split(line, self.separator, &mut self.cells);
-        if self.cells.iter().skip(self.order.len()).any(|cell| !cell.trim().is_empty()) {
-            let (cells, columns) = (self.cells.len(), self.order.len());
+        if self.cells.iter().skip(self.columns.len()).any(|cell| !cell.trim().is_empty()) {
+            let (cells, columns) = (self.cells.len(), self.columns.len());
             return Err(format!("it has {cells} cells, but the heading has {columns}"));
         }
         let mut row = Observation::new(Sender::Client, 0, 0);
-        for (index, known) in self.order.iter().enumerate() {
-            let Some((name, column)) = *known else { continue };
+        for (index, &column) in self.columns.iter().enumerate() {
+            let Some(column) = column else { continue };
             let cell = self.cells.get(index).unwrap_or("").trim();
-            let wrong = |expected| format!("`{name}` is {}, but must be {expected}", quoted(cell));
-            if column == TraceColumn::Type && has_json_names && cell.starts_with('"') {
-                *type_name =
+            let wrong =
+                |expected| format!("`{column}` is {}, but must be {expected}", quoted(cell));
+            if column == Column::Type && has_json_names && cell.starts_with('"') {
+                self.type_name =
                     json_name(cell).ok_or_else(|| wrong("a JSON string of 1 to 256 bytes"))?;
             } else if !cell.is_empty() {
-                read_cell(column, cell, &mut row, type_name).map_err(wrong)?;
-            } else if (column as usize) < REQUIRED {
-                return Err(format!("`{name}` is missing; was the row cut short?"));
+                read_cell(column, cell, &mut row, &mut self.type_name).map_err(wrong)?;
+            } else if REQUIRED.contains(&column) {
+                return Err(format!("`{column}` is missing; was the row cut short?"));
             }
         }
         Ok(row)
@@ -222,7 +211,7 @@ impl TraceColumns {
 
 /// The error is what was expected.
 fn read_cell(
-    column: TraceColumn,
+    column: Column,
     cell: &str,
     row: &mut Observation,
     type_name: &mut String,
@@ -233,32 +222,28 @@ fn read_cell(
         number.ok_or("a whole number from 0 to 4294967295, in plain digits")
     };
     match column {
-        TraceColumn::Sender => {
-            let sender =
-                Sender::BOTH.into_iter().find(|sender| cell.eq_ignore_ascii_case(sender.name()));
+        Column::Sender => {
+            let sender = Sender::BOTH.into_iter().find(|it| cell.eq_ignore_ascii_case(it.name()));
             row.sender = sender.ok_or("client or server")?;
         }
-        TraceColumn::Type if cell.len() > MAX_NAME_BYTES => return Err("at most 256 bytes long"),
-        TraceColumn::Type => cell.clone_into(type_name),
-        TraceColumn::Bytes => row.bytes = narrow()?,
-        TraceColumn::Time => row.time = Some(Timestamp(wide()?)),
-        TraceColumn::Client => row.client = NonZeroU64::new(wide()?),
-        TraceColumn::Connection => row.connection = NonZeroU64::new(wide()?),
-        TraceColumn::Level | TraceColumn::Status if cell == "-" => {}
-        TraceColumn::Level => {
-            let named = Level::VARIANTS
-                .iter()
-                .copied()
-                .find(|level| cell.eq_ignore_ascii_case(level.name()));
-            let numbered = || Level::VARIANTS.get(narrow().ok()? as usize).copied();
-            row.level = Some(named.or_else(numbered).ok_or("an optimisation level like warm")?);
+        Column::Type if cell.len() > MAX_NAME_BYTES => return Err("at most 256 bytes long"),
+        Column::Type => cell.clone_into(type_name),
+        Column::Bytes => row.bytes = narrow()?,
+        Column::TimeUs => row.time = Some(Timestamp(wide()?)),
+        Column::Client => row.client = NonZeroU64::new(wide()?),
+        Column::Connection => row.connection = NonZeroU64::new(wide()?),
+        Column::Level | Column::Status if cell == "-" => {}
+        Column::Level => {
+            let named = Level::VARIANTS.iter().find(|it| cell.eq_ignore_ascii_case(it.name()));
+            let level = named.or_else(|| Level::VARIANTS.get(narrow().ok()? as usize));
+            row.level = Some(*level.ok_or("an optimisation level like warm")?);
         }
-        TraceColumn::Status => row.status = Some(narrow()?),
+        Column::Status => row.status = Some(narrow()?),
     }
     Ok(())
 }
 
-/// Also as spreadsheets and R write one, where that is sure to be exact.
+/// Also `16.0` and `4e+01`, as spreadsheets and R write them, where that is sure to be exact.
 fn whole_number(cell: &str) -> Option<u64> {
     let Some((mantissa, exponent)) = cell.split_once(['e', 'E']) else {
         // Three decimals would look like a thousands separator.
@@ -271,9 +256,13 @@ fn whole_number(cell: &str) -> Option<u64> {
     let divisor = 10_u128.checked_pow(decimals.len().try_into().ok()?)?;
     // Spreadsheets round to two or five decimals.
     let may_be_rounded = matches!(decimals.len(), 2 | 5) && scaled / divisor > digits;
-    (scaled % divisor == 0 && !may_be_rounded).then(|| (scaled / divisor).try_into().ok())?
+    if scaled % divisor != 0 || may_be_rounded {
+        return None;
+    }
+    (scaled / divisor).try_into().ok()
 }
 
+/// Only a line with quotation marks is worth a CSV reader's cost.
 fn split(line: &str, separator: u8, cells: &mut csv::StringRecord) {
     cells.clear();
     if !line.contains('"') {

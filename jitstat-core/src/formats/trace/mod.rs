@@ -5,19 +5,21 @@ mod line;
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use line::TraceColumns;
-pub use line::{FORMAT_VERSION, TraceHeader};
+use line::RowParser;
+pub use line::TraceHeader;
 
 use super::lines::{Lines, TextLine};
-use crate::catalog::{Edition, Name, Naming, Role};
+use crate::catalog::{Edition, Naming};
 use crate::fmt::counted;
 use crate::observation::{Observation, Source};
 use crate::recorder::{Origin, Recorder};
 use crate::snapshot::Loss;
-use crate::time::{Micros, Period};
+use crate::time::{Micros, Period, Timestamp, Window};
 
 /// A spreadsheet's title rows may come before the heading.
 const MAX_LINES_BEFORE_HEADING: usize = 20;
+/// How many rows are counted at a time.
+const BATCH: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TraceError {
@@ -39,18 +41,14 @@ pub struct ParsedRow<'a> {
     pub type_name: &'a str,
     /// Its `type_id` is 0, and its time counts from the first message.
     pub observation: Observation,
-    /// As far as it is known at this row.
-    pub edition: &'a Edition,
-    pub roles: &'a [(Name, Role)],
 }
 
-pub struct TraceReader<R> {
-    lines: Lines<R>,
+pub struct TraceReader<'a> {
+    lines: Lines<'a>,
     header: TraceHeader,
-    columns: TraceColumns,
-    type_name: String,
+    parser: RowParser,
     has_heading: bool,
-    /// Of a trace without a heading: the row that showed its columns.
+    /// Of a trace without a heading: the row that showed its columns, and is still to be read.
     first_row: Option<String>,
 }
 
@@ -60,8 +58,8 @@ pub fn is_trace(head: &[u8]) -> bool {
     for _ in 0..MAX_LINES_BEFORE_HEADING {
         let Ok(Some(line)) = lines.next_line() else { break };
         let TextLine::Text(line) = line else { continue };
-        if TraceColumns::find(line).is_some()
-            || TraceColumns::of_recorded_row(line).is_some()
+        if RowParser::for_heading(line).is_some()
+            || RowParser::for_recorded_row(line).is_some()
             || TraceHeader::default().read(line) == Ok(true)
         {
             return true;
@@ -70,22 +68,21 @@ pub fn is_trace(head: &[u8]) -> bool {
     false
 }
 
-impl<R: Read> TraceReader<R> {
-    pub fn new(input: R) -> Result<Self, TraceError> {
-        let (mut lines, mut header) = (Lines::new(input), TraceHeader::default());
+impl<'a> TraceReader<'a> {
+    /// Reads up to the heading.
+    pub fn new(input: impl Read + 'a) -> Result<Self, TraceError> {
+        let mut lines = Lines::new(input);
+        let mut header = TraceHeader::default();
         let mut other_lines = 0;
         while other_lines < MAX_LINES_BEFORE_HEADING {
             let Some((line, text)) = next_line(&mut lines)? else { break };
             let malformed = |problem| TraceError::Malformed { line, problem };
-            let found = match TraceColumns::of_recorded_row(text) {
-                Some(columns) => Some((columns, Some(text.to_owned()))),
-                None => {
-                    TraceColumns::find(text).transpose().map_err(malformed)?.map(|it| (it, None))
-                }
-            };
-            if let Some((columns, first_row)) = found {
-                let (has_heading, type_name) = (first_row.is_none(), String::new());
-                return Ok(Self { lines, header, columns, type_name, has_heading, first_row });
+            if let Some(parser) = RowParser::for_recorded_row(text) {
+                let first_row = Some(text.to_owned());
+                return Ok(Self { lines, header, parser, has_heading: false, first_row });
+            }
+            if let Some(parser) = RowParser::for_heading(text).transpose().map_err(malformed)? {
+                return Ok(Self { lines, header, parser, has_heading: true, first_row: None });
             }
             header.read(text).map_err(malformed)?;
             other_lines += usize::from(!is_blank(text) && !is_comment(text));
@@ -99,62 +96,135 @@ impl<R: Read> TraceReader<R> {
     }
 
     pub fn next_row(&mut self) -> Result<Option<ParsedRow<'_>>, TraceError> {
-        let first_row = self.first_row.take().map(|text| (self.lines.number(), text));
+        let observation = self.next_observation()?;
+        Ok(observation
+            .map(|observation| ParsedRow { type_name: &self.parser.type_name, observation }))
+    }
+
+    /// Counts the rows inside `period`. Connections end where the trace does, but not at a cut.
+    pub fn record(
+        mut self,
+        recorder: &Arc<Recorder>,
+        naming: &Naming,
+        period: impl Into<Period>,
+    ) -> Result<(), TraceError> {
+        let numbering = match &self.header {
+            TraceHeader { numbering_unknown: true, .. } => naming.unstated(None).pending(),
+            TraceHeader { edition, .. } => naming.declared(edition),
+        };
+        // A comment anywhere in the trace may state the version that was unknown at its start.
+        let settle = |edition: &Edition| {
+            if numbering.is_pending() && edition.protocol.is_some() {
+                numbering.settle(&naming.declared(edition));
+            }
+        };
+        let origin = Origin { source: Source::Trace, numbering: numbering.clone(), address: None };
+        let mut feed = recorder.feed(origin);
+        let start = self.header.start.unwrap_or_default();
+        let mut filter = PeriodFilter { period: period.into(), ..PeriodFilter::default() };
+        let mut batch = Vec::with_capacity(BATCH);
+        let mut roles_applied = 0;
+        while let Some(mut observation) = self.next_observation()? {
+            settle(&self.header.edition);
+            let roles = &self.header.roles;
+            if batch.len() == BATCH || roles.len() > roles_applied {
+                feed.record(&batch);
+                batch.clear();
+            }
+            if roles.len() > roles_applied {
+                let current = numbering.settled().unwrap_or(&numbering);
+                feed.renumber(Arc::new(current.with_roles(roles.clone())));
+                roles_applied = roles.len();
+            }
+            observation.time = observation.time.map(|time| start + Micros(time.0));
+            if filter.keeps(observation.time)? {
+                observation.type_id = feed.type_named(&self.parser.type_name);
+                batch.push(observation);
+            }
+        }
+        settle(&self.header.edition);
+        feed.record(&batch);
+        self.note_what_is_missing(recorder);
+        if filter.has_passed_end || self.header.cut.is_some() {
+            feed.leave_open();
+        }
+        Ok(())
+    }
+
+    /// Takes in the comments before the next row. The row's type is left in the parser.
+    fn next_observation(&mut self) -> Result<Option<Observation>, TraceError> {
+        let first_row = self.first_row.take();
         loop {
-            let (line, text) = match &first_row {
-                Some((line, text)) => (*line, &**text),
-                None => match next_line(&mut self.lines)? {
-                    Some(next) => next,
-                    None => return Ok(None),
-                },
+            let next = match &first_row {
+                Some(text) => Some((self.lines.number(), text.as_str())),
+                None => next_line(&mut self.lines)?,
             };
+            let Some((line, text)) = next else { return Ok(None) };
             let malformed = |problem| TraceError::Malformed { line, problem };
             if is_comment(text) {
                 self.header.read(text).map_err(malformed)?;
             } else if !is_blank(text) {
-                let parsed =
-                    self.columns.parse(text, self.header.has_json_names, &mut self.type_name);
-                let observation = parsed.map_err(|problem| match TraceColumns::find(text) {
-                    Some(Ok(_)) => malformed("another trace begins here; keep them in separate files, and add them with jitstat merge".into()),
-                    _ => malformed(problem),
-                })?;
-                let (type_name, edition) = (&self.type_name, &self.header.edition);
-                return Ok(Some(ParsedRow {
-                    type_name,
-                    observation,
-                    edition,
-                    roles: &self.header.roles,
-                }));
+                let parsed = self.parser.parse(text, self.header.has_json_names);
+                if parsed.is_err() && matches!(RowParser::for_heading(text), Some(Ok(_))) {
+                    let problem = "another trace begins here; keep them in separate files, and add them with jitstat merge";
+                    return Err(malformed(problem.into()));
+                }
+                return parsed.map(Some).map_err(malformed);
             }
         }
     }
 
-    /// Known once the rows have been read.
-    fn doubt_about_end(&self) -> Option<String> {
-        let line = self.lines.number();
-        (!self.lines.has_ending() && self.columns.may_be_cut()).then(|| {
-            format!(
+    /// Call this once the rows have been read.
+    fn note_what_is_missing(&self, recorder: &Recorder) {
+        let TraceHeader { lost_rows, has_missed, ref cut, .. } = self.header;
+        if !self.has_heading {
+            recorder.note_missing("the trace has lost its start, as after a rotation".to_owned());
+        }
+        if lost_rows > 0 {
+            recorder.losses().add(Loss::TraceRecords, lost_rows);
+            recorder
+                .note_missing(format!("the trace's writer dropped {}", counted(lost_rows, "row")));
+        }
+        if has_missed {
+            recorder.note_missing("the trace was recorded from a capture with gaps".to_owned());
+        }
+        if let Some(reason) = cut {
+            recorder.note_missing(format!("the trace was cut: {reason}"));
+        }
+        if !self.lines.has_ending() && self.parser.may_be_cut() {
+            let line = self.lines.number();
+            recorder.note(format!(
                 "the trace's last line, {line}, has no line end, so its last value may be cut short"
-            )
-        })
-    }
-
-    /// Why the rows are only a part of the run. Known once they have been read.
-    fn why_partial(&self) -> impl Iterator<Item = String> {
-        let TraceHeader { cut, lost_rows, has_missed, .. } = &self.header;
-        let causes = [
-            (!self.has_heading)
-                .then(|| "the trace has lost its start, as after a rotation".to_owned()),
-            (*lost_rows > 0)
-                .then(|| format!("the trace's writer dropped {}", counted(*lost_rows, "row"))),
-            has_missed.then(|| "the trace was recorded from a capture with gaps".to_owned()),
-            cut.as_ref().map(|reason| format!("the trace was cut: {reason}")),
-        ];
-        causes.into_iter().flatten()
+            ));
+        }
     }
 }
 
-fn next_line<R: Read>(lines: &mut Lines<R>) -> Result<Option<(u64, &str)>, TraceError> {
+/// Applies `--from` and `--to`.
+#[derive(Default)]
+struct PeriodFilter {
+    period: Period,
+    /// The time of the first row, and the period as counted from it.
+    first: Option<(Timestamp, Window)>,
+    has_passed_end: bool,
+}
+
+impl PeriodFilter {
+    fn keeps(&mut self, time: Option<Timestamp>) -> Result<bool, TraceError> {
+        if self.period.is_whole() {
+            return Ok(true);
+        }
+        let time = time.ok_or(TraceError::NoTimes)?;
+        let (first, window) = *self.first.get_or_insert_with(|| (time, self.period.window(time)));
+        if self.period.needs_dates() && !first.is_wall_clock() {
+            return Err(TraceError::NoDates);
+        }
+        self.has_passed_end |= window.ends_before(time.since(first));
+        Ok(window.contains(time.since(first)))
+    }
+}
+
+fn next_line<'a>(lines: &'a mut Lines<'_>) -> Result<Option<(u64, &'a str)>, TraceError> {
     let line = lines.number() + 1;
     match lines.next_line().map_err(|error| TraceError::Unreadable { line: line - 1, error })? {
         Some(TextLine::Text(text)) => Ok(Some((line, text))),
@@ -179,72 +249,4 @@ fn is_comment(line: &str) -> bool {
         let first_word = rest.split([' ', '\t', ',', ';', '|', '"']).next().unwrap_or("");
         first_word.is_empty() || first_word.contains('=')
     })
-}
-
-const BATCH: usize = 1024;
-
-impl<R: Read> TraceReader<R> {
-    /// Counts the rows inside `period`. Connections end where the trace does, but not at a cut.
-    pub fn record(
-        mut self,
-        recorder: &Arc<Recorder>,
-        naming: &Naming,
-        period: impl Into<Period>,
-    ) -> Result<(), TraceError> {
-        let period = period.into();
-        let numbering = match self.header() {
-            TraceHeader { numbering_unknown: true, .. } => naming.unstated(None).pending(),
-            TraceHeader { edition, .. } => naming.declared(edition),
-        };
-        let origin = Origin { source: Source::Trace, numbering: numbering.clone(), address: None };
-        let mut feed = recorder.feed(origin);
-        // Only OpenJ9's traffic states its version late, and only other compilers declare roles.
-        let settle = |edition: &Edition| {
-            if numbering.is_pending() && edition.protocol.is_some() {
-                numbering.settle(&naming.declared(edition));
-            }
-        };
-        let with_roles = |roles: &[(Name, Role)]| {
-            Arc::new(numbering.settled().unwrap_or(&numbering).with_roles(roles.to_vec()))
-        };
-        let start = self.header().start.unwrap_or_default();
-        let (mut batch, mut window, mut is_past_window) = (Vec::with_capacity(BATCH), None, false);
-        let mut roles_applied = 0;
-        while let Some(ParsedRow { type_name, mut observation, edition, roles }) =
-            self.next_row()?
-        {
-            settle(edition);
-            if batch.len() == BATCH || roles.len() > roles_applied {
-                feed.record(&batch);
-                batch.clear();
-            }
-            if roles.len() > roles_applied {
-                feed.renumber(with_roles(roles));
-                roles_applied = roles.len();
-            }
-            observation.time = observation.time.map(|time| start + Micros(time.0));
-            if !period.is_whole() {
-                let time = observation.time.ok_or(TraceError::NoTimes)?;
-                let (first, window) = *window.get_or_insert_with(|| (time, period.window(time)));
-                if period.needs_dates() && !first.is_wall_clock() {
-                    return Err(TraceError::NoDates);
-                }
-                is_past_window |= window.ends_before(time.since(first));
-                if !window.contains(time.since(first)) {
-                    continue;
-                }
-            }
-            observation.type_id = feed.type_named(type_name);
-            batch.push(observation);
-        }
-        settle(&self.header().edition);
-        feed.record(&batch);
-        recorder.losses().add(Loss::TraceRecords, self.header().lost_rows);
-        self.why_partial().for_each(|cause| recorder.note_missing(cause));
-        self.doubt_about_end().into_iter().for_each(|doubt| recorder.note(doubt));
-        if is_past_window || self.header().cut.is_some() {
-            feed.leave_open();
-        }
-        Ok(())
-    }
 }
