@@ -98,7 +98,7 @@ pub enum UnnamedCause {
 }
 
 impl Method {
-    pub const MAX_NAME_BYTES: usize = 4096;
+    pub(crate) const MAX_NAME_BYTES: usize = 4096;
     const THUNK: &str = " (method handle thunk)";
 
     /// A name past the limit is cut, and ends in `…`.

@@ -44,7 +44,7 @@ impl Timestamp {
     }
 
     /// `None` if `earlier` is later.
-    pub fn checked_since(self, earlier: Self) -> Option<Micros> {
+    pub(crate) fn checked_since(self, earlier: Self) -> Option<Micros> {
         self.0.checked_sub(earlier.0).map(Micros)
     }
 
@@ -87,7 +87,7 @@ impl AddAssign for Micros {
 }
 
 impl Span {
-    pub fn at(time: Timestamp) -> Self {
+    pub(crate) fn at(time: Timestamp) -> Self {
         Self { start: time, end: time }
     }
 
@@ -96,13 +96,13 @@ impl Span {
     }
 
     #[inline]
-    pub fn include(&mut self, time: Timestamp) {
+    pub(crate) fn include(&mut self, time: Timestamp) {
         self.start = self.start.min(time);
         self.end = self.end.max(time);
     }
 
     /// The shortest span that holds both.
-    pub fn union(a: Option<Self>, b: Option<Self>) -> Option<Self> {
+    pub(crate) fn union(a: Option<Self>, b: Option<Self>) -> Option<Self> {
         match (a, b) {
             (Some(a), Some(b)) => Some(Self { start: a.start.min(b.start), end: a.end.max(b.end) }),
             _ => a.or(b),

@@ -76,7 +76,7 @@ pub enum Role {
 }
 
 impl Role {
-    pub const REQUEST_NAME: &str = "compilationRequest";
+    pub(crate) const REQUEST_NAME: &str = "compilationRequest";
 
     /// Those that another compiler can declare, each with its word in a trace.
     pub(crate) const DECLARABLE: [(&str, Self); 6] = [
@@ -120,7 +120,7 @@ impl Role {
     }
 
     /// How a compilation ends if `sender` sends this.
-    pub fn outcome(self, sender: Sender) -> Option<Outcome> {
+    pub(crate) fn outcome(self, sender: Sender) -> Option<Outcome> {
         match (self, sender) {
             (Self::Final(outcome), Sender::Server) => Some(outcome),
             (Self::AotCacheFailure, Sender::Server) => Some(Outcome::Failure),

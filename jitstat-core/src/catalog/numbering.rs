@@ -88,7 +88,7 @@ impl Numbering {
     }
 
     #[inline]
-    pub fn settled(&self) -> Option<&Arc<Self>> {
+    pub(crate) fn settled(&self) -> Option<&Arc<Self>> {
         self.successor.as_ref()?.get()
     }
 
@@ -182,7 +182,7 @@ impl Naming {
     }
 
     /// For a connection whose request, of type `request_id`, states a version.
-    pub fn stated(
+    pub(crate) fn stated(
         &self,
         protocol: Protocol,
         java: Option<u16>,

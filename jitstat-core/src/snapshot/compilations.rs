@@ -42,7 +42,7 @@ impl Compilations {
     }
 
     /// Those that were under way at any time. An interval also has some that began before it.
-    pub fn under_way(&self) -> u64 {
+    pub(crate) fn under_way(&self) -> u64 {
         let ended = self.groups().map(|(_, _, ended)| ended.count);
         self.requests().max(total(ended.chain([self.in_flight])))
     }
@@ -182,7 +182,7 @@ pub struct Slow {
 }
 
 impl Timing {
-    pub const SLOWEST_KEPT: usize = 5;
+    pub(crate) const SLOWEST_KEPT: usize = 5;
 
     pub fn add(&mut self, other: &Self) {
         self.phases.add(&other.phases);
@@ -215,7 +215,7 @@ impl Query {
     }
 
     /// The query that most often comes before it, and how often.
-    pub fn usual_predecessor(&self) -> Option<(&Name, u64)> {
+    pub(crate) fn usual_predecessor(&self) -> Option<(&Name, u64)> {
         let (name, count) = self.preceded_by.iter().min_by_key(|&(_, count)| Reverse(count))?;
         Some((name, *count))
     }
@@ -294,7 +294,7 @@ impl Spread {
 }
 
 impl Worker {
-    pub fn queries_us(&self) -> Option<u64> {
+    pub(crate) fn queries_us(&self) -> Option<u64> {
         self.families.values().map(|family| family.wait_us).reduce(u64::saturating_add)
     }
 
@@ -302,7 +302,7 @@ impl Worker {
         self.families.values().map(|family| family.round_trips).reduce(u64::saturating_add)
     }
 
-    pub fn span_us(&self) -> u64 {
+    pub(crate) fn span_us(&self) -> u64 {
         total([self.server_us, self.queries_us(), self.other_us].into_iter().flatten())
     }
 }

@@ -124,7 +124,7 @@ impl Inspection {
     }
 
     /// Types that end up under one name are added together.
-    pub fn rename_types(&mut self, renames: &BTreeMap<Name, Name>) {
+    pub(crate) fn rename_types(&mut self, renames: &BTreeMap<Name, Name>) {
         rename_keys(&mut self.repeats, renames, Repeats::add);
         for cost in self.methods.values_mut() {
             if cost.asked.iter().any(|(name, _)| renames.contains_key(name)) {
@@ -146,7 +146,7 @@ impl Inspection {
         sum
     }
 
-    pub fn has_folded(&self) -> bool {
+    pub(crate) fn has_folded(&self) -> bool {
         self.methods.contains_key(&Method::Others)
     }
 
@@ -187,7 +187,7 @@ fn mark_partial(method: &Method, cost: &mut Arc<MethodCost>) {
 
 impl MethodCost {
     /// The higher, the costlier. Unlike times, these are always known.
-    pub fn rank(&self) -> (u64, u64) {
+    pub(crate) fn rank(&self) -> (u64, u64) {
         (self.messages, self.bytes)
     }
 

@@ -173,7 +173,7 @@ impl Snapshot {
     }
 
     /// Each loss and what it counts.
-    pub fn described_losses(&self) -> impl Iterator<Item = (u64, &str)> {
+    pub(crate) fn described_losses(&self) -> impl Iterator<Item = (u64, &str)> {
         let described =
             |(key, &count): (&String, _)| Some((count, key.parse::<Loss>().ok()?.description()));
         self.losses.iter().filter_map(described)
@@ -225,7 +225,7 @@ impl Tally {
         }
     }
 
-    pub fn table_mut(&mut self, sender: Option<Sender>) -> &mut Option<Table> {
+    pub(crate) fn table_mut(&mut self, sender: Option<Sender>) -> &mut Option<Table> {
         match sender {
             Some(Sender::Client) => &mut self.from_client,
             Some(Sender::Server) => &mut self.from_server,

@@ -151,7 +151,7 @@ impl Measure {
     }
 
     /// The histogram, if it covers every value, with its edges moved inside min and max.
-    pub fn distribution(&self) -> Option<impl Iterator<Item = (u64, u64)> + Clone + '_> {
+    pub(crate) fn distribution(&self) -> Option<impl Iterator<Item = (u64, u64)> + Clone + '_> {
         let covered = total(self.histogram.iter().map(|&(_, count)| count));
         let (min, max) = (self.min.unwrap_or(0), self.max.unwrap_or(u64::MAX));
         let buckets =
