@@ -1,38 +1,9 @@
 //! The flags that say where packets come from, and how to read them.
 
-use std::path::PathBuf;
-
 use jitstat_core::time::Period;
 
 use super::values;
-use crate::capture::{CaptureOptions, CaptureRequest, PacketSource};
-
-/// The daemon's.
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Packets")]
-#[group(skip)]
-pub struct CaptureFlags {
-    /// Watch JITServer's packets on this network interface, or with `any` on all; needs Linux, and
-    /// root or CAP_NET_RAW
-    #[arg(long, value_name = "NAME|any", conflicts_with = "capture")]
-    interface: Option<String>,
-
-    /// Read packets from a pcap or pcapng file, compressed or not, or with - from tcpdump's pipe;
-    /// dump and exit at their end
-    #[arg(long, value_name = "FILE|-")]
-    capture: Option<PathBuf>,
-
-    #[command(flatten)]
-    packets: PacketFlags,
-}
-
-impl CaptureFlags {
-    pub fn request(&self) -> Option<CaptureRequest> {
-        let interface = self.interface.clone().map(PacketSource::Interface);
-        let source = interface.or_else(|| self.capture.clone().map(PacketSource::File))?;
-        Some(CaptureRequest { source, options: self.packets.options(Period::default()) })
-    }
-}
+use crate::capture::CaptureOptions;
 
 /// Those of every command that reads packets.
 #[derive(Clone, Debug, Default, clap::Args)]

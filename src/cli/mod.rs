@@ -1,20 +1,19 @@
 //! The command lines of `jitstatd` and `jitstat`, which turn arguments into plain options.
 
-mod capture_flags;
+pub(crate) mod capture_flags;
 mod cut;
-mod daemon_flags;
 mod diff;
 mod environment;
 mod input;
 mod inputs;
 pub mod jitstat;
 pub mod jitstatd;
-mod limits;
+pub(crate) mod limits;
 mod manual;
 mod merge;
 pub mod names;
 mod report;
-mod report_flags;
+pub(crate) mod report_flags;
 mod timeline;
 pub mod tls_flags;
 mod top;

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::{io, thread};
 
 use anyhow::Context as _;
+use jitstat_core::time::Period;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
 use super::context::{Context, Task};
+use super::flags::CaptureFlags;
 use crate::capture::{
-    self, CaptureError, CaptureFile, CaptureOptions, CaptureRequest, CaptureStream, CatchUp,
-    Interface, PacketSource, TICK,
+    self, CaptureError, CaptureFile, CaptureOptions, CaptureStream, CatchUp, Interface, TICK,
 };
 use crate::log::tracepoint;
 use crate::unpack;
@@ -31,23 +32,19 @@ enum OpenedInput {
 }
 
 /// Call this before any thread starts: see [`Interface::open`].
-pub fn open(request: Option<CaptureRequest>, inspect: bool) -> anyhow::Result<Option<PacketInput>> {
-    let Some(CaptureRequest { source, options }) = request else { return Ok(None) };
-    Ok(Some(match source {
-        PacketSource::Interface(name) => {
-            let opened = OpenedInput::Interface(Interface::open(&name, &options, inspect)?.into());
-            PacketInput { name, opened }
-        }
-        PacketSource::File(path) => {
-            let name =
-                if unpack::is_stdin(&path) { "stdin".into() } else { path.display().to_string() };
-            let opened = match open_regular(&path).with_context(|| cannot_use(&name))? {
-                Some(file) => OpenedInput::File(file, options),
-                None => OpenedInput::Pipe(path, options),
-            };
-            PacketInput { name, opened }
-        }
-    }))
+pub fn open(flags: &CaptureFlags, inspect: bool) -> anyhow::Result<Option<PacketInput>> {
+    let options = flags.packets.options(Period::default());
+    if let Some(name) = flags.interface.clone() {
+        let opened = OpenedInput::Interface(Interface::open(&name, &options, inspect)?.into());
+        return Ok(Some(PacketInput { name, opened }));
+    }
+    let Some(path) = flags.capture.clone() else { return Ok(None) };
+    let name = if unpack::is_stdin(&path) { "stdin".into() } else { path.display().to_string() };
+    let opened = match open_regular(&path).with_context(|| cannot_use(&name))? {
+        Some(file) => OpenedInput::File(file, options),
+        None => OpenedInput::Pipe(path, options),
+    };
+    Ok(Some(PacketInput { name, opened }))
 }
 
 impl PacketInput {
@@ -70,8 +67,8 @@ impl PacketInput {
         match self.opened {
             OpenedInput::Interface(interface) => {
                 let watcher = interface.watch(&context.recorder, &context.naming);
-                let (watcher, stop) =
-                    (watcher.context("cannot start a thread")?, context.stop.clone());
+                let watcher = watcher.context("cannot start a thread")?;
+                let stop = context.stop.clone();
                 Ok(Box::pin(async move {
                     stop.cancelled().await;
                     Ok(spawn_blocking(|| watcher.finish()).await?)
@@ -98,8 +95,10 @@ fn read(
     context: &Context,
 ) -> anyhow::Result<Task> {
     tracepoint!(capture_reading(name));
-    let (stream, deadline) = (Arc::new(stream), context.deadline.clone());
-    let (reading, (end, mut ended)) = (stream.clone(), oneshot::channel());
+    let stream = Arc::new(stream);
+    let deadline = context.deadline.clone();
+    let reading = stream.clone();
+    let (end, mut ended) = oneshot::channel();
     let read = move || {
         let _ = end.send(open().map_err(CaptureError::Unreadable).and_then(|it| reading.read(it)));
     };

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
 
 use super::context::{Context, Task};
-use super::{listener, routes};
+use super::routes;
 use crate::log::tracepoint;
 
 const SERVICE: &str = "metrics";
@@ -31,29 +31,16 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// Accepting fails when descriptors run out, and would fail again at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-pub struct HttpOptions {
-    pub address: String,
-    /// How many get series of their own.
-    pub clients: usize,
-}
-
-/// Bound, but not yet at work.
-pub struct HttpPort {
+/// `clients` is how many get series of their own.
+pub fn start(
     listener: std::net::TcpListener,
+    context: &Context,
+    page: LivePage,
     clients: usize,
-}
-
-pub fn prepare(options: &HttpOptions) -> anyhow::Result<HttpPort> {
-    let listener = listener::bind(&options.address, "--metrics")?;
-    Ok(HttpPort { listener, clients: options.clients })
-}
-
-impl HttpPort {
-    pub fn start(self, context: &Context, page: LivePage) -> anyhow::Result<Task> {
-        let listener = TcpListener::from_std(self.listener).context("cannot serve --metrics")?;
-        tracepoint!(listening(SERVICE, listener.local_addr()?));
-        Ok(Box::pin(accept(listener, routes::router(context, page, self.clients))))
-    }
+) -> anyhow::Result<Task> {
+    let listener = TcpListener::from_std(listener).context("cannot serve --metrics")?;
+    tracepoint!(listening(SERVICE, listener.local_addr()?));
+    Ok(Box::pin(accept(listener, routes::router(context, page, clients))))
 }
 
 async fn accept(listener: TcpListener, router: Router) -> anyhow::Result<()> {

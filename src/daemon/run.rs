@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::child::{self, CannotRun};
-use super::options::{DaemonOptions, LogOptions};
+use super::flags::DaemonFlags;
 use super::signals::Signals;
 use super::start::{Parts, start};
 use super::{capture, host};
@@ -32,29 +32,18 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs the daemon until it is told to stop, and returns its exit status.
 pub fn run(
-    log: &LogOptions,
-    options: anyhow::Result<DaemonOptions>,
+    flags: &DaemonFlags,
+    unknown_variables: &[String],
     listen_for_signals: impl FnOnce() -> io::Result<Signals>,
 ) -> anyhow::Result<u8> {
     // Before any thread starts, since each thread keeps the capabilities that it started with.
-    let opened = options.and_then(|options| {
-        let capture = capture::open(options.capture.clone(), options.inspect)?;
-        Ok((options, capture))
-    });
-    let (options, capture) = match opened {
-        Ok(opened) => opened,
-        Err(error) => {
-            let stderr = start_log(log, Arc::default())?;
-            log_failure(&error);
-            flush_log(&stderr);
-            return Ok(EXIT_ERROR);
-        }
-    };
+    let capture = capture::open(&flags.capture, flags.inspects());
     let signals = listen_for_signals()?;
-    let recorder = Recorder::new(options.limits);
-    recorder.set_inspects(options.inspect);
+    let recorder = Recorder::new(flags.limits.limits());
+    recorder.set_inspects(flags.inspects());
     recorder.attach(Arc::new(RecorderLog));
-    let stderr = start_log(log, recorder.losses().clone())?;
+    let stderr = start_log(flags, recorder.losses().clone())?;
+    unknown_variables.iter().for_each(|name| tracepoint!(unknown_variable(name)));
     let failed = watch_for_panics();
 
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKER_THREADS);
@@ -62,12 +51,12 @@ pub fn run(
         tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let started = {
         let _entered = runtime.enter();
-        start(&options, capture, recorder)
+        capture.and_then(|capture| start(flags, capture, recorder))
     };
     let status = match started {
         Ok(parts) => {
             let daemon = Supervisor { parts, signals, failed, stderr: stderr.clone() };
-            runtime.block_on(daemon.run(options.drain))
+            runtime.block_on(daemon.run(flags.drain))
         }
         Err(error) => {
             log_failure(&error);
@@ -109,13 +98,14 @@ impl Supervisor {
                 biased;
                 () = self.failed.cancelled() => break "a part of the daemon has failed",
                 Some(ended) = sources.join_next() => {
+                    check(ended, &self.failed);
                     // A command outlives the end of the input, since its status is the daemon's.
-                    if succeeded(ended, &self.failed) && command.is_none() {
+                    if command.is_none() && !self.failed.is_cancelled() {
                         break "the input has ended";
                     }
                 }
-                Some(ended) = writers.join_next() => drop(succeeded(ended, &self.failed)),
-                Some(ended) = http.join_next() => drop(succeeded(ended, &self.failed)),
+                Some(ended) = writers.join_next() => check(ended, &self.failed),
+                Some(ended) = http.join_next() => check(ended, &self.failed),
                 Some(requests) = self.signals.next() => {
                     if let Some(status) = child::reap(command) {
                         tracepoint!(stopping(format_args!("the command has ended with status {status}")));
@@ -160,11 +150,12 @@ impl Supervisor {
             }
             tokio::select! {
                 biased;
-                Some(ended) = sources.join_next() => drop(succeeded(ended, &self.failed)),
-                Some(ended) = writers.join_next() => drop(succeeded(ended, &self.failed)),
+                Some(ended) = sources.join_next() => check(ended, &self.failed),
+                Some(ended) = writers.join_next() => check(ended, &self.failed),
                 _ = &mut overdue, if !sources.is_empty() => {
                     drop(std::mem::take(sources));
-                    succeeded(Ok(Err(anyhow!("a source did not stop in time"))), &self.failed);
+                    log_failure(&anyhow!("a source did not stop in time"));
+                    self.failed.cancel();
                 }
                 Some(requests) = self.signals.next() => {
                     if requests.dump {
@@ -179,16 +170,20 @@ impl Supervisor {
     }
 
     fn dump(&mut self) {
-        self.parts.catch_up.iter().for_each(|packets| packets.wait());
+        if let Some(packets) = &self.parts.catch_up {
+            packets.wait();
+        }
         self.parts.context.recorder.announce_dump(clock::now());
-        self.parts.snapshot_file.iter().for_each(|file| file.write_soon());
+        if let Some(file) = &self.parts.snapshot_file {
+            file.write_soon();
+        }
         self.parts.dumps.dump();
     }
 
     /// Gives the final figures to stdout and to the snapshot file.
     async fn finish(self) {
         let Parts { context, mut http, snapshot_file, mut dumps, catch_up, .. } = self.parts;
-        let check = |result| succeeded(Ok(result), &self.failed);
+        let check = |result| check(Ok(result), &self.failed);
         // A scrape is not worth waiting for: the final dump says more.
         http.shutdown().await;
         flush_log(&self.stderr);
@@ -205,15 +200,14 @@ impl Supervisor {
     }
 }
 
-/// A task that panicked has been logged by [`watch_for_panics`].
-fn succeeded(ended: Result<anyhow::Result<()>, JoinError>, failed: &CancellationToken) -> bool {
+/// Fails the daemon if a part has failed. A panic has been logged by [`watch_for_panics`].
+fn check(ended: Result<anyhow::Result<()>, JoinError>, failed: &CancellationToken) {
     match ended {
-        Ok(Ok(())) => return true,
+        Ok(Ok(())) => return,
         Ok(Err(error)) => log_failure(&error),
         Err(_) => {}
     }
     failed.cancel();
-    false
 }
 
 /// An error that decides the exit status is logged whatever `--tracepoints` says.
@@ -234,16 +228,17 @@ fn watch_for_panics() -> CancellationToken {
     failed
 }
 
-fn start_log(options: &LogOptions, losses: Arc<Losses>) -> anyhow::Result<Arc<OutputQueue>> {
-    options.tracepoints.iter().for_each(|selection| selection.apply());
+fn start_log(flags: &DaemonFlags, losses: Arc<Losses>) -> anyhow::Result<Arc<OutputQueue>> {
+    if let Some(selection) = &flags.tracepoints {
+        selection.apply();
+    }
     let stream = Destination::stream(io::stderr(), "stderr")?;
     let stderr =
         OutputQueue::for_stream(stream, MAX_QUEUED_LOG_BYTES, losses, Loss::LogLines, drop)?;
     let queue = stderr.clone();
-    subscriber::install(options.format, move |line| {
+    subscriber::install(flags.log_format, move |line| {
         if queue.has_room() { queue.push(line, 1) } else { queue.drop_records(1) }
     })?;
-    options.unknown_variables.iter().for_each(|name| tracepoint!(unknown_variable(name)));
     Ok(stderr)
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,20 +16,13 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::context::Context;
+use super::flags::SnapshotFileFlags;
 use crate::clock;
 use crate::log::tracepoint;
 use crate::output::folder_of;
 use crate::output::snapshot::LockedFile;
 
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-
-pub struct SnapshotFileOptions {
-    pub path: PathBuf,
-    pub every: Duration,
-    pub resume: bool,
-    /// The most that is read back.
-    pub max_bytes: u64,
-}
 
 pub struct SnapshotFile {
     file: LockedFile,
@@ -47,9 +40,15 @@ pub struct SnapshotWriter {
     writing: JoinHandle<anyhow::Result<SnapshotFile>>,
 }
 
-/// Locks the file, and leaves it as it is.
-pub fn prepare(options: &SnapshotFileOptions, losses: Arc<Losses>) -> anyhow::Result<SnapshotFile> {
-    let &SnapshotFileOptions { path: ref given, every, resume, max_bytes } = options;
+/// Locks the file, and leaves it as it is. `max_bytes` is the most that is read back.
+pub fn prepare(
+    flags: &SnapshotFileFlags,
+    max_bytes: u64,
+    losses: Arc<Losses>,
+) -> anyhow::Result<Option<SnapshotFile>> {
+    let &SnapshotFileFlags { snapshot: Some(ref given), every, resume } = flags else {
+        return Ok(None);
+    };
     let shown = given.display();
     let is_special = fs::metadata(given).is_ok_and(|existing| !existing.is_file());
     ensure!(!is_special, "{shown} is not a regular file; give --snapshot the name of one");
@@ -67,7 +66,7 @@ pub fn prepare(options: &SnapshotFileOptions, losses: Arc<Losses>) -> anyhow::Re
         resume || !path.exists() || !path.with_added_extension("old").is_dir(),
         "cannot keep the existing {shown} as {shown}.old, which is a folder; move that away"
     );
-    Ok(SnapshotFile { file, every, resume, max_bytes, losses, failure: None })
+    Ok(Some(SnapshotFile { file, every, resume, max_bytes, losses, failure: None }))
 }
 
 impl SnapshotFile {

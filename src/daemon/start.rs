@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use jitstat_core::recorder::Recorder;
+use jitstat_core::report::Format;
 use jitstat_core::report::html::LivePage;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -12,10 +13,12 @@ use super::capture::PacketInput;
 use super::child::Child;
 use super::context::Context;
 use super::dumps::Dumps;
-use super::options::DaemonOptions;
-use super::snapshot_file::SnapshotWriter;
+use super::flags::DaemonFlags;
+use super::grpc::GrpcPort;
+use super::relay::RelayPort;
+use super::snapshot_file::{self, SnapshotWriter};
 use super::statistics::Statistics;
-use super::{grpc, host, http, relay, snapshot_file, writers};
+use super::{host, http, listener, writers};
 use crate::capture::CatchUp;
 
 pub type Tasks = JoinSet<anyhow::Result<()>>;
@@ -33,54 +36,53 @@ pub struct Parts {
 }
 
 pub fn start(
-    options: &DaemonOptions,
+    flags: &DaemonFlags,
     capture: Option<PacketInput>,
     recorder: Arc<Recorder>,
 ) -> anyhow::Result<Parts> {
-    // A relayed connection has two sockets.
-    let sockets = u64::from(options.grpc.is_some()) + 2 * u64::from(options.relay.is_some());
-    let connections = host::make_room_for(recorder.limits().connections, sockets);
-
     // Check and acquire everything.
-    let grpc = options.grpc.as_ref().map(grpc::prepare).transpose()?;
-    let relay = options.relay.as_ref().map(|it| relay::prepare(it, connections)).transpose()?;
-    let http = options.http.as_ref().map(http::prepare).transpose()?;
+    let naming = flags.names.naming()?;
+    let report = flags.report.options(&[Format::Openj9, Format::Summary])?;
+    let (grpc, relay) = open_ports(flags)?;
+    let metrics =
+        flags.http.metrics.as_ref().map(|it| listener::bind(it, "--metrics")).transpose()?;
     ensure!(
         grpc.is_some() || relay.is_some() || capture.is_some(),
         "there is nothing to record from; give --listen an address, or add --relay, --interface or --capture"
     );
-    let snapshot = options.snapshot_file.as_ref();
-    let writers = writers::prepare(&options.writers, snapshot.map(|file| file.path.as_path()))?;
+    let writers = writers::prepare(&flags.writers, flags.snapshot_file.snapshot.as_deref())?;
+    let max_bytes = flags.limits.max_snapshot_bytes();
     let snapshot_file =
-        snapshot.map(|file| snapshot_file::prepare(file, recorder.losses().clone())).transpose()?;
+        snapshot_file::prepare(&flags.snapshot_file, max_bytes, recorder.losses().clone())?;
     let earlier =
         snapshot_file.as_ref().map_or(Ok(None), |file| file.earlier(recorder.limits()))?;
 
     let context = Context {
         statistics: Arc::new(Statistics::new(recorder.clone(), earlier)),
         recorder,
-        naming: options.naming.clone(),
+        naming: naming.into(),
         stop: CancellationToken::new(),
         deadline: CancellationToken::new(),
         drained: CancellationToken::new(),
     };
     let waiting_for = [
-        grpc.as_ref().map(|it| it.waiting_for()),
-        relay.as_ref().map(|it| it.waiting_for()),
-        capture.as_ref().map(|it| it.waiting_for()),
+        grpc.as_ref().map(GrpcPort::waiting_for),
+        relay.as_ref().map(RelayPort::waiting_for),
+        capture.as_ref().map(PacketInput::waiting_for),
     ];
-    let page = LivePage::new(&options.report.view, waiting_for.into_iter().flatten().collect());
+    let page = LivePage::new(&report.view, waiting_for.into_iter().flatten().collect());
     let catch_up = capture.as_ref().map(PacketInput::catch_up);
-    let dumps = Dumps::new(options.report.clone(), &context)?;
+    let dumps = Dumps::new(report, &context)?;
     // Only running a command shows that it can be run. Its connections wait in the ports' backlogs.
-    let command = Child::spawn(&options.command)?;
+    let command = Child::spawn(&flags.command)?;
 
     // Only now touch the user's files. Writers come before the sources that they must see.
-    let writers = writers.start(&context, snapshot.is_some_and(|file| file.resume))?;
+    let writers = writers.start(&context, flags.snapshot_file.resume)?;
     let snapshot_file = snapshot_file.map(|file| file.start(&context)).transpose()?;
-    let http = http.map(|port| port.start(&context, page)).transpose()?;
+    let clients = flags.http.metrics_clients.into();
+    let http = metrics.map(|port| http::start(port, &context, page, clients)).transpose()?;
     let sources = [
-        grpc.map(|grpc| grpc.start(&context, connections)).transpose()?,
+        grpc.map(|grpc| grpc.start(&context)).transpose()?,
         relay.map(|relay| relay.start(&context)).transpose()?,
         capture.map(|capture| capture.start(&context)).transpose()?,
     ];
@@ -94,4 +96,13 @@ pub fn start(
         dumps,
         catch_up,
     })
+}
+
+fn open_ports(flags: &DaemonFlags) -> anyhow::Result<(Option<GrpcPort>, Option<RelayPort>)> {
+    let address = flags.grpc_address();
+    // A relayed connection has two sockets.
+    let sockets = u64::from(address.is_some()) + 2 * u64::from(flags.relay.relay.is_some());
+    let connections = host::make_room_for(flags.limits.limits().connections, sockets);
+    let grpc = address.map(|address| GrpcPort::open(address, &flags.grpc, connections));
+    Ok((grpc.transpose()?, RelayPort::open(&flags.relay, connections)?))
 }

@@ -12,9 +12,11 @@ use jitstat_core::formats::encoder::Encoder;
 use jitstat_core::formats::timeline::{TimelineCut, TimelineEncoder, TimelineFormat};
 use jitstat_core::formats::trace_writer::TraceEncoder;
 use jitstat_core::snapshot::Loss;
+use jitstat_core::time::{Micros, Window};
 use rustix::fs::{Access, access};
 
 use super::context::{Context, Task};
+use super::flags::WriterFlags;
 use crate::clock;
 use crate::log::tracepoint;
 use crate::output::{Destination, RecordWriter, WriterLimits, folder_of, link_target};
@@ -26,13 +28,6 @@ const PIPE_LIMITS: (u64, Duration) = (1 << 20, Duration::from_secs(2));
 /// The sources may have used up the drain time, and a file should still get its ending.
 const LAST_WRITE: Duration = Duration::from_millis(250);
 
-pub struct WriterOptions {
-    pub record: Option<PathBuf>,
-    pub timeline: Option<(PathBuf, TimelineFormat, TimelineCut)>,
-    pub max_file_size: u64,
-    pub quota: Option<u64>,
-}
-
 /// Checked, and not yet touched.
 pub struct WriterFiles {
     files: Vec<(PathBuf, Box<dyn Encoder>, Loss)>,
@@ -40,33 +35,53 @@ pub struct WriterFiles {
     quota: Option<u64>,
 }
 
-pub fn prepare(options: &WriterOptions, snapshot: Option<&Path>) -> anyhow::Result<WriterFiles> {
+pub fn prepare(flags: &WriterFlags, snapshot: Option<&Path>) -> anyhow::Result<WriterFiles> {
+    let cut = timeline_cut(flags)?;
     let named = [
-        ("--record", options.record.as_deref()),
-        ("--timeline", options.timeline.as_ref().map(|(path, ..)| path.as_path())),
+        ("--record", flags.record.as_deref()),
+        ("--timeline", flags.timeline.as_deref()),
         ("--snapshot", snapshot),
     ];
-    for [(one_flag, one), (other_flag, other)] in
-        [[0, 1], [0, 2], [1, 2]].map(|pair| pair.map(|at| named[at]))
-    {
-        if let Some((one, _)) = one.zip(other).filter(|(one, other)| is_same_file(one, other)) {
-            bail!("{one_flag} and {other_flag} both name {}; give each its own", one.display());
+    let named: Vec<_> = named.into_iter().filter_map(|(flag, path)| Some((flag, path?))).collect();
+    for (index, (flag, path)) in named.iter().enumerate() {
+        if let Some((other, _)) = named[index + 1..].iter().find(|(_, it)| is_same_file(path, it)) {
+            bail!("{flag} and {other} both name {}; give each its own", path.display());
         }
     }
     let mut files = Vec::<(_, Box<dyn Encoder>, _)>::new();
-    if let Some(path) = &options.record {
+    if let Some(path) = &flags.record {
         check_writable("--record", path)?;
         files.push((path.clone(), Box::<TraceEncoder>::default(), Loss::TraceRecords));
     }
-    if let &Some((ref path, format, cut)) = &options.timeline {
+    if let Some(path) = &flags.timeline {
         check_writable("--timeline", path)?;
-        files.push((
-            path.clone(),
-            Box::new(TimelineEncoder::new(format, cut)),
-            Loss::TimelineRecords,
-        ));
+        let format = flags.timeline_format.unwrap_or_else(|| format_for(path));
+        let encoder = Box::new(TimelineEncoder::new(format, cut));
+        files.push((path.clone(), encoder, Loss::TimelineRecords));
     }
-    Ok(WriterFiles { files, max_file_size: options.max_file_size, quota: options.quota })
+    Ok(WriterFiles { files, max_file_size: flags.max_file_size, quota: flags.write_quota })
+}
+
+fn timeline_cut(flags: &WriterFlags) -> anyhow::Result<TimelineCut> {
+    let window = Window {
+        from: flags.timeline_from.map(Micros::from),
+        to: flags.timeline_to.map(Micros::from),
+    };
+    ensure!(
+        !window.ends_before(window.from.unwrap_or_default()),
+        "--timeline-to must be later than --timeline-from"
+    );
+    let min_duration = flags.timeline_min_duration.unwrap_or_default().into();
+    Ok(TimelineCut { period: window.into(), min_duration })
+}
+
+fn format_for(path: &Path) -> TimelineFormat {
+    let name = path.to_string_lossy().to_ascii_lowercase();
+    if name.trim_end_matches(".gz").ends_with(".json") {
+        TimelineFormat::Perfetto
+    } else {
+        TimelineFormat::Text
+    }
 }
 
 impl WriterFiles {
@@ -81,12 +96,11 @@ impl WriterFiles {
                 let destination = Destination::create(&path)?;
                 let (quota, stall_timeout) =
                     if destination.is_regular { FILE_LIMITS } else { PIPE_LIMITS };
-                let (quota, live_since) = (self.quota.unwrap_or(quota), Some(clock::now()));
                 let limits = WriterLimits {
-                    quota,
+                    quota: self.quota.unwrap_or(quota),
                     file_size: self.max_file_size,
                     stall_timeout,
-                    live_since,
+                    live_since: Some(clock::now()),
                 };
                 RecordWriter::start(&context.recorder, encoder, loss, destination, limits)
             };
@@ -109,18 +123,13 @@ async fn finish(path: PathBuf, writer: Arc<RecordWriter>, context: Context) -> a
         writer.wait(if is_converting { FILE_LIMITS.1 } else { LAST_WRITE });
         writer.abandon();
         writer.wait(LAST_WRITE);
-        match writer.result() {
-            Err(error)
-                if writer.follows_recording()
-                    && !matches!(
-                        error.kind(),
-                        io::ErrorKind::BrokenPipe | io::ErrorKind::TimedOut
-                    ) =>
-            {
-                Err(error).context(format!("{} is incomplete", path.display()))
-            }
-            _ => Ok(()),
+        let Err(error) = writer.result() else { return Ok(()) };
+        let reader_left =
+            matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::TimedOut);
+        if reader_left || !writer.follows_recording() {
+            return Ok(());
         }
+        Err(error).context(format!("{} is incomplete", path.display()))
     };
     tokio::task::spawn_blocking(wait).await?
 }

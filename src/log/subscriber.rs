@@ -15,9 +15,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, Registry};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum LogFormat {
-    #[default]
     Text,
     Json,
 }
