@@ -10,8 +10,8 @@ use jitstat_core::time::Period;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
-use super::context::{Context, Task};
 use super::flags::CaptureFlags;
+use super::start::{Context, Task};
 use crate::capture::{
     self, CaptureError, CaptureFile, CaptureOptions, CaptureStream, CatchUp, Interface, TICK,
 };

@@ -11,7 +11,7 @@ use jitstat_core::report::{Format, RenderOptions};
 use jitstat_core::snapshot::{Loss, Snapshot};
 use parking_lot::Mutex;
 
-use super::context::Context;
+use super::start::Context;
 use crate::log::tracepoint;
 use crate::output::{Destination, OutputQueue};
 

@@ -1,25 +1,37 @@
-//! The metrics port. A connection carries one request, and has a deadline.
+//! The metrics port, and what each path answers. A connection carries one request, and has a deadline.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context as _;
 use axum::Router;
 use axum::body::HttpBody;
-use axum::http::Request;
+use axum::extract::{Query, State};
+use axum::http::header::{ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::{HeaderMap, Request, StatusCode};
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use futures_util::TryFutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use jitstat_core::fmt::quoted;
-use jitstat_core::report::html::LivePage;
+use jitstat_core::formats::snapshot::to_json;
+use jitstat_core::report::html::{LivePage, PageQuery};
+use jitstat_core::report::metrics::{self, Exposition};
+use jitstat_core::snapshot::Snapshot;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
 
-use super::context::{Context, Task};
-use super::routes;
+use super::host;
+use super::start::{Context, Task};
+use crate::clock;
 use crate::log::tracepoint;
 
 const SERVICE: &str = "metrics";
@@ -40,7 +52,7 @@ pub fn start(
 ) -> anyhow::Result<Task> {
     let listener = TcpListener::from_std(listener).context("cannot serve --metrics")?;
     tracepoint!(listening(SERVICE, listener.local_addr()?));
-    Ok(Box::pin(accept(listener, routes::router(context, page, clients))))
+    Ok(Box::pin(accept(listener, router(context, page, clients))))
 }
 
 async fn accept(listener: TcpListener, router: Router) -> anyhow::Result<()> {
@@ -94,6 +106,90 @@ async fn serve(stream: TcpStream, peer: SocketAddr, router: Router) {
         Ok(Err(error)) => tracepoint!(scrape_failed(peer, error)),
         Err(_) => {
             tracepoint!(connection_dropped(SERVICE, peer, "it did not take its reply in time"))
+        }
+    }
+}
+
+const NOT_FOUND: &str = "not found; there are /, /metrics, /snapshot and /healthz\n";
+
+struct Routes {
+    context: Context,
+    started: SystemTime,
+    /// How many get series of their own.
+    clients: usize,
+    page: LivePage,
+    /// Replies are made one at a time, so that they take no more than one core.
+    rendering: Arc<Mutex<()>>,
+}
+
+fn router(context: &Context, page: LivePage, clients: usize) -> Router {
+    let routes = Routes {
+        context: context.clone(),
+        started: SystemTime::now(),
+        clients,
+        page,
+        rendering: Arc::default(),
+    };
+    let headers = [(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Router::new()
+        .route("/", get(live_page))
+        .route("/metrics", get(scrape))
+        .route("/snapshot", get(download))
+        .route("/healthz", get(health))
+        .fallback((StatusCode::NOT_FOUND, NOT_FOUND))
+        .method_not_allowed_fallback(async || {
+            (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "GET, HEAD")], "only GET and HEAD\n")
+        })
+        .layer(map_response(move |reply: Response| std::future::ready((headers.clone(), reply))))
+        .with_state(Arc::new(routes))
+}
+
+async fn health(State(routes): State<Arc<Routes>>) -> (StatusCode, &'static str) {
+    if routes.context.stop.is_cancelled() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "stopping\n");
+    }
+    (StatusCode::OK, "ok\n")
+}
+
+async fn scrape(State(routes): State<Arc<Routes>>, headers: HeaderMap) -> Response {
+    let accept = headers.get_all(ACCEPT).iter().filter_map(|line| line.to_str().ok());
+    let exposition = Exposition::accepted(&accept.collect::<Vec<_>>().join(","));
+    let render = move |routes: &Routes, snapshot: &Snapshot| {
+        let process = host::process(routes.started);
+        metrics::render_with_clients(snapshot, routes.clients, &process, exposition)
+    };
+    routes.reply(exposition.content_type(), render).await
+}
+
+async fn live_page(State(routes): State<Arc<Routes>>, Query(query): Query<PageQuery>) -> Response {
+    let render = move |routes: &Routes, snapshot: &Snapshot| {
+        routes.page.render(&query, snapshot, clock::now()).map(String::into_bytes)
+    };
+    routes.reply("text/html; charset=utf-8", render).await
+}
+
+async fn download(State(routes): State<Arc<Routes>>) -> Response {
+    routes.reply("application/json", |_, snapshot| Ok(to_json(snapshot).into_bytes())).await
+}
+
+impl Routes {
+    async fn reply(
+        self: Arc<Self>,
+        content_type: &'static str,
+        render: impl FnOnce(&Self, &Snapshot) -> anyhow::Result<Vec<u8>> + Send + 'static,
+    ) -> Response {
+        let asked = Instant::now();
+        let turn = self.rendering.clone().lock_owned().await;
+        let rendered = spawn_blocking(move || {
+            // A peer that hangs up does not stop this work, so the turn ends only with it.
+            let _turn = turn;
+            render(&self, &self.context.statistics.read_since(asked))
+        });
+        match rendered.await.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(body) => ([(CONTENT_TYPE, content_type)], body).into_response(),
+            Err(error) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
+            }
         }
     }
 }

@@ -1,16 +1,11 @@
 //! `jitstatd`: start, signals, dumps, endpoints and shutdown. [`run`] tells the whole story.
 
 mod capture;
-mod child;
-mod context;
 mod dumps;
 mod flags;
-mod grpc;
 mod host;
 mod http;
-mod listener;
-mod relay;
-mod routes;
+mod ports;
 mod run;
 mod signals;
 mod snapshot_file;

@@ -11,9 +11,8 @@ use tokio::task::JoinError;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::child::{self, CannotRun};
 use super::flags::DaemonFlags;
-use super::signals::Signals;
+use super::signals::{self, CannotRun, Signals};
 use super::start::{Parts, start};
 use super::{capture, host};
 use crate::clock;
@@ -107,7 +106,7 @@ impl Supervisor {
                 Some(ended) = writers.join_next() => check(ended, &self.failed),
                 Some(ended) = http.join_next() => check(ended, &self.failed),
                 Some(requests) = self.signals.next() => {
-                    if let Some(status) = child::reap(command) {
+                    if let Some(status) = signals::reap(command) {
                         tracepoint!(stopping(format_args!("the command has ended with status {status}")));
                         return Some(status);
                     }

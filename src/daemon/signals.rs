@@ -1,15 +1,20 @@
-//! The signals that steer the daemon.
+//! The signals that steer the daemon, and the COMMAND that it runs and passes them to.
 
+use std::ffi::OsString;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, thread};
 
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::{Cause, Origin};
 use signal_hook::low_level::signal_name;
 use tokio::sync::mpsc;
+
+use crate::log::tracepoint;
 
 const STOPPING: [i32; 3] = [SIGTERM, SIGINT, SIGHUP];
 
@@ -90,4 +95,62 @@ fn is_ignored(signal: i32) -> bool {
 #[cfg(not(target_os = "linux"))]
 fn is_ignored(_signal: i32) -> bool {
     true
+}
+
+const EXIT_CANNOT_RUN: u8 = 126;
+const EXIT_NOT_FOUND: u8 = 127;
+const EXIT_AFTER_SIGNAL: i32 = 128;
+
+/// Dropping it ends the command, which would else run on with nobody to pass it signals.
+pub struct Child(Pid);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {program:?}: {error}")]
+pub struct CannotRun {
+    program: OsString,
+    error: io::Error,
+}
+
+impl CannotRun {
+    pub fn status(&self) -> u8 {
+        if self.error.kind() == io::ErrorKind::NotFound { EXIT_NOT_FOUND } else { EXIT_CANNOT_RUN }
+    }
+}
+
+impl Child {
+    pub fn spawn(command: &[OsString]) -> Result<Option<Self>, CannotRun> {
+        let Some((program, arguments)) = command.split_first() else { return Ok(None) };
+        match Command::new(program).args(arguments).spawn() {
+            Ok(child) => Ok(Some(Self(Pid::from_child(&child)))),
+            Err(error) => Err(CannotRun { program: program.clone(), error }),
+        }
+    }
+
+    pub fn forward(&self, signal: i32) {
+        if Signal::from_named_raw(signal).is_some_and(|signal| kill_process(self.0, signal).is_ok())
+        {
+            tracepoint!(signal_forwarded(signal, self.0.as_raw_nonzero()));
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.forward(Signal::TERM.as_raw());
+    }
+}
+
+/// Reaps every child that has ended, since as PID 1 the daemon inherits orphans. Returns the status
+/// of `command`, as a shell gives it, if it is among them.
+pub fn reap(command: &mut Option<Child>) -> Option<u8> {
+    let mut status_of_command = None;
+    while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+        if let Some(ended) = command.take_if(|command| command.0 == pid) {
+            // Its pid may now be another process's.
+            std::mem::forget(ended);
+            let after_signal = status.terminating_signal().map(|signal| EXIT_AFTER_SIGNAL + signal);
+            status_of_command = status.exit_status().or(after_signal).map(|status| status as u8);
+        }
+    }
+    status_of_command
 }

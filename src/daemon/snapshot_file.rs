@@ -15,8 +15,8 @@ use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::context::Context;
 use super::flags::SnapshotFileFlags;
+use super::start::Context;
 use crate::clock;
 use crate::log::tracepoint;
 use crate::output::folder_of;

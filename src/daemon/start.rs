@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::ensure;
+use futures_util::future::BoxFuture;
+use jitstat_core::catalog::Naming;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::report::Format;
 use jitstat_core::report::html::LivePage;
@@ -10,16 +12,31 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::capture::PacketInput;
-use super::child::Child;
-use super::context::Context;
 use super::dumps::Dumps;
 use super::flags::DaemonFlags;
-use super::grpc::GrpcPort;
-use super::relay::RelayPort;
+use super::ports::{self, GrpcPort, RelayPort};
+use super::signals::Child;
 use super::snapshot_file::{self, SnapshotWriter};
 use super::statistics::Statistics;
-use super::{host, http, listener, writers};
+use super::{http, writers};
 use crate::capture::CatchUp;
+
+/// The whole life of a part. An error stops the daemon, as does the end of a source's input.
+pub type Task = BoxFuture<'static, anyhow::Result<()>>;
+
+/// What the daemon gives each of its parts.
+#[derive(Clone)]
+pub struct Context {
+    pub recorder: Arc<Recorder>,
+    pub naming: Arc<Naming>,
+    pub statistics: Arc<Statistics>,
+    /// Shutdown has begun: take no new work, and finish what is in flight.
+    pub stop: CancellationToken,
+    /// The time to finish is over: close everything.
+    pub deadline: CancellationToken,
+    /// The sources have ended, so files can be closed.
+    pub drained: CancellationToken,
+}
 
 pub type Tasks = JoinSet<anyhow::Result<()>>;
 
@@ -43,9 +60,8 @@ pub fn start(
     // Check and acquire everything.
     let naming = flags.names.naming()?;
     let report = flags.report.options(&[Format::Openj9, Format::Summary])?;
-    let (grpc, relay) = open_ports(flags)?;
-    let metrics =
-        flags.http.metrics.as_ref().map(|it| listener::bind(it, "--metrics")).transpose()?;
+    let (grpc, relay) = ports::open(flags)?;
+    let metrics = flags.http.metrics.as_ref().map(|it| ports::bind(it, "--metrics")).transpose()?;
     ensure!(
         grpc.is_some() || relay.is_some() || capture.is_some(),
         "there is nothing to record from; give --listen an address, or add --relay, --interface or --capture"
@@ -96,13 +112,4 @@ pub fn start(
         dumps,
         catch_up,
     })
-}
-
-fn open_ports(flags: &DaemonFlags) -> anyhow::Result<(Option<GrpcPort>, Option<RelayPort>)> {
-    let address = flags.grpc_address();
-    // A relayed connection has two sockets.
-    let sockets = u64::from(address.is_some()) + 2 * u64::from(flags.relay.relay.is_some());
-    let connections = host::make_room_for(flags.limits.limits().connections, sockets);
-    let grpc = address.map(|address| GrpcPort::open(address, &flags.grpc, connections));
-    Ok((grpc.transpose()?, RelayPort::open(&flags.relay, connections)?))
 }

@@ -15,8 +15,8 @@ use jitstat_core::snapshot::Loss;
 use jitstat_core::time::{Micros, Window};
 use rustix::fs::{Access, access};
 
-use super::context::{Context, Task};
 use super::flags::WriterFlags;
+use super::start::{Context, Task};
 use crate::clock;
 use crate::log::tracepoint;
 use crate::output::{Destination, RecordWriter, WriterLimits, folder_of, link_target};

@@ -1,11 +1,8 @@
-//! The daemon's diagnostic events, after OpenJ9's `-Xtrace`. [`points`] declares them all.
+//! The daemon's diagnostic events, after OpenJ9's `-Xtrace`. `points` declares them all.
 
-mod diagnostics;
-pub mod points;
-mod selection;
+pub(crate) mod points;
 pub(crate) mod subscriber;
 mod tracepoint;
 
-pub(crate) use diagnostics::RecorderLog;
-pub(crate) use points::{listing, tracepoint};
-pub use selection::Selection;
+pub(crate) use points::{RecorderLog, listing, tracepoint};
+pub use tracepoint::Selection;

@@ -3,6 +3,8 @@
 //! Users select by id, so an id is never reused. Add at the end. To retire a tracepoint or change
 //! its arguments, move its id and name to [`OBSOLETE`].
 
+use jitstat_core::recorder::{Diagnostic, Observer};
+
 use super::tracepoint::Tracepoint;
 
 /// Emits one of the events below. When it is off, this tests one flag and evaluates no argument.
@@ -114,6 +116,27 @@ pub fn listing() -> String {
     rows.sort();
     let heading = row("id", "level", "groups", "name", "template");
     rows.into_iter().fold(heading, |text, (_, row)| text + &row)
+}
+
+/// Logs what the recorder has to say.
+pub struct RecorderLog;
+
+impl Observer for RecorderLog {
+    fn diagnostic(&self, diagnostic: Diagnostic<'_>) {
+        match diagnostic {
+            Diagnostic::LimitReached { what, limit, consequence } => {
+                tracepoint!(limit_reached(what, limit, consequence))
+            }
+            Diagnostic::Resized { what, old, new } => tracepoint!(resized(what, old, new)),
+            Diagnostic::LargestMessage { connection, sender, type_name, old, new } => {
+                tracepoint!(largest_message(connection, sender, type_name, old, new));
+            }
+            Diagnostic::VersionRefused(edition) => {
+                tracepoint!(version_refused(format_args!("a client ({})", edition.describe())));
+            }
+            Diagnostic::ServerCrashed { connection } => tracepoint!(server_crashed(connection)),
+        }
+    }
 }
 
 #[cfg(test)]

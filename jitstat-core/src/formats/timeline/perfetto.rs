@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::entry::{
+use super::layout::{
     Annotation, COMPILATION, EntryKind, QUOTA_EXHAUSTED, QUOTA_RESTORED, TIMELINE_ENDS,
     TimelineEntry, TimelineLayout, Track,
 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::encoder::MAX_HELD;
+use super::MAX_HELD;
 use super::*;
 use crate::catalog::Naming;
 use crate::formats::in_memory::encode;
