@@ -59,6 +59,7 @@ struct TrackState {
     fate: Fate,
 }
 
+/// Whether an interval, and all inside it, is written.
 #[derive(Default)]
 enum Fate {
     #[default]
@@ -85,9 +86,21 @@ impl TimelineEncoder {
             TimelineFormat::Text => Box::new(TextLayout),
             TimelineFormat::Perfetto => Box::new(PerfettoLayout::default()),
         };
-        let (axis, tracks, latest, stopped, latest_shown) = Default::default();
-        let filter = EntryFilter { layout, cut, window: None, intervals: 0, held: 0, latest_shown };
-        Self { axis, tracks, filter, latest, stopped }
+        let filter = EntryFilter {
+            layout,
+            cut,
+            window: None,
+            intervals: 0,
+            held: 0,
+            latest_shown: Micros(0),
+        };
+        Self {
+            axis: TimeAxis::default(),
+            tracks: HashMap::default(),
+            filter,
+            latest: Micros(0),
+            stopped: Micros(0),
+        }
     }
 
     fn place(
@@ -152,22 +165,19 @@ impl Encoder for TimelineEncoder {
                     Some(filter.start(state, Some(types.name(query.of_type.index).clone()), sink));
             }
             Event::Answered(trip) => {
-                let (query, sum) = (
-                    state.query.take(),
-                    u64::from(trip.query.bytes) + u64::from(trip.answer_bytes),
-                );
+                let query = state.query.take();
+                let sum = u64::from(trip.query.bytes) + u64::from(trip.answer_bytes);
                 filter.end(state, query, vec![bytes(sum)], sink);
             }
             Event::Unanswered(query) => {
-                let (interval, outcome) =
-                    (state.query.take(), Annotation::word("outcome", "unanswered"));
+                let interval = state.query.take();
+                let outcome = Annotation::word("outcome", "unanswered");
                 filter.end(state, interval, vec![outcome, bytes(query.bytes.into())], sink);
             }
             Event::Ended(_, Some(compilation)) | Event::Unfinished(compilation) => {
                 let ending = if let Event::Ended(ending, _) = event { Some(ending) } else { None };
-                let (interval, annotations) =
-                    (state.compilation.take(), annotations(compilation, ending, state.track));
-                filter.end(state, interval, annotations, sink);
+                let interval = state.compilation.take();
+                filter.end(state, interval, annotations(compilation, ending, state.track), sink);
             }
             Event::Closed => {
                 self.tracks.remove(&on.number);
@@ -238,7 +248,8 @@ impl EntryFilter {
         sink: &mut dyn RecordSink,
     ) -> Interval {
         if on.compilation.is_none() {
-            let (window, mut until) = (self.window.unwrap_or_default(), on.time);
+            let window = self.window.unwrap_or_default();
+            let mut until = on.time;
             until += self.cut.min_duration;
             on.fate = match until.max(window.from.unwrap_or_default()) {
                 _ if window.ends_before(on.time) => Fate::LeftOut,

@@ -12,7 +12,7 @@ use foldhash::HashSet;
 use super::encoder::{Encoder, FileMark, RecordSink, TimeAxis};
 use crate::catalog::{self, Edition, Name, Naming, Numbering, Role};
 use crate::conversation::Event;
-use crate::fmt::printable;
+use crate::fmt::{printable, printable_json};
 use crate::observation::Level;
 use crate::recorder::{RecordedConnection, RecordedMessage, TypeTable};
 use crate::time::Timestamp;
@@ -114,7 +114,8 @@ impl Encoder for TraceEncoder {
 
 impl TraceEncoder {
     fn write_held(&mut self, sink: &mut dyn RecordSink) {
-        if !std::mem::replace(&mut self.has_heading, true) {
+        if !self.has_heading {
+            self.has_heading = true;
             sink.heading(&self.heading());
         }
         for row in std::mem::take(&mut self.held) {
@@ -125,7 +126,8 @@ impl TraceEncoder {
             }
             let name = self.name_of(&row);
             let mut cell = spelt(&name);
-            if cell.starts_with('"') && !std::mem::replace(&mut self.has_json_names, true) {
+            if cell.starts_with('"') && !self.has_json_names {
+                self.has_json_names = true;
                 sink.heading("# names=json\n");
             }
             if cell.contains('"') {
@@ -179,18 +181,7 @@ fn spelt(name: &str) -> Cow<'_, str> {
     if printable(name) == name && name.trim() == name && !name.starts_with('"') {
         return name.into();
     }
-    let escape = |character: char| match character {
-        '"' | '\\' => format!("\\{character}"),
-        _ if printable(character.encode_utf8(&mut [0; 4])).len() == character.len_utf8() => {
-            character.into()
-        }
-        _ => character
-            .encode_utf16(&mut [0; 2])
-            .iter()
-            .map(|unit| format!("\\u{unit:04x}"))
-            .collect(),
-    };
-    format!("\"{}\"", name.chars().map(escape).collect::<String>()).into()
+    printable_json(&serde_json::Value::from(name).to_string()).into_owned().into()
 }
 
 /// Empty where the value is unknown.
