@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use jitstat_core::formats::snapshot;
 use jitstat_core::formats::verbose_log::VerboseLog;
+use jitstat_core::recorder::Limits;
 use jitstat_core::snapshot::Snapshot;
 
 use super::capture_flags::PacketFlags;
@@ -12,6 +14,7 @@ use super::names::NameFlags;
 use super::tell;
 use super::tls_flags::TlsFlags;
 use crate::cli::input::{Input, InputReader, Location, name};
+use crate::grpc::client::TlsOptions;
 use crate::unpack;
 
 /// The end of the help of a command that reads any input.
@@ -21,14 +24,36 @@ stdin; or a running daemon, as grpc://ADDR or as http://ADDR of its metrics port
 second table; the default is its last.";
 
 #[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Captures")]
 #[group(skip)]
-pub struct InputFlags {
-    #[command(flatten, next_help_heading = "Captures")]
+pub struct CaptureInputFlags {
+    #[command(flatten)]
     packets: PacketFlags,
 
     /// Read method names and repeated queries from a capture's message bodies
-    #[arg(long, help_heading = "Captures")]
+    #[arg(long)]
     inspect: bool,
+}
+
+impl CaptureInputFlags {
+    pub fn reader(&self, names: &NameFlags, limits: Limits) -> anyhow::Result<InputReader> {
+        Ok(InputReader {
+            naming: names.naming()?,
+            limits,
+            packets: self.packets.clone(),
+            inspect: self.inspect,
+            method_names: VerboseLog::default(),
+            max_snapshot_bytes: snapshot::MAX_BYTES,
+            tls: TlsOptions::default(),
+        })
+    }
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
+pub struct InputFlags {
+    #[command(flatten)]
+    captures: CaptureInputFlags,
 
     /// A client's verbose log, for methods that the wire did not name; may be repeated
     #[arg(long, value_name = "FILE", help_heading = "Captures")]
@@ -46,22 +71,15 @@ pub struct InputFlags {
 
 impl InputFlags {
     pub fn reader(&self) -> anyhow::Result<InputReader> {
-        let mut method_names = VerboseLog::default();
+        let mut reader = self.captures.reader(&self.names, self.limits.limits())?;
+        reader.max_snapshot_bytes = self.limits.max_snapshot_bytes();
+        reader.tls = self.tls.options();
         for path in &self.method_names {
-            let read = unpack::open(path)
-                .map_err(anyhow::Error::from)
-                .and_then(|log| Ok(method_names.read(log)?));
-            read.with_context(|| format!("cannot read {} as a verbose log", name(path)))?;
+            let mut read = || anyhow::Ok(reader.method_names.read(unpack::open(path)?)?);
+            read().with_context(|| format!("cannot read {} as a verbose log", name(path)))?;
+            reader.inspect = true;
         }
-        Ok(InputReader {
-            inspect: self.inspect || !self.method_names.is_empty(),
-            method_names,
-            naming: self.names.naming()?,
-            limits: self.limits.limits(),
-            max_snapshot_bytes: self.limits.max_snapshot_bytes(),
-            tls: self.tls.options(),
-            packets: self.packets.clone(),
-        })
+        Ok(reader)
     }
 }
 

@@ -3,23 +3,12 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Arg, CommandFactory, Parser};
+use clap::{CommandFactory, Parser};
 use signal_hook::consts::SIGXFSZ;
 
 use super::{diff, manual, merge, print, report, timeline, top};
 use crate::log;
 use crate::version::version;
-
-const USELESS_TO_TIMELINE: &[&str] = &[
-    "method_names",
-    "max_clients",
-    "max_methods",
-    "max_snapshot_size",
-    "tls_ca",
-    "tls_name",
-    "tls_cert",
-    "tls_key",
-];
 
 /// Read, compare and merge the message statistics of OpenJ9's JITServer
 #[derive(Debug, Parser)]
@@ -37,7 +26,6 @@ enum Jitstat {
     /// Add inputs into one snapshot, exactly
     Merge(merge::MergeArguments),
     /// Show each compilation of a trace or capture over time
-    #[command(mut_args(unlisted(USELESS_TO_TIMELINE)))]
     Timeline(timeline::TimelineArguments),
     /// List the daemon's tracepoints, with their ids, levels and groups
     Tracepoints,
@@ -60,9 +48,4 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Jitstat::Completions(arguments) => manual::completions(arguments, Jitstat::command()),
         Jitstat::Man(arguments) => manual::man(arguments, Jitstat::command()),
     }
-}
-
-/// For flags that a command shares with others, and that change nothing in its output.
-fn unlisted(ids: &'static [&str]) -> impl Fn(Arg) -> Arg {
-    |flag| if ids.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag }
 }

@@ -59,6 +59,6 @@ impl LimitFlags {
     }
 }
 
-fn at_least_one(text: &str) -> Result<usize, &'static str> {
+pub fn at_least_one(text: &str) -> Result<usize, &'static str> {
     text.parse().ok().filter(|&limit| limit > 0).ok_or("expected a whole number from 1")
 }

@@ -8,17 +8,19 @@ use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context, bail};
+use clap::value_parser;
 use jitstat_core::formats::timeline::{TimelineCut, TimelineEncoder, TimelineFormat};
-use jitstat_core::recorder::{Observer, RecordedMessage, Recorder};
+use jitstat_core::recorder::{Limits, Observer, RecordedMessage, Recorder};
 use jitstat_core::report::view;
 use jitstat_core::snapshot::Loss;
 
 use super::cut::CutFlags;
-use super::inputs::{InputFlags, note};
+use super::inputs::{CaptureInputFlags, note};
+use super::limits::at_least_one;
+use super::names::NameFlags;
 use super::report_flags::{TIMELINE_FORMATS, one_of};
 use super::values;
-use crate::cli::input;
-use crate::cli::input::InputReader;
+use crate::cli::input::{self, InputReader};
 use crate::output::{Destination, RecordWriter, WriterLimits};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -39,17 +41,34 @@ pub struct TimelineArguments {
     min_duration: Option<Duration>,
 
     #[command(flatten)]
-    inputs: InputFlags,
+    captures: CaptureInputFlags,
+
+    #[command(flatten)]
+    names: NameFlags,
+
+    /// Distinct message types; further ones are counted in one row
+    #[arg(long, value_name = "N", default_value_t = Limits::default().types, value_parser = value_parser!(u16).range(1..), help_heading = "Limits", hide_short_help = true)]
+    max_types: u16,
+
+    /// Connections followed at once
+    #[arg(long, value_name = "N", default_value_t = Limits::default().connections, value_parser = at_least_one, help_heading = "Limits", hide_short_help = true)]
+    max_connections: usize,
 }
 
 pub fn run(arguments: TimelineArguments) -> anyhow::Result<ExitCode> {
-    let TimelineArguments { input, format, cut, min_duration, inputs } = arguments;
+    let TimelineArguments { input, format, cut, min_duration, captures, names, .. } = arguments;
     let cut = TimelineCut {
         period: cut.period()?,
         min_duration: min_duration.unwrap_or_default().into(),
     };
-    let reader = inputs.reader()?;
-    let (recorder, timed) = (Recorder::new(reader.limits()), Arc::new(Timed::default()));
+    let limits = Limits {
+        types: arguments.max_types,
+        connections: arguments.max_connections,
+        ..Limits::default()
+    };
+    let reader = captures.reader(&names, limits)?;
+    let recorder = Recorder::new(limits);
+    let timed = Arc::new(Timed::default());
     recorder.attach(timed.clone());
     let encoder = Box::new(TimelineEncoder::new(format, cut));
     let limits = WriterLimits {
@@ -88,7 +107,8 @@ fn read_while_writing(
     recorder: &Arc<Recorder>,
     writer: &RecordWriter,
 ) -> anyhow::Result<()> {
-    let (input, recorder, (done, result)) = (input.to_owned(), recorder.clone(), mpsc::channel());
+    let (input, recorder) = (input.to_owned(), recorder.clone());
+    let (done, result) = mpsc::channel();
     // The timeline applies the window, since it shows compilations that began before it.
     let read = move || done.send(reader.replay_all(&input, &recorder));
     thread::Builder::new().spawn(read).context("cannot start a thread")?;

@@ -1,7 +1,6 @@
 //! Every tracepoint: id, name and arguments, severity, level, groups and template.
 //!
-//! Users select by id, so an id is never reused. Add at the end. To retire a tracepoint or change
-//! its arguments, move its id and name to [`OBSOLETE`].
+//! Users select by id, so an id is never reused. Add at the end.
 
 use jitstat_core::recorder::{Diagnostic, Observer};
 
@@ -16,8 +15,6 @@ macro_rules! tracepoint {
     };
 }
 pub(crate) use tracepoint;
-
-pub const OBSOLETE: &[(u16, &str)] = &[];
 
 macro_rules! declare {
     ($($id:literal $name:ident($($argument:ident),*) $severity:ident $level:literal [$($group:ident),+] $template:literal;)*) => {
@@ -106,16 +103,11 @@ pub fn listing() -> String {
     let row = |id: &str, level: &str, groups: &str, name: &str, template: &str| {
         format!("{id:>3}  {level:>5}  {groups:<18}  {name:<24}  {template}\n")
     };
-    let live = ALL.iter().map(|point| {
-        let (id, level) = (point.id.to_string(), point.level.to_string());
-        (point.id, row(&id, &level, &point.groups.join(","), point.name, point.template))
-    });
-    let retired = OBSOLETE.iter();
-    let retired = retired.map(|&(id, name)| (id, row(&id.to_string(), "-", "-", name, "obsolete")));
-    let mut rows: Vec<_> = live.chain(retired).collect();
-    rows.sort();
-    let heading = row("id", "level", "groups", "name", "template");
-    rows.into_iter().fold(heading, |text, (_, row)| text + &row)
+    let mut text = row("id", "level", "groups", "name", "template");
+    for Tracepoint { id, level, groups, name, template, .. } in ALL {
+        text += &row(&id.to_string(), &level.to_string(), &groups.join(","), name, template);
+    }
+    text
 }
 
 /// Logs what the recorder has to say.

@@ -15,7 +15,7 @@ fn log_of(flags: &[&str]) -> String {
 
 #[test]
 fn no_id_is_reused_or_dropped() {
-    // Only ever append to this file. A retired tracepoint stays in the listing as obsolete.
+    // Only ever append to this file.
     let promised = std::fs::read_to_string(data("tracepoints.txt")).unwrap();
     let listing = run(jitstat().arg("tracepoints")).success();
     let id_and_name = |row: &str| {
@@ -98,8 +98,6 @@ fn help_lists_only_what_a_command_can_use_and_the_short_help_only_the_common() {
     assert!(timeline.contains("--min-duration") && timeline.contains("--max-types"));
     assert!(!timeline.contains("--tls") && !timeline.contains("--max-snapshot-size"), "{timeline}");
     assert!(help(&["diff", "--help"]).contains("--method-names"));
-    // What an earlier release accepted is still accepted.
-    help(&["timeline", "--tls-ca", "unused.pem", &data("tiny/trace.tsv.gz")]);
     assert!(help(&["report", "--help"]).contains("--max-types"));
     assert!(!help(&["report", "-h"]).contains("--max-types"));
 }

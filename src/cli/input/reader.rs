@@ -49,10 +49,6 @@ pub struct Input {
 }
 
 impl InputReader {
-    pub fn limits(&self) -> Limits {
-        self.limits
-    }
-
     pub fn read(&self, input: &Path) -> anyhow::Result<Input> {
         self.read_within(&[input.to_owned()], Period::default())
     }
@@ -139,9 +135,9 @@ impl InputReader {
         )?;
         match response.status() {
             http::StatusCode::OK => self.read_snapshot(response.into_body().into_reader()),
-            http::StatusCode::NOT_FOUND => bail!(
-                "it has no /snapshot; give the address of a daemon's --metrics, or for an earlier release that of --listen as grpc://ADDR"
-            ),
+            http::StatusCode::NOT_FOUND => {
+                bail!("it has no /snapshot; give the address of a daemon's --metrics")
+            }
             status => bail!("it answers /snapshot with {status}"),
         }
     }
