@@ -1,4 +1,4 @@
-//! The Rust API. All of it is kept for good, so it is small and shows nothing of the inside.
+//! The Rust API. Programs depend on it, so it is small and shows nothing of the inside.
 
 use std::fmt;
 use std::io::Read;
