@@ -9,9 +9,7 @@ use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::{Micros, Timestamp};
 
-use super::packet::fragments::{FragmentSet, Fragments};
-use super::packet::layers::{self, Carried, Skipped};
-use super::packet::{Packet, Segment};
+use super::packet::{self, Carried, FragmentSet, Fragments, Packet, Segment, Skipped};
 use super::servers::{Servers, Unclaimed};
 use super::tcp::{DISORDER, END_OF_TIME, Flows, Route};
 use super::{CaptureError, CaptureOptions};
@@ -70,7 +68,7 @@ impl PacketReader {
         if self.flows.waiting() > 0 {
             self.sweep_if_due();
         }
-        let carried = layers::in_packet(packet);
+        let carried = packet::in_packet(packet);
         if let Err(Skipped::UnknownLink) = carried {
             self.flows.survey.unknown_link = Some(packet.link);
         }
@@ -147,7 +145,7 @@ impl PacketReader {
     fn join(&mut self, set: &FragmentSet, is_whole: bool) {
         let mut joined = Vec::new();
         let Some(datagram) = set.join(&mut joined) else { return };
-        let carried = layers::in_datagram(datagram);
+        let carried = packet::in_datagram(datagram);
         // An unreadable part of a datagram may be a duplicate's, so it counts as no loss. If it was
         // the only copy, TCP's sequence numbers show the gap.
         if is_whole || carried.is_ok() {

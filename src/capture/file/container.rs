@@ -9,8 +9,7 @@ use pcap_parser::PcapHeader;
 
 use super::records::{self, FileRecord, MAX_PACKET_BYTES, PcapngSection, is_capture, starts_file};
 use crate::capture::CaptureError;
-use crate::capture::packet::layers::can_read;
-use crate::capture::packet::{Packet, link_name};
+use crate::capture::packet::{Packet, can_read, link_name};
 
 /// Stays in the processor's cache between the kernel's copy and our reading of it.
 const BUFFER_BYTES: usize = 128 << 10;

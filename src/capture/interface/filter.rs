@@ -11,7 +11,7 @@ use libc::{
 };
 use socket2::SockFilter;
 
-use crate::capture::packet::layers::{
+use crate::capture::packet::{
     BRIDGED_ETHERNET, ETHERNET_HEADER_BYTES, GENEVE_PORT, GRE_OPTIONS, MAX_NESTED_TUNNELS,
     UDP_HEADER_BYTES, VXLAN_PORTS,
 };

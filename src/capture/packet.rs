@@ -1,12 +1,154 @@
-//! Finds the TCP segment in a packet, through its link, IP and tunnel headers.
+//! Finds the TCP segment in a packet, through its link, IP and tunnel headers, and joins IP
+//! fragments on the way.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv6Addr, SocketAddr};
 
 use etherparse::{
     EtherType, IpNumber, Ipv4HeaderSlice, Ipv6ExtensionSlice, Ipv6ExtensionsSlice, Ipv6HeaderSlice,
     TcpHeaderSlice,
 };
+use hashlink::LinkedHashMap;
+use jitstat_core::time::{Micros, Timestamp};
 use pcap_parser::Linktype;
 
-use super::{CapturePoint, Host, Packet, PacketTime, Segment, SocketEnd};
+pub struct Packet<'a> {
+    pub link: Linktype,
+    pub point: CapturePoint,
+    pub time: PacketTime,
+    pub bytes: &'a [u8],
+    /// On the wire.
+    pub length: u32,
+}
+
+/// Where a packet was captured. Two points may have different clocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CapturePoint {
+    /// Tells apart the files that cover the same time.
+    pub file: u32,
+    /// In pcapng.
+    pub interface: u32,
+    /// The kernel's index of the interface, under `tcpdump -i any`.
+    pub device: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PacketTime {
+    /// Always good enough to order packets and to end waits.
+    pub at: Timestamp,
+    /// Whether it may also go into the figures.
+    pub is_exact: bool,
+}
+
+impl PacketTime {
+    pub fn exactly(at: Timestamp) -> Self {
+        Self { at, is_exact: true }
+    }
+
+    pub fn exact(self) -> Option<Timestamp> {
+        self.is_exact.then_some(self.at)
+    }
+}
+
+/// For an error: `105 (IEEE802_11)`.
+pub fn link_name(link: Linktype) -> String {
+    let name = match link.0 {
+        9 => "PPP",
+        10 => "FDDI",
+        50 => "PPP_HDLC",
+        104 => "C_HDLC",
+        105 => "IEEE802_11",
+        117 => "PFLOG",
+        127 => "IEEE802_11_RADIOTAP",
+        147..=162 => "USER",
+        189 | 220 => "USB_LINUX",
+        197 => "ERF",
+        239 => "NFLOG",
+        242 => "IPOIB",
+        252 => "WIRESHARK_UPPER_PDU",
+        253 => "NETLINK",
+        258 => "PKTAP",
+        number => return number.to_string(),
+    };
+    format!("{} ({name})", link.0)
+}
+
+/// IPv4 addresses are mapped into IPv6. In halves, since a `u128` would pad each endpoint to 32 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Host(u64, u64);
+
+impl From<Ipv6Addr> for Host {
+    #[inline]
+    fn from(address: Ipv6Addr) -> Self {
+        Self((address.to_bits() >> 64) as u64, address.to_bits() as u64)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SocketEnd {
+    pub port: u16,
+    pub host: Host,
+}
+
+impl From<SocketEnd> for SocketAddr {
+    fn from(SocketEnd { port, host: Host(high, low) }: SocketEnd) -> Self {
+        let address = Ipv6Addr::from_bits(u128::from(high) << 64 | u128::from(low));
+        Self::new(address.to_canonical(), port)
+    }
+}
+
+/// The two ends of a connection, in an order that is the same for both directions.
+pub type EndPair = (SocketEnd, SocketEnd);
+
+pub fn pair(one: SocketEnd, other: SocketEnd) -> EndPair {
+    (one.min(other), one.max(other))
+}
+
+/// All that is kept of a segment's headers.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub from: SocketEnd,
+    pub to: SocketEnd,
+    pub sequence: u32,
+    pub ack: Option<u32>,
+    pub syn: bool,
+    pub fin: bool,
+    pub rst: bool,
+    /// Of the payload on the wire, of which less may have been captured.
+    pub length: u32,
+    /// The sender's clock, from TCP's timestamp option.
+    pub tcp_clock: Option<u32>,
+    /// 0 where there is none.
+    pub ip_id: u16,
+    pub point: CapturePoint,
+    pub time: PacketTime,
+}
+
+impl Segment {
+    pub fn pair(&self) -> EndPair {
+        pair(self.from, self.to)
+    }
+
+    /// Whether it is a client's first packet.
+    pub fn opens(&self) -> bool {
+        self.syn && self.ack.is_none()
+    }
+
+    /// The sequence number of its payload's first byte.
+    pub fn start(&self) -> u32 {
+        self.sequence.wrapping_add(self.syn.into())
+    }
+
+    /// The sequence number after its payload.
+    pub fn end(&self) -> u32 {
+        self.start().wrapping_add(self.length)
+    }
+}
+
+/// How far one sequence number is ahead of another.
+pub fn ahead(number: u32, of: u32) -> i64 {
+    i64::from(number.wrapping_sub(of) as i32)
+}
 
 /// The standard one, and Linux's.
 pub const VXLAN_PORTS: [u16; 2] = [4789, 8472];
@@ -239,4 +381,93 @@ fn ether_type(bytes: &[u8], at: usize) -> Result<EtherType, Skipped> {
 #[inline]
 fn after(bytes: &[u8], header: usize) -> Result<&[u8], Skipped> {
     bytes.get(header..).ok_or(Skipped::Unreadable)
+}
+
+/// A datagram's fragments are sent together. Waiting for one must end well before TCP's waiting does,
+/// both in time and in packets.
+const MAX_WAIT: Micros = Micros(250_000);
+const MAX_WAIT_PACKETS: u64 = 256;
+/// Twice the largest datagram, to allow for overlaps.
+const MAX_HELD_BYTES: usize = 128 << 10;
+
+type DatagramKey = (Host, Host, IpNumber, u32, CapturePoint);
+
+/// The datagrams that lack a fragment, the one that has been quiet for longest first.
+#[derive(Default)]
+pub struct Fragments(LinkedHashMap<DatagramKey, FragmentSet>);
+
+pub struct FragmentSet {
+    /// The latest fragment to arrive, without its bytes.
+    latest: Datagram<'static>,
+    /// The capture's count of packets by then.
+    packets: u64,
+    /// By offset: the length on the wire, and what was captured.
+    pieces: BTreeMap<usize, (usize, Box<[u8]>)>,
+    held_bytes: usize,
+    /// How far the pieces reach from the start without a hole.
+    reach: usize,
+    length: Option<usize>,
+}
+
+impl Fragments {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Returns the set that this fragment completes.
+    pub fn add(
+        &mut self,
+        fragment: Datagram<'_>,
+        place: FragmentPlace,
+        packets: u64,
+    ) -> Option<FragmentSet> {
+        let key = (fragment.from, fragment.to, fragment.protocol, fragment.id, fragment.point);
+        let latest = Datagram { bytes: &[], ..fragment };
+        let length = fragment.length;
+        let mut set = self.0.remove(&key).unwrap_or_else(|| FragmentSet {
+            latest,
+            packets,
+            pieces: BTreeMap::new(),
+            held_bytes: 0,
+            reach: 0,
+            length: None,
+        });
+        set.latest = latest;
+        set.packets = packets;
+        set.held_bytes += fragment.bytes.len();
+        set.pieces.insert(place.offset, (length, fragment.bytes.into()));
+        for (&offset, &(length, _)) in set.pieces.range(place.offset..) {
+            if offset > set.reach {
+                break;
+            }
+            set.reach = set.reach.max(offset + length);
+        }
+        set.length = set.length.or(place.is_last.then_some(place.offset + length));
+        if set.length.is_some_and(|length| set.reach >= length) || set.held_bytes > MAX_HELD_BYTES {
+            return Some(set);
+        }
+        self.0.insert(key, set);
+        None
+    }
+
+    /// Takes out a set that will not be completed. A filter on ports leaves only first fragments.
+    pub fn pop_overdue(&mut self, now: Timestamp, packets: u64) -> Option<FragmentSet> {
+        let (_, set) = self.0.front()?;
+        if now.since(set.latest.time.at) <= MAX_WAIT && packets - set.packets <= MAX_WAIT_PACKETS {
+            return None;
+        }
+        self.0.pop_front().map(|(_, set)| set)
+    }
+}
+
+impl FragmentSet {
+    /// As much of the datagram as there is from its start, with its bytes in `joined`.
+    pub fn join<'a>(&self, joined: &'a mut Vec<u8>) -> Option<Datagram<'a>> {
+        for (&offset, (_, bytes)) in &self.pieces {
+            let Some(overlap) = joined.len().checked_sub(offset) else { break };
+            joined.extend(bytes.get(overlap..).unwrap_or_default());
+        }
+        joined.truncate(self.reach);
+        (self.reach > 0).then_some(Datagram { bytes: joined, length: self.reach, ..self.latest })
+    }
 }
