@@ -15,8 +15,8 @@ use rustls::pki_types::UnixTime;
 use rustls::{
     AlertDescription, CertificateError, ClientConfig, Error, InvalidMessage, ServerConfig,
 };
+use verifier::Verifier;
 pub use verifier::server_name;
-use verifier::{ClientVerifier, ServerVerifier};
 
 /// With `client_ca`, every client must show a certificate that this file vouches for.
 pub fn server_config(
@@ -28,7 +28,7 @@ pub fn server_config(
     let builder =
         ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let builder = match client_ca {
-        Some(roots) => builder.with_client_cert_verifier(Arc::new(ClientVerifier::load(roots)?)),
+        Some(roots) => builder.with_client_cert_verifier(Verifier::load(roots, None)?),
         None => builder.with_no_client_auth(),
     };
     Ok(builder.with_cert_resolver(identity))
@@ -44,7 +44,7 @@ pub fn client_config(
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(ServerVerifier::load(roots, host_name)?));
+        .with_custom_certificate_verifier(Verifier::load(roots, host_name)?);
     Ok(match identity {
         Some((cert, key)) => builder.with_client_cert_resolver(pem::load_identity(cert, key)?),
         None => builder.with_no_client_auth(),

@@ -11,10 +11,10 @@ use anyhow::{anyhow, bail};
 use jitstat_core::fmt::quoted;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, ServerName, UnixTime};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ParsedCertificate, VerifierBuilderError, WebPkiClientVerifier};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
     SignatureScheme,
@@ -30,38 +30,47 @@ pub fn server_name(host: &str) -> anyhow::Result<ServerName<'static>> {
         .map_err(|_| anyhow!("{} is not a host name or an IP address", quoted(host)))
 }
 
-/// The certificates of a roots file, and a verifier of chains that end at them.
+/// Checks servers and clients against a roots file.
 #[derive(Debug)]
-struct Roots<V> {
-    certificates: Vec<CertificateDer<'static>>,
-    chains: V,
+pub struct Verifier {
+    roots: Vec<CertificateDer<'static>>,
+    server_chains: Arc<WebPkiServerVerifier>,
+    client_chains: Arc<dyn ClientCertVerifier>,
     algorithms: WebPkiSupportedAlgorithms,
+    /// The name that a server's certificate must have.
+    host_name: Option<ServerName<'static>>,
 }
 
-impl<V> Roots<V> {
-    fn load(
-        path: &Path,
-        build: impl FnOnce(
-            Arc<RootCertStore>,
-            Vec<CertificateRevocationListDer<'static>>,
-        ) -> Result<V, VerifierBuilderError>,
-    ) -> anyhow::Result<Self> {
-        let file = PemFile::read(path)?;
-        let certificates = file.certificates()?;
+impl Verifier {
+    pub fn load(roots: &Path, host_name: Option<&str>) -> anyhow::Result<Arc<Self>> {
+        let file = PemFile::read(roots)?;
+        let roots = file.certificates()?;
         let mut store = RootCertStore::empty();
-        for (number, certificate) in (1..).zip(&certificates) {
+        for (number, certificate) in (1..).zip(&roots) {
             if store.add(certificate.clone()).is_err() {
                 bail!("certificate {number} in {} is damaged", file.name);
             }
         }
-        let chains = build(Arc::new(store), file.revocation_lists()?).map_err(|error| {
-            anyhow!("a revocation list in {} cannot be used ({error}); reissue it as version 2, or remove it", file.name)
-        })?;
-        Ok(Self {
-            certificates,
-            chains,
+        let store = Arc::new(store);
+        let revoked = file.revocation_lists()?;
+        let unusable = |error| {
+            anyhow!(
+                "a revocation list in {} cannot be used ({error}); reissue it as version 2, or remove it",
+                file.name
+            )
+        };
+        let servers =
+            WebPkiServerVerifier::builder_with_provider(store.clone(), ca_flag::provider());
+        let servers = servers.with_crls(revoked.clone()).allow_unknown_revocation_status();
+        let clients = WebPkiClientVerifier::builder_with_provider(store, ca_flag::provider());
+        let clients = clients.with_crls(revoked).allow_unknown_revocation_status();
+        Ok(Arc::new(Self {
+            roots,
+            server_chains: servers.build().map_err(unusable)?,
+            client_chains: clients.build().map_err(unusable)?,
             algorithms: super::provider().signature_verification_algorithms,
-        })
+            host_name: host_name.map(server_name).transpose()?,
+        }))
     }
 
     /// The verdict on a certificate, given the verdict on its chain.
@@ -72,28 +81,10 @@ impl<V> Roots<V> {
         chain: Result<(), Error>,
     ) -> Result<(), Error> {
         let is_revoked = chain == Err(CertificateError::Revoked.into());
-        if !is_revoked && self.certificates.iter().any(|root| root == certificate) {
+        if !is_revoked && self.roots.iter().any(|root| root == certificate) {
             return Ok(Leaf::parse(certificate)?.check_dates(now)?);
         }
         chain
-    }
-
-    /// Takes the key out of the certificate itself, since rustls cannot read one of version 1.
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        match Leaf::parse(certificate) {
-            Ok(leaf) if leaf.is_version_1 => crypto::verify_tls13_signature_with_raw_key(
-                message,
-                &leaf.public_key,
-                signed,
-                &self.algorithms,
-            ),
-            _ => crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms),
-        }
     }
 }
 
@@ -106,7 +97,7 @@ macro_rules! verify_signatures {
             certificate: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            crypto::verify_tls12_signature(message, certificate, signed, &self.roots.algorithms)
+            crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
         }
 
         fn verify_tls13_signature(
@@ -115,32 +106,22 @@ macro_rules! verify_signatures {
             certificate: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            self.roots.verify_tls13_signature(message, certificate, signed)
+            match Leaf::parse(certificate) {
+                // rustls cannot read a certificate of version 1, so it is given only the key.
+                Ok(Leaf { is_version_1: true, public_key: key, .. }) => {
+                    verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
+                }
+                _ => crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms),
+            }
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.roots.algorithms.supported_schemes()
+            self.algorithms.supported_schemes()
         }
     };
 }
 
-#[derive(Debug)]
-pub struct ServerVerifier {
-    roots: Roots<Arc<WebPkiServerVerifier>>,
-    host_name: Option<ServerName<'static>>,
-}
-
-impl ServerVerifier {
-    pub fn load(roots: &Path, host_name: Option<&str>) -> anyhow::Result<Self> {
-        let roots = Roots::load(roots, |store, revoked| {
-            let builder = WebPkiServerVerifier::builder_with_provider(store, ca_flag::provider());
-            builder.with_crls(revoked).allow_unknown_revocation_status().build()
-        })?;
-        Ok(Self { roots, host_name: host_name.map(server_name).transpose()? })
-    }
-}
-
-impl ServerCertVerifier for ServerVerifier {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -150,7 +131,7 @@ impl ServerCertVerifier for ServerVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let cleared = ca_flag::cleared(certificate);
-        let chain = match self.roots.chains.verify_server_cert(
+        let chain = match self.server_chains.verify_server_cert(
             cleared.as_ref().unwrap_or(certificate),
             intermediates,
             dialled,
@@ -163,7 +144,7 @@ impl ServerCertVerifier for ServerVerifier {
             )) => Ok(()),
             verdict => verdict.map(drop),
         };
-        self.roots.judge(certificate, now, chain)?;
+        self.judge(certificate, now, chain)?;
         if let Some(name) = &self.host_name {
             rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
         }
@@ -173,24 +154,9 @@ impl ServerCertVerifier for ServerVerifier {
     verify_signatures!();
 }
 
-#[derive(Debug)]
-pub struct ClientVerifier {
-    roots: Roots<Arc<dyn ClientCertVerifier>>,
-}
-
-impl ClientVerifier {
-    pub fn load(roots: &Path) -> anyhow::Result<Self> {
-        let roots = Roots::load(roots, |store, revoked| {
-            let builder = WebPkiClientVerifier::builder_with_provider(store, ca_flag::provider());
-            builder.with_crls(revoked).allow_unknown_revocation_status().build()
-        })?;
-        Ok(Self { roots })
-    }
-}
-
-impl ClientCertVerifier for ClientVerifier {
+impl ClientCertVerifier for Verifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.roots.chains.root_hint_subjects()
+        self.client_chains.root_hint_subjects()
     }
 
     fn verify_client_cert(
@@ -201,8 +167,8 @@ impl ClientCertVerifier for ClientVerifier {
     ) -> Result<ClientCertVerified, Error> {
         let cleared = ca_flag::cleared(certificate);
         let shown = cleared.as_ref().unwrap_or(certificate);
-        let chain = self.roots.chains.verify_client_cert(shown, intermediates, now);
-        self.roots.judge(certificate, now, chain.map(drop))?;
+        let chain = self.client_chains.verify_client_cert(shown, intermediates, now);
+        self.judge(certificate, now, chain.map(drop))?;
         Ok(ClientCertVerified::assertion())
     }
 
