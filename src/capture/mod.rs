@@ -17,8 +17,7 @@ mod tcp;
 use std::io;
 use std::path::PathBuf;
 
-pub(crate) use file::CaptureStream;
-pub use file::{CaptureFile, is_capture, misread, read, read_files, with_progress};
+pub use file::{CaptureFile, CaptureStream, is_capture, misread, read, read_files, with_progress};
 pub use interface::{CatchUp, Interface, InterfaceWatcher};
 use jitstat_core::time::Period;
 pub(crate) use reader::TICK;

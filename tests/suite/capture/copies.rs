@@ -80,7 +80,7 @@ fn a_copy_counts_once_in_a_capture_that_starts_midway() {
             assert_eq!(reading.notes(), exact.notes(), "{name}");
         }
     }
-    // It may also start between the two sightings of one packet.
+    // It may also start between the two copies of one packet.
     let both = merged(&[&packets, &later(&masqueraded(&packets), 3)]);
     assert!(messages(&Reading::of(&both[1..]).rows) == messages(&exact.rows));
 }
@@ -108,7 +108,7 @@ fn a_copy_that_shows_only_at_a_request_is_folded_there_with_a_warning() {
 }
 
 #[test]
-fn times_come_from_one_vantage_point_though_each_end_sees_its_own_packets_first() {
+fn times_come_from_one_capture_point_though_each_end_sees_its_own_packets_first() {
     const LATENCY_US: u64 = 200;
     // Slowed down, so that no answer comes sooner than the network allows.
     let at_the_client = |packets: &[Tcp]| {
@@ -122,12 +122,12 @@ fn times_come_from_one_vantage_point_though_each_end_sees_its_own_packets_first(
     let exact = Reading::of(&near);
     Reading::of(&merged(&[&near, &masqueraded(&far)])).assert_rows(&exact.rows);
 
-    let mut sightings: Vec<_> =
+    let mut copies: Vec<_> =
         near.iter().map(|it| (0, it)).chain(far.iter().map(|it| (1, it))).collect();
-    sightings.sort_by_key(|(_, packet)| packet.time_us);
+    copies.sort_by_key(|(_, packet)| packet.time_us);
     let mut pcapng = [PLAIN.section(), PLAIN.interface(1), PLAIN.interface(1)].concat();
     let mut any = Style { link: Link::Sll2, ..PLAIN }.pcap(&[]);
-    for (interface, packet) in sightings {
+    for (interface, packet) in copies {
         pcapng.extend(PLAIN.packet_block(interface, packet));
         let mut frame = Link::Sll2.frame(packet);
         frame[7] = interface as u8;

@@ -155,31 +155,58 @@ fn a_pipe_is_counted_as_it_comes_and_read_to_its_end_after_sigint() {
     assert!(daemon.process.wait().success().ends_with(&expected_table(data("tiny/server.log"))));
 }
 
-#[test]
-fn messages_behind_a_gap_are_counted_when_a_pipe_falls_silent() {
-    let (daemon, mut pipe) = on_a_pipe(&[]);
+/// A capture that lacks one message, and how many it has.
+fn capture_with_a_gap() -> (Vec<u8>, u64) {
     let mut packets = tiny();
     packets.truncate(30);
     let messages = Reading::of(&packets).rows.len() as u64;
     packets.remove(
         packets.iter().position(|it| it.is_from_server() && !it.payload.is_empty()).unwrap(),
     );
-    pipe.write_all(&files::pcap(&packets)).unwrap();
-    let snapshot = daemon.snapshot_when(|snapshot| snapshot.total.messages() == messages - 1);
+    (files::pcap(&packets), messages - 1)
+}
+
+fn live_capture() -> (capture::CaptureStream, Arc<Recorder>) {
+    let recorder = Recorder::new(Limits::default());
+    let options = CaptureOptions::default();
+    (capture::CaptureStream::new(&recorder, &Naming::default(), &options), recorder)
+}
+
+#[test]
+fn messages_behind_a_gap_are_counted_after_a_tick_without_packets() {
+    let (stream, recorder) = live_capture();
+    let (capture, messages) = capture_with_a_gap();
+    stream.read(&capture[..]).unwrap();
+    stream.tick();
+    assert!(recorder.snapshot().total.messages() < messages);
+    stream.tick();
+    let snapshot = recorder.snapshot();
+    assert_eq!((snapshot.total.messages(), snapshot.lost(Loss::CaptureGaps)), (messages, 1));
+}
+
+#[test]
+#[ignore = "measures a silence for 2 s"]
+fn messages_behind_a_gap_are_counted_when_a_pipe_falls_silent() {
+    let (daemon, mut pipe) = on_a_pipe(&[]);
+    let (capture, messages) = capture_with_a_gap();
+    pipe.write_all(&capture).unwrap();
+    let snapshot = daemon.snapshot_when(|snapshot| snapshot.total.messages() == messages);
     assert_eq!(snapshot.lost(Loss::CaptureGaps), 1);
 }
 
 #[test]
 fn a_connection_that_vanishes_from_a_live_capture_expires() {
-    let (daemon, mut pipe) = on_a_pipe(&[]);
-    let in_flight = |it: &Snapshot| it.total.compilations.as_ref().map(|it| it.in_flight);
+    let (stream, recorder) = live_capture();
+    let in_flight_after = |packets: &[Tcp]| {
+        stream.read(&files::pcap(packets)[..]).unwrap();
+        stream.tick();
+        recorder.snapshot().total.compilations.unwrap().in_flight
+    };
     let packets = tiny();
-    pipe.write_all(&files::pcap(&packets[..20])).unwrap();
-    daemon.snapshot_when(|snapshot| in_flight(snapshot) == Some(1));
+    assert_eq!(in_flight_after(&packets[..20]), 1);
     let mut unrelated = Tcp { time_us: packets[20].time_us + 600_000_000, ..packets[0].clone() };
     unrelated.to.set_port(80);
-    pipe.write_all(&files::pcap(&[unrelated])).unwrap();
-    daemon.snapshot_when(|snapshot| in_flight(snapshot) == Some(0));
+    assert_eq!(in_flight_after(&[unrelated]), 0);
 }
 
 #[test]

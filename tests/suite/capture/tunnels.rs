@@ -103,11 +103,11 @@ fn every_tunnel_gives_the_trace_of_what_it_carries() {
 
 #[test]
 fn a_packet_seen_inside_and_outside_nested_tunnels_counts_once() {
-    let sightings = |ip: &[u8], id| {
+    let copies = |ip: &[u8], id| {
         let inner = Tunnel::Geneve.wrap(ip, id);
         vec![Tunnel::Gre.wrap(&inner, id), inner, ip.to_vec()]
     };
-    read(&tiny(), sightings).assert_is_tiny();
+    read(&tiny(), copies).assert_is_tiny();
 }
 
 #[test]
