@@ -34,12 +34,12 @@ impl Tap {
     }
 
     /// For a second server, which may be of another release.
-    pub fn another(&self) -> Self {
+    pub(crate) fn another(&self) -> Self {
         Self { server: self.server.another(), ..self.clone() }
     }
 
     /// The two have turned out to be one server, under two addresses.
-    pub fn join(&self, other: &Self) {
+    pub(crate) fn join(&self, other: &Self) {
         self.server.share_numbering(&other.server);
         other.server.share_numbering(&self.server);
     }
@@ -83,7 +83,7 @@ impl TappedConnection {
     }
 
     /// Whether a compilation or a frame is under way. This may wait for the recorder.
-    pub fn in_flight(&self) -> bool {
+    pub(crate) fn in_flight(&self) -> bool {
         self.decoder.in_frame() || self.recording.feed.as_ref().is_some_and(Feed::is_compiling)
     }
 
@@ -110,17 +110,17 @@ impl TappedConnection {
     }
 
     /// While this is off, traffic is followed but nothing is recorded.
-    pub fn set_counting(&mut self, counting: bool) {
+    pub(crate) fn set_counting(&mut self, counting: bool) {
         self.recording.counting = counting;
     }
 
     /// How many have been decoded, counted or not.
-    pub fn messages(&self) -> u64 {
+    pub(crate) fn messages(&self) -> u64 {
         self.recording.messages
     }
 
     /// For a capture that ends before the connection does: a compilation in flight is not lost.
-    pub fn leave_open(mut self) {
+    pub(crate) fn leave_open(mut self) {
         if let Some(feed) = self.recording.feed.take() {
             feed.leave_open();
         }

@@ -178,21 +178,21 @@ pub enum Carried<'a> {
 /// An IP packet's payload.
 #[derive(Clone, Copy)]
 pub struct Datagram<'a> {
-    pub from: Host,
-    pub to: Host,
-    pub protocol: IpNumber,
-    pub id: u32,
-    pub bytes: &'a [u8],
+    from: Host,
+    to: Host,
+    protocol: IpNumber,
+    id: u32,
+    bytes: &'a [u8],
     /// On the wire.
-    pub length: usize,
-    pub point: CapturePoint,
-    pub time: PacketTime,
+    length: usize,
+    point: CapturePoint,
+    time: PacketTime,
 }
 
 #[derive(Clone, Copy)]
 pub struct FragmentPlace {
-    pub offset: usize,
-    pub is_last: bool,
+    offset: usize,
+    is_last: bool,
 }
 
 pub fn can_read(link: Linktype) -> bool {
@@ -385,8 +385,8 @@ fn after(bytes: &[u8], header: usize) -> Result<&[u8], Skipped> {
 
 /// A datagram's fragments are sent together. Waiting for one must end well before TCP's waiting does,
 /// both in time and in packets.
-const MAX_WAIT: Micros = Micros(250_000);
-const MAX_WAIT_PACKETS: u64 = 256;
+const MAX_FRAGMENT_WAIT: Micros = Micros(250_000);
+const MAX_FRAGMENT_WAIT_PACKETS: u64 = 256;
 /// Twice the largest datagram, to allow for overlaps.
 const MAX_HELD_BYTES: usize = 128 << 10;
 
@@ -453,7 +453,9 @@ impl Fragments {
     /// Takes out a set that will not be completed. A filter on ports leaves only first fragments.
     pub fn pop_overdue(&mut self, now: Timestamp, packets: u64) -> Option<FragmentSet> {
         let (_, set) = self.0.front()?;
-        if now.since(set.latest.time.at) <= MAX_WAIT && packets - set.packets <= MAX_WAIT_PACKETS {
+        if now.since(set.latest.time.at) <= MAX_FRAGMENT_WAIT
+            && packets - set.packets <= MAX_FRAGMENT_WAIT_PACKETS
+        {
             return None;
         }
         self.0.pop_front().map(|(_, set)| set)

@@ -23,8 +23,9 @@ const ARCHITECTURE_SHIFT: u32 = 13;
 const BIG_ENDIAN_POWER: u32 = 3;
 
 /// Frames are in their sender's own byte order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ByteOrder {
+    #[default]
     Little,
     /// s390x.
     Big,

@@ -58,6 +58,7 @@ struct Item {
     number: u64,
 }
 
+#[derive(Default)]
 pub struct BodyReader {
     pub facts: BodyFacts,
     order: ByteOrder,
@@ -113,20 +114,7 @@ impl BodyFacts {
 
 impl BodyReader {
     pub fn new() -> Self {
-        Self {
-            facts: BodyFacts::default(),
-            order: ByteOrder::Little,
-            cursor: Cursor::default(),
-            open: Vec::new(),
-            next: 0,
-            value: None,
-            tuple: None,
-            unloaded: Vec::new(),
-            unloaded_cursor: Cursor::default(),
-            room: 0,
-            hash: None,
-            long_value: Xxh3::with_seed(*SEED),
-        }
+        Self { long_value: Xxh3::with_seed(*SEED), ..Self::default() }
     }
 
     /// Begins a frame, of which `passed` bytes have gone by. `items` and `open` keep their memory.
