@@ -219,7 +219,7 @@ impl TopState {
             Some(Subject::Type(name)) if type_name.is_none() => (client, Some(name)),
             _ => return,
         };
-        // The way back is short, however far the user goes.
+        // Clients and types open each other without end, so the way back keeps only its start.
         self.parents.truncate(2);
         self.move_to(self.place.row);
         let opened = Place { client, type_name, ..Place::default() };

@@ -44,15 +44,6 @@ pub struct ViewOptions {
     pub repeats: bool,
 }
 
-/// What a row stands for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Grouping {
-    #[default]
-    Type,
-    Client,
-    Method,
-}
-
 impl Default for ViewOptions {
     fn default() -> Self {
         Self {
@@ -78,6 +69,15 @@ impl ViewOptions {
     fn rows(&self) -> usize {
         if self.top == 0 { usize::MAX } else { self.top }
     }
+}
+
+/// What a row stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grouping {
+    #[default]
+    Type,
+    Client,
+    Method,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,8 +186,8 @@ impl RenderOptions {
             return;
         }
         warnings.extend(alerts::empty(snapshot).map(|empty| format!("empty: {empty}")));
-        warnings
-            .extend(alerts::refused_clients(snapshot).into_iter().chain(alerts::losses(snapshot)));
+        warnings.extend(alerts::refused_clients(snapshot));
+        warnings.extend(alerts::losses(snapshot));
         notes.extend(alerts::plain_notes(snapshot).cloned().chain(alerts::missing_roles(snapshot)));
         if self.view.drill_downs() > 0 && !self.formats.contains(&Format::Csv) {
             notes.push("--by, --type and --repeats shape only summary, csv and html".to_owned());

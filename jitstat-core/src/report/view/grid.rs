@@ -5,8 +5,7 @@ use std::cmp::Ordering;
 use serde::Serialize;
 use strum::IntoStaticStr;
 
-use crate::fmt;
-use crate::fmt::UNKNOWN;
+use crate::fmt::{self, UNKNOWN};
 use crate::observation::{Level, Sender};
 use crate::snapshot::Measure;
 use crate::time::{Micros, Timestamp};
@@ -30,7 +29,8 @@ pub struct Grid {
     pub sorted_by: Option<usize>,
 }
 
-/// It says all that a renderer needs to know of it. Its value also identifies it in its table.
+/// All that a renderer needs to know of a column. Columns are found by comparing these whole, so
+/// one that other code must find is a named constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GridColumn {
     /// Short, for a terminal.
@@ -255,7 +255,7 @@ pub enum Cell {
     Moment(Timestamp),
     /// A moment, for a narrow column.
     Second(Timestamp),
-    /// See [`Cell::share`].
+    /// Made by `Cell::share`.
     Share {
         part: u64,
         whole: u64,
