@@ -118,7 +118,11 @@ impl Browser {
 
     #[track_caller]
     pub fn until_shown(&mut self, selector: &str, words: &str) {
-        self.until(&format!("{}.some(text => text.includes({}))", texts(selector), json!(words)));
+        self.until(&format!(
+            "{}.some(text => text.includes({}))",
+            texts(&json!(selector).to_string()),
+            json!(words)
+        ));
     }
 
     /// Clicks the element that matches `selector` and reads `text`, with the mouse.
@@ -153,14 +157,16 @@ impl Browser {
 
     /// The text of each element that is displayed and matches `selector`.
     pub fn texts(&mut self, selector: &str) -> Vec<String> {
-        serde_json::from_value(self.evaluate(&texts(selector))).unwrap()
+        serde_json::from_value(self.evaluate(&texts(&json!(selector).to_string()))).unwrap()
     }
 
     /// The displayed cells under a heading, without those of totals.
     pub fn column(&mut self, section: &str, title: &str) -> Vec<String> {
         let heading = json!(format!("#{section} th[data-title='{title}']"));
-        let place = self.evaluate(&format!("document.querySelector({heading}).cellIndex + 1"));
-        self.texts(&format!("#{section} tbody td:nth-child({place})"))
+        // In one step, since a live page may add columns of rates at any time.
+        let place = format!("document.querySelector({heading}).cellIndex + 1");
+        let cells = format!("`#{section} tbody td:nth-child(${{{place}}})`");
+        serde_json::from_value(self.evaluate(&texts(&cells))).unwrap()
     }
 
     pub fn numbers(&mut self, section: &str, title: &str) -> Vec<u64> {
@@ -220,8 +226,9 @@ impl Browser {
     }
 }
 
+/// `selector` is a JavaScript expression.
 fn texts(selector: &str) -> String {
-    let all = format!("[...document.querySelectorAll({})]", json!(selector));
+    let all = format!("[...document.querySelectorAll({selector})]");
     format!("{all}.filter(e => e.checkVisibility()).map(e => e.textContent.trim())")
 }
 
