@@ -18,8 +18,8 @@ use crate::cli::input;
 use crate::cli::input::InputReader;
 
 const FORMATS: &[Choice<DiffFormat>] = &[
-    ("text|summary", DiffFormat::Text, "For a terminal"),
-    ("markdown|md", DiffFormat::Markdown, "For a pull request"),
+    ("text", DiffFormat::Text, "For a terminal"),
+    ("markdown", DiffFormat::Markdown, "For a pull request"),
     ("csv", DiffFormat::Csv, "Every figure, one to a row"),
     ("json", DiffFormat::Json, "Every figure, for programs"),
     ("html", DiffFormat::Html, "One self-contained page"),

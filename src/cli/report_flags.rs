@@ -8,7 +8,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use jitstat_core::formats::timeline::TimelineFormat;
 use jitstat_core::report::{Detail, Format, Grouping, RenderOptions, Side, Sort, ViewOptions};
 
-/// A value of a flag: its name and any aliases after a `|`, what it stands for, and its help.
+/// A value of a flag: its name, what it stands for, and its help.
 pub type Choice<T> = (&'static str, T, &'static str);
 
 const FORMATS: &[Choice<Format>] = &[
@@ -124,13 +124,11 @@ pub fn colors_stdout(choice: ColorChoice) -> bool {
 pub fn one_of<T: Copy + Send + Sync>(
     choices: &'static [Choice<T>],
 ) -> impl TypedValueParser<Value = T> {
-    let values = choices.iter().map(|&(names, _, help)| {
-        let mut names = names.split('|');
-        let value = PossibleValue::new(names.next().unwrap_or_default()).aliases(names);
-        if help.is_empty() { value } else { value.help(help) }
+    let values = choices.iter().map(|&(name, _, help)| {
+        if help.is_empty() { PossibleValue::new(name) } else { PossibleValue::new(name).help(help) }
     });
     PossibleValuesParser::new(values).try_map(|given| {
-        let is_given = |(names, ..): &&Choice<T>| names.split('|').any(|name| name == given);
-        choices.iter().find(is_given).map(|&(_, value, _)| value).ok_or("unknown value")
+        let chosen = choices.iter().find(|(name, ..)| *name == given);
+        chosen.map(|&(_, value, _)| value).ok_or("unknown value")
     })
 }

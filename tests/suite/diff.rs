@@ -43,7 +43,7 @@ fn a_gate_matches_types_by_name_and_names_what_grew() {
     assert_eq!(diff(&["--fail-over", "0", &before, &same]).exited(0).stderr, "");
     diff(&[&before, &more]).exited(0);
     diff(&["--fail-over", "100", &before, &more]).exited(0);
-    for format in ["text", "summary", "markdown", "md", "csv", "json", "html"] {
+    for format in ["text", "markdown", "csv", "json", "html"] {
         let failed = diff(&["--fail-over", "25", "--format", format, &before, &more]).exited(1);
         assert!(failed.stdout.contains("VM_getSuperClass") && !failed.stdout.contains('\x1b'));
         let named = "jitstat: grown: VM_getSuperClass from the client: messages +111%\n\
