@@ -11,6 +11,8 @@ pub mod cli;
 mod clock;
 mod daemon;
 #[doc(hidden)]
+pub mod flags;
+#[doc(hidden)]
 pub mod grpc;
 #[doc(hidden)]
 pub mod log;

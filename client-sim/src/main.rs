@@ -11,9 +11,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, value_parser};
-use jitstatd::cli::names::NameFlags;
+use jitstatd::cli;
 use jitstatd::cli::tls_flags::TlsFlags;
-use jitstatd::cli::{self, values};
+use jitstatd::flags::{NameFlags, values};
 use workload::Workload;
 
 fn main() -> ExitCode {

@@ -11,11 +11,9 @@ use jitstat_core::report::diff::{
 };
 use jitstat_core::report::{Grouping, Side};
 
-use super::inputs::{INPUT_HELP, InputFlags, note, refuse_stdin_twice, remarked};
-use super::report_flags::{Choice, SIDES, colors_stdout, one_of};
-use super::{EXIT_FAILED, print};
-use crate::cli::input;
-use crate::cli::input::InputReader;
+use super::input::{self, INPUT_HELP, InputFlags, InputReader, refuse_stdin_twice, remarked};
+use super::{EXIT_FAILED, note, print};
+use crate::flags::report::{Choice, SIDES, colors_stdout, one_of};
 
 const FORMATS: &[Choice<DiffFormat>] = &[
     ("text", DiffFormat::Text, "For a terminal"),

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
+use bytesize::ByteSize;
 use jitstat_core::fmt::counted;
 use jitstat_core::formats::snapshot;
 use jitstat_core::observation::Source;
 use jitstat_core::snapshot::{Merger, Snapshot};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::input::{is_same_file, name};
-use super::inputs::{INPUT_HELP, InputFlags, note, refuse_stdin_twice, remarked};
-use super::print;
+use super::input::{INPUT_HELP, InputFlags, is_same_file, name, refuse_stdin_twice, remarked};
+use super::{note, print};
 use crate::output;
 
 #[derive(Debug, clap::Args)]
@@ -51,20 +51,27 @@ pub fn run(arguments: MergeArguments) -> anyhow::Result<ExitCode> {
 
     sum.why_partial().iter().for_each(|cause| note(&format!("the sum is only a part: {cause}")));
     sum.notes.iter().for_each(|text| note(text));
-    let limits = reading.limits;
+    let max_bytes = reader.max_snapshot_bytes;
     if output == Path::new("-") {
         let json = snapshot::to_json(&sum);
         print(&json)?;
-        limits.warn_if_unreadable(Path::new("the sum"), json.len() as u64);
+        warn_if_unreadable(Path::new("the sum"), json.len() as u64, max_bytes);
     } else {
         let written = output::snapshot::write(&output, &sum);
         let bytes = written.with_context(|| format!("cannot write {}", output.display()))?;
         let (inputs, messages) = (inputs.len() as u64, sum.total.messages());
         let (inputs, messages) = (counted(inputs, "input"), counted(messages, "message"));
         note(&format!("wrote {}: {messages} from {inputs}", output.display()));
-        limits.warn_if_unreadable(&output, bytes);
+        warn_if_unreadable(&output, bytes, max_bytes);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn warn_if_unreadable(path: &Path, bytes: u64, max_bytes: u64) {
+    if bytes > max_bytes {
+        let (path, size) = (path.display(), ByteSize(bytes));
+        note(&format!("{path} has {size}, so reading it needs a larger --max-snapshot-size"));
+    }
 }
 
 /// Only a daemon's snapshot has the id of its run, so other inputs are judged by their figures.

@@ -1,23 +1,16 @@
-//! The command lines of `jitstatd` and `jitstat`, which turn arguments into plain options.
+//! The command lines of `jitstatd` and `jitstat`.
 
-pub(crate) mod capture_flags;
 mod cut;
 mod diff;
-mod environment;
 mod input;
-mod inputs;
 pub mod jitstat;
 pub mod jitstatd;
-pub(crate) mod limits;
 mod manual;
 mod merge;
-pub mod names;
 mod report;
-pub(crate) mod report_flags;
 mod timeline;
 pub mod tls_flags;
 mod top;
-pub mod values;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -42,6 +35,10 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 /// Writes one line to stderr. If that fails there is nobody left to tell.
 pub fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+fn note(text: &str) {
+    tell(&format!("jitstat: {text}"));
 }
 
 /// Ends a `main`.

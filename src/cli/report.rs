@@ -7,10 +7,9 @@ use anyhow::Context;
 use jitstat_core::report::{Format, Side};
 
 use super::cut::CutFlags;
-use super::input::{name, names};
-use super::inputs::{INPUT_HELP, InputFlags, note, refuse_stdin_twice, remarked};
-use super::print;
-use super::report_flags::ReportFlags;
+use super::input::{INPUT_HELP, InputFlags, name, names, refuse_stdin_twice, remarked};
+use super::{note, print};
+use crate::flags::report::ReportFlags;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = INPUT_HELP)]

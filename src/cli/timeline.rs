@@ -15,12 +15,10 @@ use jitstat_core::report::view;
 use jitstat_core::snapshot::Loss;
 
 use super::cut::CutFlags;
-use super::inputs::{CaptureInputFlags, note};
-use super::limits::at_least_one;
-use super::names::NameFlags;
-use super::report_flags::{TIMELINE_FORMATS, one_of};
-use super::values;
-use crate::cli::input::{self, InputReader};
+use super::input::{self, CaptureInputFlags, InputReader};
+use super::note;
+use crate::flags::report::{TIMELINE_FORMATS, one_of};
+use crate::flags::{NameFlags, values};
 use crate::output::{Destination, RecordWriter, WriterLimits};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -51,7 +49,7 @@ pub struct TimelineArguments {
     max_types: u16,
 
     /// Connections followed at once
-    #[arg(long, value_name = "N", default_value_t = Limits::default().connections, value_parser = at_least_one, help_heading = "Limits", hide_short_help = true)]
+    #[arg(long, value_name = "N", default_value_t = Limits::default().connections, value_parser = values::at_least_one, help_heading = "Limits", hide_short_help = true)]
     max_connections: usize,
 }
 

@@ -9,13 +9,10 @@ use clap::ColorChoice;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::time::{Period, Span};
 
-use super::capture_flags::PacketFlags;
-use super::limits::LimitFlags;
-use super::names::NameFlags;
-use super::report_flags::colors_stdout;
 use super::tls_flags::TlsFlags;
-use super::values;
 use crate::capture::Interface;
+use crate::flags::report::colors_stdout;
+use crate::flags::{LimitFlags, NameFlags, PacketFlags, values};
 use crate::grpc::client::SnapshotClient;
 use crate::top::Watched;
 use crate::{clock, top};

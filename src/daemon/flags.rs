@@ -7,11 +7,8 @@ use std::time::Duration;
 use clap::Parser;
 use jitstat_core::formats::timeline::TimelineFormat;
 
-use crate::cli::capture_flags::PacketFlags;
-use crate::cli::limits::LimitFlags;
-use crate::cli::names::NameFlags;
-use crate::cli::report_flags::{ReportFlags, TIMELINE_FORMATS, one_of};
-use crate::cli::values;
+use crate::flags::report::{ReportFlags, TIMELINE_FORMATS, one_of};
+use crate::flags::{LimitFlags, NameFlags, PacketFlags, values};
 use crate::log::Selection;
 use crate::log::subscriber::LogFormat;
 use crate::version::version;

@@ -19,8 +19,7 @@ use jitstat_core::time::Period;
 use super::file::{FileKind, InputFile, diagnose};
 use super::location::{Location, name, names};
 use crate::capture::CaptureFile;
-use crate::cli::capture_flags::PacketFlags;
-use crate::cli::values;
+use crate::flags::{PacketFlags, values};
 use crate::grpc::client::{self, TlsOptions};
 use crate::{capture, unpack};
 

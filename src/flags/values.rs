@@ -32,3 +32,7 @@ pub fn address(text: &str) -> Result<String, String> {
         _ => Err("expected HOST:PORT, like 127.0.0.1:38700 or [::1]:38700".to_owned()),
     }
 }
+
+pub fn at_least_one(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|&limit| limit > 0).ok_or("expected a whole number from 1")
+}
