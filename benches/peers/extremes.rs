@@ -17,10 +17,11 @@ use futures_util::{FutureExt, StreamExt, stream};
 use jitstat_core::catalog::Role;
 use jitstat_core::observation::Observation;
 use jitstat_core::snapshot::Scope;
-use jitstatd::grpc::client::{SnapshotClient, TlsOptions};
+use jitstatd::grpc::client::SnapshotClient;
 use jitstatd::grpc::proto::message::Size;
 use jitstatd::grpc::proto::statistics_client::StatisticsClient;
 use jitstatd::grpc::proto::{Message, Sender};
+use jitstatd::tls::TlsFlags;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -80,7 +81,7 @@ fn while_read(
     let server = daemon("jitstatd", &[&own, flags].concat())?;
     // It connects at once, so that it has a place when connections run out.
     let mut client =
-        SnapshotClient::new(&server.address.to_string(), &TlsOptions::default(), u64::MAX)?;
+        SnapshotClient::new(&server.address.to_string(), &TlsFlags::default(), u64::MAX)?;
     client.fetch_json(Scope::All)?;
     let client = Mutex::new(client);
     let readers: [&(dyn Fn() -> anyhow::Result<()> + Sync); 4] =

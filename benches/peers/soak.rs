@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use jitstat_core::snapshot::Snapshot;
-use jitstatd::grpc::client::{TlsOptions, fetch_snapshot_json};
+use jitstatd::grpc::client::fetch_snapshot_json;
+use jitstatd::tls::TlsFlags;
 
 use crate::load::scrape;
 use crate::programs::{Server, finish, free_address, joined, ours};
@@ -92,7 +93,7 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     let files = daemon.open_files()?;
     let snapshot: Snapshot = serde_json::from_str(&fetch_snapshot_json(
         &grpc.to_string(),
-        &TlsOptions::default(),
+        &TlsFlags::default(),
         u64::MAX,
     )?)?;
     let (sent, counted) = (sent.into_inner(), snapshot.total.messages());

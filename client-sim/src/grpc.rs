@@ -34,9 +34,7 @@ pub fn run(options: &SimulatorOptions, workload: &Workload) -> anyhow::Result<Ex
     tokio::runtime::Runtime::new()?.block_on(async {
         let mut clients = Vec::new();
         for _ in 0..options.clients {
-            clients.push(
-                client::connect(&options.server, &options.tls.options(), options.wait).await?,
-            );
+            clients.push(client::connect(&options.server, &options.tls, options.wait).await?);
         }
         let meter = Meter::start(workload.len(), options.clients);
         let copies = clients

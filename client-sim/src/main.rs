@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use clap::{Parser, value_parser};
 use jitstatd::cli;
-use jitstatd::cli::tls_flags::TlsFlags;
 use jitstatd::flags::{NameFlags, values};
+use jitstatd::tls::TlsFlags;
 use workload::Workload;
 
 fn main() -> ExitCode {

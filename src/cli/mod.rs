@@ -9,7 +9,6 @@ mod manual;
 mod merge;
 mod report;
 mod timeline;
-pub mod tls_flags;
 mod top;
 
 use std::io::{self, Write};

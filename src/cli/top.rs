@@ -9,11 +9,11 @@ use clap::ColorChoice;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::time::{Period, Span};
 
-use super::tls_flags::TlsFlags;
 use crate::capture::Interface;
 use crate::flags::report::colors_stdout;
 use crate::flags::{LimitFlags, NameFlags, PacketFlags, values};
 use crate::grpc::client::SnapshotClient;
+use crate::tls::TlsFlags;
 use crate::top::Watched;
 use crate::{clock, top};
 
@@ -86,7 +86,7 @@ impl TopArguments {
     fn watch_daemon(&self) -> anyhow::Result<Watched> {
         let (name, max_bytes) =
             (format!("grpc://{}", self.daemon), self.limits.max_snapshot_bytes());
-        let mut client = SnapshotClient::new(&self.daemon, &self.tls.options(), max_bytes)?;
+        let mut client = SnapshotClient::new(&self.daemon, &self.tls, max_bytes)?;
         let read = move |scope| {
             let json = client.fetch_json(scope)?;
             // Not as a file is read: the clients' summed rows would fail a file's checks.

@@ -1,7 +1,6 @@
 //! Connects to a daemon.
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +16,7 @@ use tonic::{Code, Status};
 
 use super::proto::GetSnapshotRequest;
 use super::proto::statistics_client::StatisticsClient;
-use crate::tls;
+use crate::tls::{self, TlsFlags};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -25,28 +24,16 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 pub type GrpcClient = StatisticsClient<Channel>;
 
-#[derive(Clone, Debug, Default)]
-pub struct TlsOptions {
-    /// Without it, there is no TLS.
-    pub roots: Option<PathBuf>,
-    /// In the server's certificate, if that is not the host of its address.
-    pub name: Option<String>,
-    /// This client's certificate and its key.
-    pub identity: Option<(PathBuf, PathBuf)>,
-}
-
 /// Waits up to `wait` for a daemon that is still starting.
 pub async fn connect(
     address: &str,
-    options: &TlsOptions,
+    flags: &TlsFlags,
     wait: Duration,
 ) -> anyhow::Result<GrpcClient> {
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-    let name = options.name.as_deref().unwrap_or(host);
-    let tls = match &options.roots {
-        Some(roots) => {
-            let identity = options.identity.as_ref().map(|(cert, key)| (&**cert, &**key));
-            let mut config = tls::client_config(roots, Some(name), identity)?;
+    let name = flags.tls_name.as_deref().unwrap_or(host);
+    let tls = match flags.config(Some(name))? {
+        Some(mut config) => {
             config.alpn_protocols = vec![b"h2".to_vec()];
             Some((TlsConnector::from(Arc::new(config)), tls::server_name(name)?))
         }
@@ -124,19 +111,19 @@ pub async fn snapshot_json(
 /// Reads a daemon again and again over one connection, for a program that has no runtime.
 pub struct SnapshotClient {
     address: String,
-    options: TlsOptions,
+    tls: TlsFlags,
     max_bytes: u64,
     client: Option<GrpcClient>,
     runtime: tokio::runtime::Runtime,
 }
 
 impl SnapshotClient {
-    pub fn new(address: &str, options: &TlsOptions, max_bytes: u64) -> anyhow::Result<Self> {
+    pub fn new(address: &str, tls: &TlsFlags, max_bytes: u64) -> anyhow::Result<Self> {
         // A thread of its own keeps the connection alive between calls.
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let (address, options) = (address.to_owned(), options.clone());
-        Ok(Self { address, options, max_bytes, client: None, runtime })
+        let (address, tls) = (address.to_owned(), tls.clone());
+        Ok(Self { address, tls, max_bytes, client: None, runtime })
     }
 
     /// After an error, the next call connects anew, and may reach another run of the daemon.
@@ -144,7 +131,7 @@ impl SnapshotClient {
         self.runtime.block_on(async {
             let client = match self.client.take() {
                 Some(client) => client,
-                None => connect(&self.address, &self.options, Duration::ZERO).await?,
+                None => connect(&self.address, &self.tls, Duration::ZERO).await?,
             };
             let json = snapshot_json(&client, &self.address, scope, self.max_bytes).await?;
             self.client = Some(client);
@@ -156,10 +143,10 @@ impl SnapshotClient {
 /// Reads all that a daemon knows, once.
 pub fn fetch_snapshot_json(
     address: &str,
-    options: &TlsOptions,
+    tls: &TlsFlags,
     max_bytes: u64,
 ) -> anyhow::Result<String> {
-    SnapshotClient::new(address, options, max_bytes)?.fetch_json(Scope::All)
+    SnapshotClient::new(address, tls, max_bytes)?.fetch_json(Scope::All)
 }
 
 /// A failed call, in an operator's words.

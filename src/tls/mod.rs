@@ -1,6 +1,7 @@
 //! TLS settings from the PEM files that users give OpenJ9, and why a connection failed.
 
 mod ca_flag;
+mod flags;
 mod pem;
 mod verifier;
 
@@ -9,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+pub use flags::TlsFlags;
 use jitstat_core::fmt::printable;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::UnixTime;

@@ -5,9 +5,10 @@ use std::time::Duration;
 use futures_util::stream;
 use jitstat_core::snapshot::{Row, Snapshot};
 use jitstatd::grpc::client;
-use jitstatd::grpc::client::{GrpcClient, TlsOptions};
+use jitstatd::grpc::client::GrpcClient;
 use jitstatd::grpc::proto::message::{Size, Type};
 use jitstatd::grpc::proto::{Message, RecordRequest, RecordResponse, Sender};
+use jitstatd::tls::TlsFlags;
 use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
@@ -19,7 +20,7 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
 }
 
 pub async fn connect(address: &str) -> GrpcClient {
-    client::connect(address, &TlsOptions::default(), Duration::ZERO).await.unwrap()
+    client::connect(address, &TlsFlags::default(), Duration::ZERO).await.unwrap()
 }
 
 /// From a client, with a declared size.

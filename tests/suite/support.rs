@@ -264,8 +264,7 @@ impl Daemon {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let json =
-            client::fetch_snapshot_json(&self.grpc(), &client::TlsOptions::default(), u64::MAX);
+        let json = client::fetch_snapshot_json(&self.grpc(), &Default::default(), u64::MAX);
         serde_json::from_str(&json.unwrap()).unwrap()
     }
 

@@ -67,12 +67,8 @@ pub struct Sockets {
 
 impl Sockets {
     pub fn new(options: &SimulatorOptions) -> anyhow::Result<Self> {
-        let (wire, client) = (&options.wire, options.tls.options());
-        let identity = client.identity.as_ref().map(|(cert, key)| (&**cert, &**key));
-        let jvm_tls = client
-            .roots
-            .as_ref()
-            .map(|roots| tls::client_config(roots, client.name.as_deref(), identity));
+        let wire = &options.wire;
+        let jvm_tls = options.tls.config(options.tls.tls_name.as_deref())?;
         let mock_tls = wire.mock_tls_cert.as_ref().zip(wire.mock_tls_key.as_ref());
         let mock_tls = mock_tls.map(|(cert, key)| tls::server_config(cert, key, None));
 
@@ -87,7 +83,7 @@ impl Sockets {
                 resolve(&options.server)?
             },
             mock,
-            jvm_tls: jvm_tls.transpose()?.map(Arc::new),
+            jvm_tls: jvm_tls.map(Arc::new),
             mock_tls: mock_tls.transpose()?.map(Arc::new),
             timeout: TIMEOUT + wire.delay.iter().map(|&(_, delay)| delay).max().unwrap_or_default(),
             starting_until: Instant::now() + options.wait,

@@ -17,9 +17,8 @@ pub use self::location::{is_same_file, name, names};
 use self::reader::Input;
 pub use self::reader::InputReader;
 use super::note;
-use super::tls_flags::TlsFlags;
 use crate::flags::{LimitFlags, NameFlags, PacketFlags};
-use crate::grpc::client::TlsOptions;
+use crate::tls::TlsFlags;
 use crate::unpack;
 
 /// The end of the help of a command that reads any input.
@@ -49,7 +48,7 @@ impl CaptureInputFlags {
             inspect: self.inspect,
             method_names: VerboseLog::default(),
             max_snapshot_bytes: snapshot::MAX_BYTES,
-            tls: TlsOptions::default(),
+            tls: TlsFlags::default(),
         })
     }
 }
@@ -78,7 +77,7 @@ impl InputFlags {
     pub fn reader(&self) -> anyhow::Result<InputReader> {
         let mut reader = self.captures.reader(&self.names, self.limits.limits())?;
         reader.max_snapshot_bytes = self.limits.max_snapshot_bytes();
-        reader.tls = self.tls.options();
+        reader.tls = self.tls.clone();
         for path in &self.method_names {
             let mut read = || anyhow::Ok(reader.method_names.read(unpack::open(path)?)?);
             read().with_context(|| format!("cannot read {} as a verbose log", name(path)))?;

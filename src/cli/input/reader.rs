@@ -20,7 +20,8 @@ use super::file::{FileKind, InputFile, diagnose};
 use super::location::{Location, name, names};
 use crate::capture::CaptureFile;
 use crate::flags::{PacketFlags, values};
-use crate::grpc::client::{self, TlsOptions};
+use crate::grpc::client;
+use crate::tls::TlsFlags;
 use crate::{capture, unpack};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,7 +35,7 @@ pub struct InputReader {
     pub limits: Limits,
     pub max_snapshot_bytes: u64,
     pub packets: PacketFlags,
-    pub tls: TlsOptions,
+    pub tls: TlsFlags,
     /// Whether the bodies of a capture's messages are read.
     pub inspect: bool,
     pub method_names: VerboseLog,

@@ -10,12 +10,13 @@ mod stalls;
 
 use jitstat_core::observation::Level;
 use jitstat_core::snapshot::{Loss, SIZES_MEASURED, Scope, Snapshot};
-use jitstatd::grpc::client::{SnapshotClient, TlsOptions};
+use jitstatd::grpc::client::SnapshotClient;
 use jitstatd::grpc::proto::header::Numbering;
 use jitstatd::grpc::proto::message::{Size, Type};
 use jitstatd::grpc::proto::{
     GetSnapshotRequest, Header, Message, OpenJ9, RecordRequest, TypeNames,
 };
+use jitstatd::tls::TlsFlags;
 use tonic::Code;
 
 use crate::caller::{Stream, batch, block_on, connect, message, record, row};
@@ -145,8 +146,7 @@ fn a_watcher_gets_only_its_scope_over_one_connection() {
     let daemon = Daemon::start(&["--tracepoints", "connection"]);
     record(&daemon, batch(["a", "b"].map(|name| Message { client: 5, ..message(name, 16) })))
         .unwrap();
-    let mut watcher =
-        SnapshotClient::new(&daemon.grpc(), &TlsOptions::default(), u64::MAX).unwrap();
+    let mut watcher = SnapshotClient::new(&daemon.grpc(), &TlsFlags::default(), u64::MAX).unwrap();
     let rows_of_clients =
         [Scope::Totals, Scope::ClientTotals, Scope::Client(1), Scope::Client(2), Scope::All].map(
             |scope| {

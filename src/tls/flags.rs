@@ -1,10 +1,12 @@
-//! The flags of a command that connects to a daemon over TLS.
+//! The flags of every command that connects to a daemon.
 
 use std::path::PathBuf;
 
-use crate::grpc::client::TlsOptions;
+use rustls::ClientConfig;
 
-#[derive(Clone, Debug, clap::Args)]
+use super::client_config;
+
+#[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "TLS")]
 #[group(skip)]
 pub struct TlsFlags {
@@ -14,7 +16,7 @@ pub struct TlsFlags {
 
     /// The name in the server's certificate [default: the host of its address]
     #[arg(long, value_name = "NAME", requires = "tls_ca", hide_short_help = true)]
-    tls_name: Option<String>,
+    pub tls_name: Option<String>,
 
     /// This client's certificate, for mutual TLS
     #[arg(long, value_name = "PEM", requires_all = ["tls_ca", "tls_key"], hide_short_help = true)]
@@ -26,8 +28,10 @@ pub struct TlsFlags {
 }
 
 impl TlsFlags {
-    pub fn options(&self) -> TlsOptions {
-        let Self { tls_ca, tls_name, tls_cert, tls_key } = self.clone();
-        TlsOptions { roots: tls_ca, name: tls_name, identity: tls_cert.zip(tls_key) }
+    /// `None` without TLS. The server's certificate must be for `host_name`, if one is given.
+    pub fn config(&self, host_name: Option<&str>) -> anyhow::Result<Option<ClientConfig>> {
+        let identity = self.tls_cert.as_deref().zip(self.tls_key.as_deref());
+        let config = |roots| client_config(roots, host_name, identity);
+        self.tls_ca.as_deref().map(config).transpose()
     }
 }
