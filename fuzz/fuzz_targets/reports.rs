@@ -63,7 +63,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         1 => {
             let exposition =
                 pick(&[Exposition::Text, Exposition::OpenMetrics, Exposition::Protobuf], *how);
-            metrics::render_with_clients(&first, 2, &Process::default(), exposition).unwrap();
+            metrics::render(&first, 2, &Process::default(), exposition).unwrap();
             return;
         }
         2 => Snapshot::merge([first.clone(), second]).ok(),

@@ -6,7 +6,7 @@ mod in_memory;
 
 use jitstat_core::formats::encoder;
 use jitstat_core::formats::timeline::{TimelineCut, TimelineEncoder, TimelineFormat};
-use jitstat_core::formats::trace_writer::TraceEncoder;
+use jitstat_core::formats::trace::TraceEncoder;
 use jitstat_core::{conversation, recorder, time};
 use jitstatd_fuzz::{read_trace, record};
 

@@ -156,7 +156,7 @@ async fn scrape(State(routes): State<Arc<Routes>>, headers: HeaderMap) -> Respon
     let exposition = Exposition::accepted(&accept.collect::<Vec<_>>().join(","));
     let render = move |routes: &Routes, snapshot: &Snapshot| {
         let process = host::process(routes.started);
-        metrics::render_with_clients(snapshot, routes.clients, &process, exposition)
+        metrics::render(snapshot, routes.clients, &process, exposition)
     };
     routes.reply(exposition.content_type(), render).await
 }

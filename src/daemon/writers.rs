@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context as _, bail, ensure};
 use jitstat_core::formats::encoder::Encoder;
 use jitstat_core::formats::timeline::{TimelineCut, TimelineEncoder, TimelineFormat};
-use jitstat_core::formats::trace_writer::TraceEncoder;
+use jitstat_core::formats::trace::TraceEncoder;
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::{Micros, Window};
 use rustix::fs::{Access, access};

@@ -8,6 +8,5 @@ pub mod log;
 pub mod snapshot;
 pub mod timeline;
 pub mod trace;
-pub mod trace_writer;
 pub mod type_file;
 pub mod verbose_log;

@@ -220,7 +220,7 @@ fn tally(snapshot: &Snapshot, client: Option<u64>) -> Option<&Tally> {
 
 /// When the daemon took the reading. Its span may reach further, since senders state their times.
 pub fn read_at(snapshot: &Snapshot) -> Option<Timestamp> {
-    let watched = snapshot.stretches.values().flatten().map(|span| span.end).max();
+    let watched = snapshot.intervals.values().flatten().map(|span| span.end).max();
     watched.or(snapshot.span.map(|span| span.end))
 }
 

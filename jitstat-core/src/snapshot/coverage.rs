@@ -36,7 +36,7 @@ impl Snapshot {
     }
 
     pub(super) fn coverage(&self) -> Coverage {
-        let intervals = |run| match (self.stretches.get(run), self.span) {
+        let intervals = |run| match (self.intervals.get(run), self.span) {
             (Some(stated), _) => stated.clone(),
             (None, Some(span)) if self.runs.len() == 1 => vec![span],
             _ => Vec::new(),
@@ -47,10 +47,10 @@ impl Snapshot {
     /// Call this once the span is final, since intervals that follow from it are not stored.
     pub(super) fn set_coverage(&mut self, coverage: Coverage) {
         self.runs = coverage.0.keys().cloned().collect();
-        self.stretches.clear();
+        self.intervals.clear();
         if self.coverage() != coverage {
-            self.stretches = coverage.0;
-            self.stretches.retain(|_, intervals| !intervals.is_empty());
+            self.intervals = coverage.0;
+            self.intervals.retain(|_, intervals| !intervals.is_empty());
         }
     }
 
@@ -81,7 +81,7 @@ impl Snapshot {
     /// The causes that apply to both directions.
     fn why_messages_are_missing(&self) -> Vec<String> {
         let mut causes: Vec<_> = self.missing.iter().cloned().collect();
-        let neighbours = self.stretches.values().flat_map(|intervals| intervals.array_windows());
+        let neighbours = self.intervals.values().flat_map(|intervals| intervals.array_windows());
         let between =
             neighbours.map(|[before, after]| Span { start: before.end, end: after.start });
         causes.extend(describe_gaps("no daemon was watching", &self.unobserved));

@@ -47,8 +47,8 @@ pub struct Snapshot {
     pub runs: BTreeSet<String>,
     pub span: Option<Span>,
     /// The intervals of each run that it holds, in order. Left out if that is the span of one run.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub stretches: BTreeMap<String, Vec<Span>>,
+    #[serde(rename = "stretches", default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub intervals: BTreeMap<String, Vec<Span>>,
     /// When no daemon was watching, between one's end and the start of the one that resumed it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unobserved: BTreeSet<Span>,
@@ -145,7 +145,7 @@ impl Default for Snapshot {
             jitstat_snapshot: FORMAT_VERSION,
             runs: BTreeSet::new(),
             span: None,
-            stretches: BTreeMap::new(),
+            intervals: BTreeMap::new(),
             unobserved: BTreeSet::new(),
             missing: BTreeSet::new(),
             observed_by: BTreeSet::new(),

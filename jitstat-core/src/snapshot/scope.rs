@@ -60,7 +60,7 @@ impl Snapshot {
     fn without_clients(&self) -> Self {
         Self {
             runs: self.runs.clone(),
-            stretches: self.stretches.clone(),
+            intervals: self.intervals.clone(),
             unobserved: self.unobserved.clone(),
             missing: self.missing.clone(),
             observed_by: self.observed_by.clone(),

@@ -1,12 +1,14 @@
-//! Reads a trace: one row for each message.
+//! Reads a trace, which has one row for each message. `writer` writes one.
 
 mod line;
+mod writer;
 
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use line::RowParser;
 pub use line::TraceHeader;
+pub use writer::TraceEncoder;
 
 use super::lines::{Lines, TextLine};
 use crate::catalog::{Edition, Naming};

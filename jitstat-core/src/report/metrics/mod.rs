@@ -20,7 +20,7 @@ use crate::fmt::printable;
 use crate::snapshot::{Measure, Snapshot, total};
 
 /// The body of a scrape, with series for each of the `clients` clients that sent a message last.
-pub fn render_with_clients(
+pub fn render(
     snapshot: &Snapshot,
     clients: usize,
     process: &Process,

@@ -43,16 +43,8 @@ fn compilation() -> Snapshot {
     ])
 }
 
-fn render(
-    snapshot: &Snapshot,
-    process: &Process,
-    exposition: Exposition,
-) -> anyhow::Result<Vec<u8>> {
-    render_with_clients(snapshot, 0, process, exposition)
-}
-
 fn text(snapshot: &Snapshot, exposition: Exposition) -> String {
-    String::from_utf8(render(snapshot, &Process::default(), exposition).unwrap()).unwrap()
+    String::from_utf8(render(snapshot, 0, &Process::default(), exposition).unwrap()).unwrap()
 }
 
 fn assert_has(text: &str, lines: &[&str]) {
@@ -160,7 +152,7 @@ fn only_the_clients_seen_last_have_series_and_only_when_asked() {
             (Some("a\"b".to_owned()), Some(Span::at(Timestamp(last_seen))));
         snapshot.clients.push(client);
     }
-    let body = render_with_clients(&snapshot, 2, &Process::default(), Exposition::Text).unwrap();
+    let body = render(&snapshot, 2, &Process::default(), Exposition::Text).unwrap();
     let text = String::from_utf8(body).unwrap();
     let expected = [
         r#"jitstat_client_messages_total{client="1",uid="71",address="a\"b",sender="client"} 3"#,
@@ -190,7 +182,7 @@ fn the_largest_counts_of_a_resumed_file_do_not_overflow() {
     let first_reply = &mut snapshot.total.timing.as_mut().unwrap().first_reply_us;
     first_reply.histogram = vec![(0, u64::MAX), (1, u64::MAX), (u64::MAX, u64::MAX)];
     assert!(!text(&snapshot, Exposition::Text).contains("NaN"));
-    render(&snapshot, &Process::default(), Exposition::Protobuf).unwrap();
+    render(&snapshot, 0, &Process::default(), Exposition::Protobuf).unwrap();
 }
 
 #[test]
@@ -206,8 +198,7 @@ fn the_manual_lists_every_metric() {
     };
     let mut snapshot = compilation();
     snapshot.total.compilations.as_mut().unwrap().other_statuses.insert(12, 1);
-    let text =
-        String::from_utf8(render_with_clients(&snapshot, 1, &process, Exposition::Text).unwrap());
+    let text = String::from_utf8(render(&snapshot, 1, &process, Exposition::Text).unwrap());
     let manual = include_str!("../../../../docs/reference.md");
     for line in text.unwrap().lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let (name, _) = line.split_once(' ').unwrap();
@@ -217,7 +208,7 @@ fn the_manual_lists_every_metric() {
 
 /// The count in each native bucket of the first series of a family, by index.
 fn native_buckets(snapshot: &Snapshot, name: &str) -> Option<BTreeMap<i32, i64>> {
-    let body = render(snapshot, &Process::default(), Exposition::Protobuf).unwrap();
+    let body = render(snapshot, 0, &Process::default(), Exposition::Protobuf).unwrap();
     let mut rest = &body[..];
     let mut families = std::iter::from_fn(|| MetricFamily::decode_length_delimited(&mut rest).ok());
     let histogram = families.find(|f| f.name == name)?.metric.swap_remove(0).histogram?;

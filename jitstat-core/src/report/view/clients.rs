@@ -196,7 +196,7 @@ pub fn narrow<'a>(snapshot: &'a Snapshot, who: Option<&str>) -> anyhow::Result<C
     let mut narrowed = Snapshot {
         span: client.seen,
         runs: snapshot.runs.clone(),
-        stretches: snapshot.stretches.clone(),
+        intervals: snapshot.intervals.clone(),
         unobserved: snapshot.unobserved.clone(),
         missing: snapshot.missing.clone(),
         observed_by: snapshot.observed_by.clone(),

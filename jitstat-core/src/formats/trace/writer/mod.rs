@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::encoder::{Encoder, FileMark, RecordSink, TimeAxis};
 use crate::catalog::{self, Edition, Name, Naming, Numbering, Role};
 use crate::conversation::Event;
 use crate::fmt::{printable, printable_json};
+use crate::formats::encoder::{Encoder, FileMark, RecordSink, TimeAxis};
 use crate::observation::Level;
 use crate::recorder::{RecordedConnection, RecordedMessage, TypeTable};
 use crate::time::Timestamp;
