@@ -15,7 +15,6 @@ mod survey;
 mod tcp;
 
 use std::io;
-use std::path::PathBuf;
 
 pub use file::{CaptureFile, CaptureStream, is_capture, misread, read, read_files, with_progress};
 pub use interface::{CatchUp, Interface, InterfaceWatcher};
@@ -35,20 +34,6 @@ impl Default for CaptureOptions {
     fn default() -> Self {
         Self { ports: Vec::new(), reassembly_bytes: 64 << 20, period: Period::default() }
     }
-}
-
-/// Where the daemon's packets come from.
-#[derive(Clone, Debug)]
-pub enum PacketSource {
-    /// Or a FIFO, or `-`.
-    File(PathBuf),
-    Interface(String),
-}
-
-#[derive(Clone, Debug)]
-pub struct CaptureRequest {
-    pub source: PacketSource,
-    pub options: CaptureOptions,
 }
 
 #[derive(Debug, thiserror::Error)]

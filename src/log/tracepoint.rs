@@ -52,7 +52,7 @@ impl Tracepoint {
         self.enabled.load(Ordering::Relaxed)
     }
 
-    pub fn is_on_by_default(&self) -> bool {
+    fn is_on_by_default(&self) -> bool {
         self.level <= DEFAULT_LEVEL
     }
 

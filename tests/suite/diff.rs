@@ -140,7 +140,7 @@ fn of_two_readings_of_one_run_the_later_stands_for_what_came_since() {
     assert!(text.split_once("Totals").unwrap().0.contains("readings of"), "{text}");
     diff(&["--fail-over", "0", &late, &late]).exited(0);
 
-    // The first release merged a fleet without telling the stretch of each run.
+    // The first release merged a fleet without telling the interval of each run.
     let [early_fleet, late_fleet] =
         [("early-fleet", &early), ("late-fleet", &late)].map(|(name, path)| {
             let fleet =

@@ -208,7 +208,7 @@ fn check_consistency(snapshot: &Snapshot) -> Result<(), String> {
     let is_in_order = |spans: &Vec<Span>| {
         !spans.is_empty() && spans.iter().flat_map(|span| [span.start, span.end]).is_sorted()
     };
-    require(snapshot.intervals.values().all(is_in_order), "a run's stretches are out of order")?;
+    require(snapshot.intervals.values().all(is_in_order), "a run's `stretches` are out of order")?;
     check_clients(snapshot)
 }
 

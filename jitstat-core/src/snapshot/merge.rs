@@ -16,7 +16,7 @@ use crate::time::{Span, Timestamp};
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "both hold the same stretch of the daemon run {}, which would count twice; merge only its latest snapshot, or intervals that --since made",
+    "both hold the same interval of the daemon run {}, which would count twice; merge only its latest snapshot, or intervals that --since made",
     quoted(.run)
 )]
 pub struct SharedRun {

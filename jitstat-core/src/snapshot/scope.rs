@@ -57,7 +57,7 @@ impl Snapshot {
         totals
     }
 
-    fn without_clients(&self) -> Self {
+    pub(crate) fn without_clients(&self) -> Self {
         Self {
             runs: self.runs.clone(),
             intervals: self.intervals.clone(),

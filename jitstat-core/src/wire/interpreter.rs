@@ -349,7 +349,7 @@ impl Server {
     }
 
     /// A client has stated its version, which the server may yet refuse.
-    pub(super) fn introduce(&self, client: Option<NonZeroU64>, numbering: &Arc<Numbering>) {
+    fn introduce(&self, client: Option<NonZeroU64>, numbering: &Arc<Numbering>) {
         let Some(client) = client else { return };
         let clients = &mut self.learnt.lock().clients;
         if clients.len() >= REMEMBERED_CLIENTS {
@@ -375,7 +375,7 @@ impl Server {
     }
 
     /// True once for each edition.
-    pub(super) fn is_first_of_its_edition(&self, numbering: &Numbering) -> bool {
+    fn is_first_of_its_edition(&self, numbering: &Numbering) -> bool {
         let mut seen = self.cache.editions.lock();
         let is_first = seen.len() < CACHED_NUMBERINGS && !seen.contains(numbering.edition());
         if is_first {

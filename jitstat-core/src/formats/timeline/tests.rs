@@ -12,7 +12,7 @@ use crate::formats::in_memory::encode;
 use crate::formats::trace::TraceReader;
 use crate::observation::{Observation, Sender, Source};
 use crate::recorder::{Origin, Recorder};
-use crate::time::{Micros, Timestamp, Window};
+use crate::time::{Micros, Period, Timestamp, Window};
 
 const HEADING: &str =
     "# protocol=1.89 java=8\ntime_us,client,connection,sender,type,bytes,level,status\n";
@@ -29,7 +29,7 @@ fn play(rows: &str) -> impl FnOnce(&Arc<Recorder>) + use<> {
     let trace = HEADING.to_owned() + rows;
     move |recorder| {
         let reader = TraceReader::new(trace.as_bytes()).unwrap();
-        reader.record(recorder, &Naming::default(), Window::default()).unwrap();
+        reader.record(recorder, &Naming::default(), Period::default()).unwrap();
     }
 }
 

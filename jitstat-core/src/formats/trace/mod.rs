@@ -108,7 +108,7 @@ impl<'a> TraceReader<'a> {
         mut self,
         recorder: &Arc<Recorder>,
         naming: &Naming,
-        period: impl Into<Period>,
+        period: Period,
     ) -> Result<(), TraceError> {
         let numbering = match &self.header {
             TraceHeader { numbering_unknown: true, .. } => naming.unstated(None).pending(),
@@ -123,7 +123,7 @@ impl<'a> TraceReader<'a> {
         let origin = Origin { source: Source::Trace, numbering: numbering.clone(), address: None };
         let mut feed = recorder.feed(origin);
         let start = self.header.start.unwrap_or_default();
-        let mut filter = PeriodFilter { period: period.into(), ..PeriodFilter::default() };
+        let mut filter = PeriodFilter { period, ..PeriodFilter::default() };
         let mut batch = Vec::with_capacity(BATCH);
         let mut roles_applied = 0;
         while let Some(mut observation) = self.next_observation()? {

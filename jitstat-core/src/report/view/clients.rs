@@ -195,17 +195,11 @@ pub fn narrow<'a>(snapshot: &'a Snapshot, who: Option<&str>) -> anyhow::Result<C
     let client = find(snapshot, who)?;
     let mut narrowed = Snapshot {
         span: client.seen,
-        runs: snapshot.runs.clone(),
-        intervals: snapshot.intervals.clone(),
-        unobserved: snapshot.unobserved.clone(),
-        missing: snapshot.missing.clone(),
-        observed_by: snapshot.observed_by.clone(),
-        numberings: snapshot.numberings.clone(),
-        notes: snapshot.notes.clone(),
-        losses: snapshot.losses.clone(),
+        open_connections: 0,
+        connected_clients: 0,
         total: client.tally.clone(),
         clients: vec![client.clone()],
-        ..Snapshot::default()
+        ..snapshot.without_clients()
     };
     if narrowed.numberings.contains_key(&client.edition) {
         narrowed.numberings.retain(|edition, _| *edition == client.edition);
