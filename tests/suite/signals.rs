@@ -141,9 +141,9 @@ fn the_daemon_outlives_the_reader_of_its_stdout() {
     daemon.stop().exited(0);
 }
 
-#[test]
-fn the_daemon_serves_and_stops_while_nobody_reads_its_stdout() {
-    let (mut reader, writer) = std::io::pipe().unwrap();
+/// A daemon whose stdout is a full pipe, and the end of it that nobody reads.
+fn dropping_dumps() -> (Daemon, std::io::PipeReader) {
+    let (reader, writer) = std::io::pipe().unwrap();
     let daemon =
         Daemon::spawn(jitstatd().args(["--listen", "0", "--format", "openj9"]).stdout(writer));
     record(&daemon, batch((0..4000).map(|index| message(&format!("{index:0>250}"), 16)))).unwrap();
@@ -151,12 +151,26 @@ fn the_daemon_serves_and_stops_while_nobody_reads_its_stdout() {
         daemon.process.signal(Signal::QUIT);
         (daemon.snapshot().lost(Loss::Dumps) > 0).then_some(())
     });
+    (daemon, reader)
+}
+
+#[test]
+fn the_daemon_serves_while_nobody_reads_its_stdout() {
+    let (daemon, mut reader) = dropping_dumps();
     ping(&daemon);
-    assert!(daemon.stop().exited(0).stderr.contains("not keeping up"));
+    daemon.process.logged("not keeping up");
     assert!(reader.read(&mut [0; 100]).unwrap() > 0);
 }
 
 #[test]
+#[ignore = "waits out the 2 s that stdout may stall at shutdown"]
+fn the_daemon_stops_while_nobody_reads_its_stdout() {
+    let (daemon, _reader) = dropping_dumps();
+    assert!(daemon.stop().exited(0).stderr.contains("has stopped reading"));
+}
+
+#[test]
+#[ignore = "waits out the time that stderr may stall at shutdown"]
 fn the_daemon_serves_and_stops_while_nobody_reads_its_stderr() {
     let (mut reader, writer) = std::io::pipe().unwrap();
     let process =

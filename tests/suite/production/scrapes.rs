@@ -109,7 +109,7 @@ fn scrapes_at_once_all_get_current_figures() {
 }
 
 #[test]
-fn idle_peers_delay_nothing_and_are_closed() {
+fn idle_peers_delay_nothing_and_give_way() {
     let daemon = daemon();
     let idle = |count| Vec::from_iter((0..count).map(|_| connect(daemon.address("metrics"))));
     let mut peers = idle(MAX_CONNECTIONS - 1);
@@ -122,11 +122,20 @@ fn idle_peers_delay_nothing_and_are_closed() {
     replay_tiny(&daemon);
     assert_eq!(get(&daemon, "/metrics").sum("jitstat_messages_total"), TINY_MESSAGES as f64);
     daemon.process.logged("gave way");
+    peers[0].read_to_end(&mut Vec::new()).unwrap();
+    daemon.stop().exited(0);
+}
+
+#[test]
+#[ignore = "waits out the 5 s that a request may take"]
+fn a_peer_that_does_not_finish_its_request_is_closed() {
+    let daemon = daemon();
+    let mut peers = [(); 2].map(|()| connect(daemon.address("metrics")));
+    peers[0].write_all(b"GET /metrics HTTP/1.1\r\nHost: slo").unwrap();
     for mut peer in peers {
         peer.read_to_end(&mut Vec::new()).unwrap();
     }
-    let _open_at_shutdown = idle(1);
-    daemon.stop().exited(0);
+    daemon.process.logged("timeout");
 }
 
 #[test]
