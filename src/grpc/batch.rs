@@ -32,21 +32,15 @@ impl Reporter {
 
     /// Counts the whole batch, or none of it and says what is wrong.
     pub fn record(&mut self, batch: &RecordRequest, now: Timestamp) -> Result<(), String> {
-        let mut observations = Vec::with_capacity(batch.messages.len());
         for (message, number) in batch.messages.iter().zip(1..) {
-            let checked = observation(message);
-            observations.push(checked.map_err(|problem| format!("message {number}: {problem}"))?);
+            check(message).map_err(|problem| format!("message {number}: {problem}"))?;
         }
         let feed = self.feed(batch.header.as_ref())?;
 
         // Only now that the batch is good may its names become types.
         let mut type_named = feed.type_namer();
-        for (observation, message) in observations.iter_mut().zip(&batch.messages) {
-            if let Some(Type::TypeName(name)) = &message.r#type {
-                observation.type_id = type_named(name);
-            }
-        }
-        drop(type_named);
+        let observe = move |message| observation(message, &mut type_named);
+        let observations: Vec<_> = batch.messages.iter().map(observe).collect();
         feed.record_received(&observations, now);
         Ok(())
     }
@@ -75,30 +69,48 @@ impl Reporter {
     }
 }
 
-/// A type that is given by name gets its id later.
-fn observation(message: &proto::Message) -> Result<Observation, String> {
-    let sender = match proto::Sender::try_from(message.sender) {
-        Ok(proto::Sender::Client) => Sender::Client,
-        Ok(proto::Sender::Server) => Sender::Server,
-        _ => {
-            let sender = message.sender;
-            return Err(format!("sender is {sender}, but must be SENDER_CLIENT or SENDER_SERVER"));
-        }
-    };
-    let type_id = match message.r#type.as_ref().ok_or("it has no type; set type_id or type_name")? {
-        &Type::TypeId(id @ ..=MAX_TYPE_ID) => id,
-        Type::TypeId(id) => {
+fn check(message: &proto::Message) -> Result<(), String> {
+    if message.sender() == proto::Sender::Unspecified {
+        let sender = message.sender;
+        return Err(format!("sender is {sender}, but must be SENDER_CLIENT or SENDER_SERVER"));
+    }
+    match &message.r#type {
+        None => return Err("it has no type; set type_id or type_name".into()),
+        Some(Type::TypeId(..=MAX_TYPE_ID)) => {}
+        Some(Type::TypeId(id)) => {
             return Err(format!("type_id is {id}, but can be at most {MAX_TYPE_ID}"));
         }
-        Type::TypeName(name) => check_type_name(name).map(|()| 0)?,
-    };
-    let size = match message.size.as_ref().ok_or("it has no size; set payload or declared_size")? {
+        Some(Type::TypeName(name)) => check_type_name(name)?,
+    }
+    match size(message) {
+        None => Err("it has no size; set payload or declared_size".into()),
+        Some(size) if size > u32::MAX.into() => {
+            Err(format!("declared_size is {size}, but can be at most {}", u32::MAX))
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+fn size(message: &proto::Message) -> Option<u64> {
+    message.size.as_ref().map(|size| match size {
         Size::Payload(payload) => payload.len() as u64,
         Size::DeclaredSize(size) => *size,
-    };
-    let bytes = u32::try_from(size)
-        .map_err(|_| format!("declared_size is {size}, but can be at most {}", u32::MAX))?;
-    Ok(Observation {
+    })
+}
+
+/// For a message that has passed [`check`].
+fn observation(message: &proto::Message, mut type_named: impl FnMut(&str) -> u32) -> Observation {
+    Observation {
+        sender: match message.sender() {
+            proto::Sender::Server => Sender::Server,
+            _ => Sender::Client,
+        },
+        type_id: match &message.r#type {
+            Some(Type::TypeName(name)) => type_named(name),
+            Some(Type::TypeId(id)) => *id,
+            None => 0,
+        },
+        bytes: size(message).unwrap_or_default() as u32,
         client: NonZeroU64::new(message.client),
         connection: NonZeroU64::new(message.connection),
         time: message.time_us.map(Timestamp),
@@ -110,8 +122,7 @@ fn observation(message: &proto::Message) -> Result<Observation, String> {
         status: message.status,
         method: (!message.method.is_empty()).then(|| Method::named(&message.method).into()),
         digest: message.key.as_deref().map(digest),
-        ..Observation::new(sender, type_id, bytes)
-    })
+    }
 }
 
 fn numbering(header: &proto::Header, naming: &Naming) -> Result<Arc<Numbering>, String> {
@@ -184,15 +195,14 @@ mod tests {
 
     use super::*;
 
-    fn message() -> proto::Message {
-        let (r#type, size) = (Some(Type::TypeId(1)), Some(Size::DeclaredSize(16)));
-        proto::Message { sender: proto::Sender::Client.into(), r#type, size, ..Default::default() }
+    fn read(message: proto::Message) -> Observation {
+        observation(&message, |_| 0)
     }
 
     #[test]
     fn each_level_of_the_api_keeps_its_name() {
         for level in 0..8 {
-            let read = observation(&proto::Message { level, ..message() }).unwrap().level;
+            let read = read(proto::Message { level, ..Default::default() }).level;
             let declared = proto::Level::try_from(level).unwrap().as_str_name().replace('_', "");
             let read = format!("LEVEL{}", read.map_or("unspecified", Level::name));
             assert_eq!(read.to_uppercase(), declared);
@@ -201,14 +211,14 @@ mod tests {
 
     #[test]
     fn a_method_is_kept_and_only_equal_keys_have_equal_digests() {
-        let read = |key: Option<&'static str>| {
+        let keyed = |key: Option<&'static str>| {
             let (method, key) = ("A.b()V".into(), key.map(Bytes::from));
-            observation(&proto::Message { method, key, ..message() }).unwrap()
+            read(proto::Message { method, key, ..Default::default() })
         };
-        assert_eq!(read(None).method.as_deref(), Some(&Method::named("A.b()V")));
-        assert_eq!(observation(&message()).unwrap().method, None);
+        assert_eq!(keyed(None).method.as_deref(), Some(&Method::named("A.b()V")));
+        assert_eq!(read(proto::Message::default()).method, None);
         let [none, empty, a, again, b] =
-            [None, Some(""), Some("a"), Some("a"), Some("b")].map(|key| read(key).digest);
+            [None, Some(""), Some("a"), Some("a"), Some("b")].map(|key| keyed(key).digest);
         assert!(none.is_none() && empty.is_some() && a == again && a != b && a != empty);
     }
 }

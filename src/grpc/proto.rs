@@ -62,6 +62,11 @@ pub trait Checked: prost::Message + Default + 'static {
     fn check(_encoded: &[u8]) -> Result<(), Status> {
         Ok(())
     }
+
+    /// An empty one, with room for what so many bytes usually hold.
+    fn with_room(_bytes: usize) -> Self {
+        Self::default()
+    }
 }
 
 impl Checked for RecordResponse {}
@@ -69,6 +74,10 @@ impl Checked for GetSnapshotRequest {}
 impl Checked for GetSnapshotResponse {}
 
 impl Checked for RecordRequest {
+    fn with_room(bytes: usize) -> Self {
+        Self { header: None, messages: Vec::with_capacity((bytes / 16).min(1024)) }
+    }
+
     fn check(mut encoded: &[u8]) -> Result<(), Status> {
         const HEADER_FIELD: u32 = 1;
         const MESSAGES_FIELD: u32 = 2;
@@ -131,9 +140,13 @@ impl<T, U: Checked> Decoder for CheckedCodec<T, U> {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
-        let encoded = buffer.copy_to_bytes(buffer.remaining());
-        U::check(&encoded)?;
-        U::decode(encoded).map(Some).map_err(malformed)
+        // tonic holds a request in one piece, and prost is fastest on a slice.
+        let encoded = buffer.chunk();
+        U::check(encoded)?;
+        let mut decoded = U::with_room(encoded.len());
+        decoded.merge(encoded).map_err(malformed)?;
+        buffer.advance(buffer.remaining());
+        Ok(Some(decoded))
     }
 }
 
