@@ -2,16 +2,17 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use futures_util::stream::{self, BoxStream, StreamExt};
 use jitstat_core::catalog::Naming;
 use jitstat_core::fmt;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::{Loss, Row, Scope, Snapshot};
 use tokio::sync::{Mutex, Semaphore, mpsc};
-use tokio::task::spawn_blocking;
+use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::{sleep, timeout};
-use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Request, Response, Status, Streaming};
 
@@ -26,6 +27,8 @@ pub(super) const SERVICE: &str = "gRPC";
 const MAX_STREAMS: u32 = 1024;
 /// Of one stream, beyond what HTTP/2 has taken.
 const MAX_UNREAD_ACKNOWLEDGEMENTS: usize = 4096;
+/// After so many, which take a few milliseconds, a busy stream lets other tasks run.
+const MESSAGES_IN_A_TURN: usize = 32_768;
 /// At shutdown, a stream that brings no batch for this long is taken to be idle.
 const QUIET: Duration = Duration::from_millis(200);
 
@@ -69,7 +72,7 @@ type Acknowledgement = Result<RecordResponse, Status>;
 
 #[tonic::async_trait]
 impl Statistics for StatisticsService {
-    type RecordStream = ReceiverStream<Acknowledgement>;
+    type RecordStream = BoxStream<'static, Acknowledgement>;
 
     async fn record(
         self: Arc<Self>,
@@ -100,7 +103,7 @@ impl Statistics for StatisticsService {
                 }
             }
         });
-        Ok(Response::new(ReceiverStream::new(responses)))
+        Ok(Response::new(in_bulk(responses)))
     }
 
     async fn get_snapshot(
@@ -142,24 +145,42 @@ impl StatisticsService {
         let mut reporter = Reporter::new(recorder.clone(), naming.clone(), Some(address));
         let mut counted = RecordResponse::default();
 
+        // Whether a batch has come since `idle_at_shutdown` last looked.
+        let is_busy = AtomicBool::new(true);
         let counting = async {
-            while let Some(batch) = self.next_batch(requests).await? {
+            let mut in_this_turn = 0;
+            while let Some(batch) = requests.message().await.map_err(|it| self.explain(it))? {
+                is_busy.store(true, Ordering::Relaxed);
                 let room = self.room_in(acknowledgements).await?;
                 reporter.record(&batch, clock::now()).map_err(Status::invalid_argument)?;
                 counted.batches += 1;
                 counted.messages += batch.messages.len() as u64;
                 room.send(Ok(counted));
+
+                in_this_turn += batch.messages.len().max(1);
+                if in_this_turn >= MESSAGES_IN_A_TURN {
+                    in_this_turn = 0;
+                    yield_now().await;
+                }
             }
             Ok(())
         };
-        let ended = deadline.run_until_cancelled(counting).await.unwrap_or_else(|| {
-            tracepoint!(connection_dropped(
-                SERVICE,
-                peer,
-                "it was still sending at the end of --drain"
-            ));
-            Err(shutting_down())
-        });
+        let idle_at_shutdown = async {
+            stop.cancelled().await;
+            while is_busy.swap(false, Ordering::Relaxed) {
+                sleep(QUIET).await;
+            }
+        };
+        let ended = tokio::select! {
+            biased;
+            ended = counting => ended,
+            () = idle_at_shutdown => Err(shutting_down()),
+            () = deadline.cancelled() => {
+                let cause = "it was still sending at the end of --drain";
+                tracepoint!(connection_dropped(SERVICE, peer, cause));
+                Err(shutting_down())
+            }
+        };
         let Err(status) = ended else { return Ok(()) };
 
         // A compiler's connections do not end because this daemon does.
@@ -170,25 +191,14 @@ impl StatisticsService {
         Err(Status::new(status.code(), cause))
     }
 
-    async fn next_batch(
-        &self,
-        requests: &mut Streaming<RecordRequest>,
-    ) -> Result<Option<RecordRequest>, Status> {
-        let idle_at_shutdown = async {
-            self.config.stop.cancelled().await;
-            sleep(QUIET).await;
-        };
-        tokio::select! {
-            biased;
-            batch = requests.message() => batch.map_err(|status| self.explain(status)),
-            () = idle_at_shutdown => Err(shutting_down()),
-        }
-    }
-
     async fn room_in<'a>(
         &self,
         acknowledgements: &'a mpsc::Sender<Acknowledgement>,
     ) -> Result<mpsc::Permit<'a, Acknowledgement>, Status> {
+        // A timer costs as much as counting a message, so it is set only to wait.
+        if let Ok(room) = acknowledgements.try_reserve() {
+            return Ok(room);
+        }
         match timeout(self.config.timeouts.unread, acknowledgements.reserve()).await {
             Ok(room) => room.map_err(|_| Status::cancelled("the reporter has gone")),
             Err(_) => Err(Status::resource_exhausted(format!(
@@ -233,6 +243,16 @@ impl StatisticsService {
             }
         }
     }
+}
+
+/// Takes many acknowledgements at a time, so that they leave in few frames.
+fn in_bulk(receiver: mpsc::Receiver<Acknowledgement>) -> BoxStream<'static, Acknowledgement> {
+    let next = async |mut receiver: mpsc::Receiver<_>| {
+        let mut waiting = Vec::new();
+        let taken = receiver.recv_many(&mut waiting, MAX_UNREAD_ACKNOWLEDGEMENTS / 4).await;
+        (taken > 0).then(|| (stream::iter(waiting), receiver))
+    };
+    stream::unfold(receiver, next).flatten().boxed()
 }
 
 /// Reads on, for ever: a reporter that sends all before it reads would else never get to its status.
