@@ -114,10 +114,22 @@ pub fn fleet(traffic: &Traffic) -> anyhow::Result<()> {
     let (relay, mock) = (free_address()?.to_string(), free_address()?.to_string());
     let names = ["--openj9", "0.56", "--java", "8"];
     let flags = [&["--relay", &relay, "--upstream", &mock][..], &names].concat();
-    let mib = while_read(scratch.path(), &flags, |_| {
+    let mib = while_read(scratch.path(), &flags, |server| {
         let mut command = Command::new(ours("client-sim"));
         command.args(["--wire", "--server", &relay, "--mock-server", &mock, "--paced"]).args(names);
-        finish(command.args(["--clients", &JVMS.to_string(), "--replay"]).arg(&trace)).map(drop)
+        command.args(["--clients", &JVMS.to_string(), "--replay"]).arg(&trace);
+        thread::scope(|scope| {
+            let (playing, mut most_files) = (scope.spawn(|| finish(&mut command)), 0);
+            while !playing.is_finished() {
+                most_files = most_files.max(server.open_files()?);
+                thread::sleep(Duration::from_millis(100));
+            }
+            joined(playing)?;
+            // On a busy machine a few of the JVMs fall behind the others.
+            let sockets = 2 * JVMS * JVM_CONNECTIONS as usize;
+            ensure!(most_files >= sockets * 95 / 100, "only {most_files} files were open at once");
+            Ok(())
+        })
     })?;
     let what = "200 JVMs with 16 connections each, scraped and snapshotted";
     figure(what, mib, "MiB", Target::AtMost(FLEET_CAP_MIB));

@@ -1,6 +1,5 @@
 //! The relay beside HAProxy, socat and no relay at all, under `client-sim --wire`.
 
-use std::fmt::Write as _;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
@@ -8,8 +7,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use anyhow::{Context, ensure};
-use jitstat_core::catalog::{Protocol, Role};
+use anyhow::Context;
+use jitstat_core::catalog::Protocol;
 use jitstat_core::observation::Level;
 use jitstat_core::wire::{ByteOrder, Frame, Version};
 
@@ -21,8 +20,6 @@ use crate::traffic::Traffic;
 /// Many short rounds, since the speed of a shared machine drifts.
 const ROUNDS: usize = 31;
 pub const ROUND: Duration = Duration::from_millis(300);
-const CLIENTS: usize = 200;
-const CONNECTIONS_EACH: usize = 16;
 const HEAVY_LOAD: Duration = Duration::from_secs(10);
 
 /// In microseconds.
@@ -84,12 +81,6 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         idle_cpu_ms(&spinning, mock)?,
         "ms",
         Target::AtMost(1.0),
-    );
-    figure(
-        "peak memory, 3,200 connections from 200 clients",
-        crowded_mib(traffic, mock, scratch.path())?,
-        "MiB",
-        Target::AtMost(128.0),
     );
     Ok(())
 }
@@ -197,47 +188,4 @@ fn idle_cpu_ms(relay: &Server, mock: SocketAddr) -> anyhow::Result<f64> {
     let before = relay.cpu_ms()?;
     thread::sleep(Duration::from_secs(2));
     Ok(relay.cpu_ms()? - before)
-}
-
-/// Each client deals the recording's first compilations out to its connections, and after a pause
-/// uses each once more, so that all are open at once.
-fn crowded_mib(traffic: &Traffic, mock: SocketAddr, folder: &Path) -> anyhow::Result<f64> {
-    const BEFORE_THE_PAUSE: usize = 160;
-    let (mut trace, mut compilation) =
-        ("# protocol=1.89 java=8\ntime_us,client,connection,sender,type,bytes\n".to_owned(), 0);
-    for message in &traffic.messages {
-        compilation += usize::from(traffic.numbering.role(message.type_id) == Role::Request);
-        if compilation <= BEFORE_THE_PAUSE + CONNECTIONS_EACH {
-            let (time_us, connection) = (
-                if compilation > BEFORE_THE_PAUSE { 8_000_000 } else { 0 },
-                compilation % CONNECTIONS_EACH + 1,
-            );
-            writeln!(
-                trace,
-                "{time_us},1,{connection},{},{},{}",
-                message.sender,
-                traffic.name(message),
-                message.bytes
-            )?;
-        }
-    }
-    let (path, relay) = (folder.join("crowd.csv"), jitstatd(mock, &[])?);
-    fs::write(&path, trace)?;
-    let mut most_files = 0;
-    thread::scope(|scope| {
-        let playing =
-            scope.spawn(|| finish(client_sim(relay.address, mock, &path, CLIENTS).arg("--paced")));
-        while !playing.is_finished() {
-            most_files = most_files.max(relay.open_files()?);
-            thread::sleep(Duration::from_millis(100));
-        }
-        joined(playing)
-    })?;
-    ensure!(
-        most_files >= 2 * CLIENTS * CONNECTIONS_EACH,
-        "only {most_files} files were open at once"
-    );
-    relay.dump()?;
-    thread::sleep(Duration::from_millis(500));
-    relay.memory_mib("VmHWM")
 }
