@@ -109,11 +109,10 @@ impl Dumps {
         notes.difference(&self.told).for_each(|note| tracepoint!(note(note)));
         self.told = notes;
         if self.options.formats.contains(&Format::Summary) {
-            let previous = self.previous.insert(snapshot.clone());
-            if self.options.view.client.is_none() {
-                previous.clients = Vec::new();
-                previous.folded = None;
-            }
+            self.previous = Some(match self.options.view.client {
+                Some(_) => snapshot.clone(),
+                None => snapshot.without_clients(),
+            });
         }
         Ok(rendered.text)
     }

@@ -57,7 +57,7 @@ impl Snapshot {
         totals
     }
 
-    pub(crate) fn without_clients(&self) -> Self {
+    pub fn without_clients(&self) -> Self {
         Self {
             runs: self.runs.clone(),
             intervals: self.intervals.clone(),
