@@ -18,8 +18,8 @@ fn python(program: &str, arguments: &[&str]) -> String {
     run(command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped())).success()
 }
 
-/// Forwards one connection to the daemon, and returns how many bytes it sent.
-fn metered(daemon: &Daemon) -> (String, JoinHandle<u64>) {
+/// Forwards one connection to the daemon, and returns how many bytes its requests had.
+fn metered(daemon: &Daemon) -> (String, JoinHandle<usize>) {
     let (listener, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), daemon.grpc());
     let address = listener.local_addr().unwrap().to_string();
     let forward = move || {
@@ -30,13 +30,28 @@ fn metered(daemon: &Daemon) -> (String, JoinHandle<u64>) {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = io::Read::read(&mut &client, &mut buffer) {
                 io::Write::write_all(&mut &server, &buffer[..length]).unwrap();
-                sent.push(length as u64);
+                sent.extend(&buffer[..length]);
             }
             let _ = server.shutdown(Shutdown::Both);
-            sent.iter().sum()
+            data_bytes(&sent)
         })
     };
     (address, thread::spawn(forward))
+}
+
+/// Those in HTTP/2's DATA frames. How many pings and window updates there are depends on timing.
+fn data_bytes(sent: &[u8]) -> usize {
+    const DATA: u8 = 0;
+    let mut frames = sent.strip_prefix(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").unwrap();
+    let mut bytes = 0;
+    while let Some((&[a, b, c, kind, ..], rest)) = frames.split_first_chunk::<9>() {
+        let length = u32::from_be_bytes([0, a, b, c]) as usize;
+        if kind == DATA {
+            bytes += length;
+        }
+        frames = &rest[length..];
+    }
+    bytes
 }
 
 #[test]
