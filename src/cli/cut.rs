@@ -1,11 +1,12 @@
 //! The flags that pick a part of a trace or capture.
 
-use crate::flags::values;
 use anyhow::ensure;
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Zoned};
 use jitstat_core::time::{Bound, Micros, Period, Timestamp};
+
+use crate::flags::values;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[group(skip)]

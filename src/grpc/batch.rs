@@ -37,7 +37,8 @@ impl Reporter {
         }
         let feed = self.feed(batch.header.as_ref())?;
 
-        // Only now that the batch is good may its names become types.
+        // Only now that the batch is good may its names become types. The namer may hold the
+        // recorder's lock, so it moves into the closure, and is gone before the batch is counted.
         let mut type_named = feed.type_namer();
         let observe = move |message| observation(message, &mut type_named);
         let observations: Vec<_> = batch.messages.iter().map(observe).collect();
