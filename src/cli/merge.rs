@@ -1,5 +1,7 @@
 //! `jitstat merge`.
 
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -13,7 +15,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::input::{INPUT_HELP, InputFlags, is_same_file, name, refuse_stdin_twice, remarked};
 use super::{note, print};
-use crate::output;
+use crate::output::{self, LockedFile};
+use crate::unpack;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = INPUT_HELP)]
@@ -22,7 +25,9 @@ pub struct MergeArguments {
     #[arg(value_name = "INPUT", required = true)]
     inputs: Vec<PathBuf>,
 
-    /// The snapshot to write, or - for stdout; a file is replaced whole or not at all
+    /// The snapshot to write, or - for stdout
+    ///
+    /// An earlier file is kept as FILE.1, or under the next free number, unless the sum holds all of it.
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 
@@ -34,6 +39,9 @@ pub fn run(arguments: MergeArguments) -> anyhow::Result<ExitCode> {
     let MergeArguments { inputs, output, reading } = arguments;
     refuse_stdin_twice(&inputs)?;
     let reader = reading.reader()?;
+    let cannot_write = || format!("cannot write {}", output.display());
+    let is_file = output != Path::new("-") && output::is_regular(&output);
+    let file = is_file.then(|| LockedFile::take(&output)).transpose().with_context(cannot_write)?;
     let (mut merger, mut fingerprints) = (Merger::default(), Vec::<Fingerprint>::new());
     for input in &inputs {
         let snapshot = remarked(reader.read(input)?);
@@ -57,14 +65,37 @@ pub fn run(arguments: MergeArguments) -> anyhow::Result<ExitCode> {
         print(&json)?;
         warn_if_unreadable(Path::new("the sum"), json.len() as u64, max_bytes);
     } else {
-        let written = output::snapshot::write(&output, &sum);
-        let bytes = written.with_context(|| format!("cannot write {}", output.display()))?;
+        let written = match &file {
+            Some(file) => replace(file, &sum, &inputs, max_bytes),
+            None => File::create(&output).and_then(|pipe| output::snapshot::write(&pipe, &sum)),
+        };
+        let bytes = written.with_context(cannot_write)?;
         let (inputs, messages) = (inputs.len() as u64, sum.total.messages());
         let (inputs, messages) = (counted(inputs, "input"), counted(messages, "message"));
         note(&format!("wrote {}: {messages} from {inputs}", output.display()));
         warn_if_unreadable(&output, bytes, max_bytes);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Keeps the earlier file, unless it is a snapshot of which the sum holds all: an input, an earlier
+/// reading of the same daemons, or the same sum.
+fn replace(
+    file: &LockedFile,
+    sum: &Snapshot,
+    inputs: &[PathBuf],
+    max_bytes: u64,
+) -> io::Result<u64> {
+    let earlier = unpack::open(&file.path).ok().and_then(|it| snapshot::read(it, max_bytes).ok());
+    let is_in_sum = earlier.is_some_and(|earlier| {
+        inputs.iter().any(|input| is_same_file(input, &file.path))
+            || (!earlier.runs.is_empty() && sum.since(&earlier).is_ok())
+            || earlier == *sum
+    });
+    if !is_in_sum && let Some(kept) = file.keep_earlier()? {
+        note(&format!("kept the existing {} as {}", file.path.display(), kept.display()));
+    }
+    output::snapshot::replace(file, sum)
 }
 
 fn warn_if_unreadable(path: &Path, bytes: u64, max_bytes: u64) {

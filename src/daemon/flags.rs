@@ -191,8 +191,6 @@ pub struct SnapshotFileFlags {
     pub every: Duration,
 
     /// Carry on from the snapshot if it exists, instead of keeping it as FILE.old
-    ///
-    /// An existing trace or timeline is then kept too, as FILE.1 or under the next free number.
     #[arg(long, requires = "snapshot")]
     pub resume: bool,
 }
@@ -201,6 +199,8 @@ pub struct SnapshotFileFlags {
 #[command(next_help_heading = "Trace and timeline")]
 pub struct WriterFlags {
     /// Write a trace, one row for each message and none of its contents; gzipped if named .gz
+    ///
+    /// An earlier trace or timeline is kept as FILE.1, or under the next free number.
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
 

@@ -1,6 +1,6 @@
 //! The snapshot file. It is written in the background, so that a slow disk delays nothing else.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
@@ -19,8 +19,7 @@ use super::flags::SnapshotFileFlags;
 use super::start::Context;
 use crate::clock;
 use crate::log::tracepoint;
-use crate::output::folder_of;
-use crate::output::snapshot::LockedFile;
+use crate::output::{self, LockedFile, folder_of};
 
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -50,22 +49,17 @@ pub fn prepare(
         return Ok(None);
     };
     let shown = given.display();
-    let is_special = fs::metadata(given).is_ok_and(|existing| !existing.is_file());
-    ensure!(!is_special, "{shown} is not a regular file; give --snapshot the name of one");
-    let file =
-        LockedFile::take(given).map_err(|error| unwritable(given, &error))?.with_context(|| {
-            format!("another jitstatd is writing {shown}; give each its own --snapshot")
-        })?;
-    let path = &file.path;
+    ensure!(
+        output::is_regular(given),
+        "{shown} is not a regular file; give --snapshot the name of one"
+    );
+    let file = LockedFile::take(given)
+        .map_err(|error| anyhow!("cannot write {shown} for --snapshot: {error}"))?;
     // A lock that was left behind opens even in a folder that has become read-only.
-    tempfile::tempfile_in(folder_of(path))
+    tempfile::tempfile_in(folder_of(&file.path))
         .map(drop)
         .or_else(unless_full)
         .map_err(|error| unwritable(given, &error))?;
-    ensure!(
-        resume || !path.exists() || !path.with_added_extension("old").is_dir(),
-        "cannot keep the existing {shown} as {shown}.old, which is a folder; move that away"
-    );
     Ok(Some(SnapshotFile { file, every, resume, max_bytes, losses, failure: None }))
 }
 
@@ -87,7 +81,7 @@ impl SnapshotFile {
             )
         })?;
         tracepoint!(snapshot_resumed(shown, earlier.total.messages()));
-        Ok(Some(earlier.resumable(limits, !self.file.lock_was_left, clock::now())))
+        Ok(Some(earlier.resumable(limits, !self.file.is_unfinished, clock::now())))
     }
 
     pub fn start(mut self, context: &Context) -> anyhow::Result<SnapshotWriter> {
@@ -104,12 +98,12 @@ impl SnapshotFile {
     }
 
     fn set_aside(&self) -> anyhow::Result<()> {
-        let old = self.file.path.with_added_extension("old");
-        let (shown, old_shown) = (self.file.path.display(), old.display());
-        match fs::rename(&self.file.path, &old) {
-            Ok(()) => tracepoint!(snapshot_set_aside(shown, old_shown)),
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => bail!("cannot keep the existing {shown} as {old_shown}: {error}"),
+        let shown = self.file.path.display();
+        let kept = self.file.keep_earlier_as_old();
+        if let Some(old) =
+            kept.with_context(|| format!("cannot keep the existing {shown} as {shown}.old"))?
+        {
+            tracepoint!(snapshot_set_aside(shown, old.display()));
         }
         Ok(())
     }
@@ -135,7 +129,8 @@ impl SnapshotFile {
 
     /// A failure is logged and counted, and leaves the file as it was.
     fn write(&mut self, snapshot: &Snapshot) {
-        let (written, shown) = (self.file.write(snapshot), self.file.path.display());
+        let (written, shown) =
+            (output::snapshot::replace(&self.file, snapshot), self.file.path.display());
         match &written {
             &Ok(bytes) if bytes > self.max_bytes => {
                 tracepoint!(snapshot_too_large(shown, ByteSize(bytes), ByteSize(self.max_bytes)));
@@ -152,7 +147,7 @@ impl SnapshotFile {
     fn close(mut self, last: &Snapshot) -> anyhow::Result<()> {
         self.write(last);
         let shown = self.file.path.display().to_string();
-        self.file.release();
+        self.file.is_unfinished = false;
         let Some(error) = self.failure else { return Ok(()) };
         bail!("cannot write {shown}, so it lacks the latest figures: {error}")
     }

@@ -93,7 +93,7 @@ pub fn start(
     let command = Child::spawn(&flags.command)?;
 
     // Only now touch the user's files. Writers come before the sources that they must see.
-    let writers = writers.start(&context, flags.snapshot_file.resume)?;
+    let writers = writers.start(&context)?;
     let snapshot_file = snapshot_file.map(|file| file.start(&context)).transpose()?;
     let clients = flags.http.metrics_clients.into();
     let http = metrics.map(|port| http::start(port, &context, page, clients)).transpose()?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use jitstat_core::formats::encoder::Encoder;
 use jitstat_core::formats::timeline::{TimelineCut, TimelineEncoder, TimelineFormat};
 use jitstat_core::formats::trace::TraceEncoder;
@@ -19,7 +19,9 @@ use super::flags::WriterFlags;
 use super::start::{Context, Task};
 use crate::clock;
 use crate::log::tracepoint;
-use crate::output::{Destination, RecordWriter, WriterLimits, folder_of, link_target};
+use crate::output::{
+    self, Destination, LockedFile, RecordWriter, WriterLimits, folder_of, link_target,
+};
 
 /// The quota, and how long the reading of a capture file waits for an output that takes nothing. A
 /// disk stalls for a moment and then catches up. A pipe's reader tends to stay away.
@@ -28,11 +30,17 @@ const PIPE_LIMITS: (u64, Duration) = (1 << 20, Duration::from_secs(2));
 /// The sources may have used up the drain time, and a file should still get its ending.
 const LAST_WRITE: Duration = Duration::from_millis(250);
 
-/// Checked, and not yet touched.
+/// Checked and locked, and not yet touched.
 pub struct WriterFiles {
-    files: Vec<(PathBuf, Box<dyn Encoder>, Loss)>,
+    files: Vec<(WriterFile, Box<dyn Encoder>, Loss)>,
     max_file_size: u64,
     quota: Option<u64>,
+}
+
+struct WriterFile {
+    path: PathBuf,
+    /// `None` for a pipe or a device.
+    locked: Option<LockedFile>,
 }
 
 pub fn prepare(flags: &WriterFlags, snapshot: Option<&Path>) -> anyhow::Result<WriterFiles> {
@@ -50,14 +58,14 @@ pub fn prepare(flags: &WriterFlags, snapshot: Option<&Path>) -> anyhow::Result<W
     }
     let mut files = Vec::<(_, Box<dyn Encoder>, _)>::new();
     if let Some(path) = &flags.record {
-        check_writable("--record", path)?;
-        files.push((path.clone(), Box::<TraceEncoder>::default(), Loss::TraceRecords));
+        let file = WriterFile::take("--record", path)?;
+        files.push((file, Box::<TraceEncoder>::default(), Loss::TraceRecords));
     }
     if let Some(path) = &flags.timeline {
-        check_writable("--timeline", path)?;
+        let file = WriterFile::take("--timeline", path)?;
         let format = flags.timeline_format.unwrap_or_else(|| format_for(path));
         let encoder = Box::new(TimelineEncoder::new(format, cut));
-        files.push((path.clone(), encoder, Loss::TimelineRecords));
+        files.push((file, encoder, Loss::TimelineRecords));
     }
     Ok(WriterFiles { files, max_file_size: flags.max_file_size, quota: flags.write_quota })
 }
@@ -85,15 +93,11 @@ fn format_for(path: &Path) -> TimelineFormat {
 }
 
 impl WriterFiles {
-    /// A run that `resumes` another keeps that one's files.
-    pub fn start(self, context: &Context, resumes: bool) -> anyhow::Result<Task> {
+    pub fn start(self, context: &Context) -> anyhow::Result<Task> {
         let mut writers = Vec::new();
-        for (path, encoder, loss) in self.files {
+        for (mut file, encoder, loss) in self.files {
             let start = || {
-                if resumes {
-                    set_aside(&link_target(&path))?;
-                }
-                let destination = Destination::create(&path)?;
+                let destination = file.create()?;
                 let (quota, stall_timeout) =
                     if destination.is_regular { FILE_LIMITS } else { PIPE_LIMITS };
                 let limits = WriterLimits {
@@ -104,8 +108,9 @@ impl WriterFiles {
                 };
                 RecordWriter::start(&context.recorder, encoder, loss, destination, limits)
             };
-            let writer = start().with_context(|| format!("cannot write {}", path.display()))?;
-            writers.push(finish(path, writer, context.clone()));
+            let writer =
+                start().with_context(|| format!("cannot write {}", file.path.display()))?;
+            writers.push(finish(file, writer, context.clone()));
         }
         Ok(Box::pin(async { futures_util::future::join_all(writers).await.into_iter().collect() }))
     }
@@ -113,12 +118,16 @@ impl WriterFiles {
 
 /// A file that failed beside live traffic has been logged and counted. Where the input is a
 /// recording, the file was the purpose of the run, so that fails.
-async fn finish(path: PathBuf, writer: Arc<RecordWriter>, context: Context) -> anyhow::Result<()> {
+async fn finish(
+    file: WriterFile,
+    writer: Arc<RecordWriter>,
+    context: Context,
+) -> anyhow::Result<()> {
     context.drained.cancelled().await;
     let wait = move || {
         writer.close();
         // None of a recording may be lost to a short --drain.
-        let is_converting = writer.follows_recording() && path.is_file();
+        let is_converting = writer.follows_recording() && file.locked.is_some();
         while !writer.wait(Duration::from_millis(20)) && !context.deadline.is_cancelled() {}
         writer.wait(if is_converting { FILE_LIMITS.1 } else { LAST_WRITE });
         writer.abandon();
@@ -129,39 +138,44 @@ async fn finish(path: PathBuf, writer: Arc<RecordWriter>, context: Context) -> a
         if reader_left || !writer.follows_recording() {
             return Ok(());
         }
-        Err(error).context(format!("{} is incomplete", path.display()))
+        Err(error).context(format!("{} is incomplete", file.path.display()))
     };
     tokio::task::spawn_blocking(wait).await?
 }
 
-/// Under the first free number, so that no series of restarts loses the trace of an incident.
-fn set_aside(path: &Path) -> io::Result<()> {
-    if fs::metadata(path).is_ok_and(|existing| existing.is_file() && existing.len() > 0) {
-        let mut names = (1..u32::MAX).map(|number| path.with_added_extension(number.to_string()));
-        let old = names.find(|name| !name.exists()).ok_or(io::ErrorKind::AlreadyExists)?;
-        fs::rename(path, &old)?;
-        tracepoint!(file_set_aside(path.display(), old.display()));
+impl WriterFile {
+    fn take(flag: &str, path: &Path) -> anyhow::Result<Self> {
+        ensure!(
+            path != Path::new("-"),
+            "stdout is for the reports, so {flag} needs a file or a named pipe"
+        );
+        let lock = || -> anyhow::Result<_> {
+            if let Ok(existing) = fs::metadata(path) {
+                ensure!(!existing.is_dir(), "it is a folder");
+                ensure!(
+                    !holds_data_in_use(&existing),
+                    "it is this run's input or output; choose another name"
+                );
+                access(path, Access::WRITE_OK)?;
+            }
+            Ok(output::is_regular(path).then(|| LockedFile::take(path)).transpose()?)
+        };
+        let locked = lock()
+            .map_err(|error| anyhow!("cannot write {} for {flag}: {error}", path.display()))?;
+        Ok(Self { path: path.to_owned(), locked })
     }
-    Ok(())
-}
 
-fn check_writable(flag: &str, path: &Path) -> anyhow::Result<()> {
-    ensure!(
-        path != Path::new("-"),
-        "stdout is for the reports, so {flag} needs a file or a named pipe"
-    );
-    let check = || match fs::metadata(path) {
-        Ok(existing) if existing.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-        Ok(existing) if holds_data_in_use(&existing) => {
-            Err(io::Error::other("it is this run's input or output; choose another name"))
+    fn create(&mut self) -> io::Result<Destination> {
+        if let Some(file) = &mut self.locked {
+            // Traces and timelines say themselves whether they were finished.
+            file.is_unfinished = false;
+            if let Some(kept) = file.keep_earlier()? {
+                tracepoint!(file_set_aside(self.path.display(), kept.display()));
+                file.create(&file.path)?;
+            }
         }
-        Ok(_) => Ok(access(path, Access::WRITE_OK)?),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Ok(access(folder_of(&link_target(path)), Access::WRITE_OK)?)
-        }
-        Err(error) => Err(error),
-    };
-    check().with_context(|| format!("cannot write {} for {flag}", path.display()))
+        Destination::create(&self.path)
+    }
 }
 
 /// Looking at open descriptors, not at flags, also protects a file that came through stdin.

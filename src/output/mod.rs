@@ -4,6 +4,7 @@
 //! to their [`Destination`], so that a reader who stalls cannot stall the daemon.
 
 mod destination;
+mod locked;
 mod queue;
 pub mod snapshot;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod tests;
 mod writer;
 
 pub use destination::Destination;
+pub use locked::{LockedFile, is_regular};
 pub use queue::OutputQueue;
 pub use writer::{RecordWriter, WriterLimits};
 

@@ -1,25 +1,18 @@
 //! A start that fails, a part that dies, and a host that is short of something.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::process::Stdio;
 
 use jitstat_core::snapshot::Loss;
 
 use super::{
-    FREE_PORT, TINY_MESSAGES, connect, get, jitstatd_under, read_snapshot, replay_tiny, tool,
+    FREE_PORT, TINY_MESSAGES, connect, contents, get, jitstatd_under, read_snapshot, replay_tiny,
+    tool,
 };
 use crate::support::{Daemon, Signal, data, eventually, jitstat, jitstatd, program_path, run};
-
-fn contents(folder: &Path) -> BTreeMap<OsString, Vec<u8>> {
-    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
-}
 
 #[test]
 fn a_start_that_fails_changes_no_file() {

@@ -2,11 +2,15 @@
 
 mod environment;
 mod failures;
+mod files;
 mod host;
 mod prometheus;
 mod restarts;
 mod scrapes;
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
@@ -27,7 +31,12 @@ fn replay_tiny(daemon: &Daemon) {
 
 #[track_caller]
 fn read_snapshot(path: impl AsRef<Path>) -> Snapshot {
-    snapshot::read(std::fs::File::open(path).unwrap(), snapshot::MAX_BYTES).unwrap()
+    snapshot::read(fs::File::open(path).unwrap(), snapshot::MAX_BYTES).unwrap()
+}
+
+fn contents(folder: &Path) -> BTreeMap<OsString, Vec<u8>> {
+    let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
+    entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
 }
 
 /// Another program, with its output collected.

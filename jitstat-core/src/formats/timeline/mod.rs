@@ -11,7 +11,8 @@ mod tests;
 use foldhash::HashMap;
 
 use self::layout::{
-    Annotation, EntryKind, Interval, TextLayout, TimelineEntry, TimelineLayout, Track,
+    Annotation, EntryKind, Interval, TIMELINE_ENDS, TextLayout, TimelineEntry, TimelineLayout,
+    Track,
 };
 use self::perfetto::PerfettoLayout;
 use crate::catalog::Name;
@@ -199,6 +200,18 @@ impl Encoder for TimelineEncoder {
     fn mark(&self, mark: FileMark<'_>) -> String {
         self.filter.layout.mark(mark, self.filter.latest_shown, self.axis.origin)
     }
+}
+
+/// Whether it is a whole timeline that has nothing but dumps.
+pub fn is_blank(file: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(file);
+    let headings =
+        [TextLayout.heading(None, false), PerfettoLayout::default().heading(None, false)];
+    let is_no_record = |line: &str| {
+        ["\"dump\"", TIMELINE_ENDS, "\"otherData\""].iter().any(|it| line.contains(it))
+    };
+    let entries = headings.iter().find_map(|heading| text.strip_prefix(heading));
+    entries.is_some_and(|entries| entries.lines().all(is_no_record))
 }
 
 /// What is unknown is left out.

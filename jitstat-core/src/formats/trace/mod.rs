@@ -70,6 +70,11 @@ pub fn is_trace(head: &[u8]) -> bool {
     false
 }
 
+/// Whether it is a whole trace without a row.
+pub fn is_blank(file: &[u8]) -> bool {
+    TraceReader::new(file).is_ok_and(|mut trace| matches!(trace.next_row(), Ok(None)))
+}
+
 impl<'a> TraceReader<'a> {
     /// Reads up to the heading.
     pub fn new(input: impl Read + 'a) -> Result<Self, TraceError> {
@@ -87,7 +92,7 @@ impl<'a> TraceReader<'a> {
                 return Ok(Self { lines, header, parser, has_heading: true, first_row: None });
             }
             header.read(text).map_err(malformed)?;
-            other_lines += usize::from(!is_blank(text) && !is_comment(text));
+            other_lines += usize::from(!is_blank_line(text) && !is_comment(text));
         }
         Err(TraceError::NoHeading)
     }
@@ -165,7 +170,7 @@ impl<'a> TraceReader<'a> {
             let malformed = |problem| TraceError::Malformed { line, problem };
             if is_comment(text) {
                 self.header.read(text).map_err(malformed)?;
-            } else if !is_blank(text) {
+            } else if !is_blank_line(text) {
                 let parsed = self.parser.parse(text, self.header.has_json_names);
                 if parsed.is_err() && matches!(RowParser::for_heading(text), Some(Ok(_))) {
                     let problem = "another trace begins here; keep them in separate files, and add them with jitstat merge";
@@ -240,7 +245,7 @@ fn next_line<'a>(lines: &'a mut Lines<'_>) -> Result<Option<(u64, &'a str)>, Tra
 
 /// A spreadsheet saves an empty row as its separators. 0x1a is DOS's end of file, and a paste
 /// may end in a code fence.
-fn is_blank(line: &str) -> bool {
+fn is_blank_line(line: &str) -> bool {
     line.bytes().all(|byte| b" \t,;|\"`\x1a".contains(&byte))
 }
 
