@@ -36,7 +36,8 @@ pub struct DaemonFlags {
     /// Run this command, and dump and exit with its status when it ends
     ///
     /// It starts once the ports are open, and gets SIGTERM, SIGINT, SIGHUP, SIGUSR1 and SIGUSR2. The
-    /// status is 128+N after signal N, 127 if it is not found, and 126 if it cannot be run.
+    /// status is 128+N after signal N, 127 if it is not found, and 126 if it cannot be run. If it
+    /// succeeds but the daemon fails, as when a file cannot be written, the status is 2.
     #[arg(last = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 

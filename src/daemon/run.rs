@@ -86,7 +86,11 @@ impl Supervisor {
         self.drain(drain).await;
         let failed = self.failed.clone();
         self.finish().await;
-        command_status.unwrap_or(if failed.is_cancelled() { EXIT_ERROR } else { 0 })
+        command_status.filter(|&status| status != 0).unwrap_or(if failed.is_cancelled() {
+            EXIT_ERROR
+        } else {
+            0
+        })
     }
 
     /// Serves until it is time to stop. Returns the status of the command, if that has ended.

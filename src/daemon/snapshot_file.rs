@@ -92,6 +92,7 @@ impl SnapshotFile {
         if let Some(error) = self.failure.as_ref().filter(|error| !is_full(error)) {
             return Err(unwritable(&self.file.path, error));
         }
+        self.file.is_unfinished = true;
         let wanted = Arc::new(Notify::new());
         let writing = tokio::spawn(self.keep_writing(context.clone(), wanted.clone()));
         Ok(SnapshotWriter { wanted, writing })
@@ -147,7 +148,7 @@ impl SnapshotFile {
     fn close(mut self, last: &Snapshot) -> anyhow::Result<()> {
         self.write(last);
         let shown = self.file.path.display().to_string();
-        self.file.is_unfinished = false;
+        self.file.is_unfinished = self.failure.is_some();
         let Some(error) = self.failure else { return Ok(()) };
         bail!("cannot write {shown}, so it lacks the latest figures: {error}")
     }

@@ -116,8 +116,7 @@ impl WriterFiles {
     }
 }
 
-/// A file that failed beside live traffic has been logged and counted. Where the input is a
-/// recording, the file was the purpose of the run, so that fails.
+/// A file that could not be written fails the daemon. A pipe's reader is free to leave.
 async fn finish(
     file: WriterFile,
     writer: Arc<RecordWriter>,
@@ -135,7 +134,7 @@ async fn finish(
         let Err(error) = writer.result() else { return Ok(()) };
         let reader_left =
             matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::TimedOut);
-        if reader_left || !writer.follows_recording() {
+        if reader_left && file.locked.is_none() {
             return Ok(());
         }
         Err(error).context(format!("{} is incomplete", file.path.display()))

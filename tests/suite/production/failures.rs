@@ -108,3 +108,22 @@ fn writing_a_snapshot_that_is_too_large_to_read_names_the_flag() {
     let merge = ["merge", &data("tiny/trace.tsv.gz"), "-o", &path, "--max-snapshot-size", "4KiB"];
     assert!(run(jitstat().args(merge)).exited(0).stderr.contains("--max-snapshot-size"));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_failed_write_gives_2_unless_the_command_itself_failed() {
+    let folder = tempfile::tempdir().unwrap();
+    let snapshot = format!("{}/s.json", folder.path().display());
+    for (script, flags) in [
+        (r#"exec "$@" > /dev/full"#, &[][..]),
+        (r#"ulimit -f 0 && exec "$@""#, &["--snapshot", &snapshot]),
+        (r#"exec "$@""#, &["--record", "/dev/full"]),
+    ] {
+        for (command, status) in [("exit 0", 2), ("exit 7", 7)] {
+            let mut daemon = jitstatd_under(&["sh", "-c", script, "sh"]);
+            let log =
+                run(daemon.args(flags).args(["--", "sh", "-c", command])).exited(status).stderr;
+            assert!(log.contains("ERROR"), "{log}");
+        }
+    }
+}

@@ -173,7 +173,21 @@ fn a_write_that_fails_keeps_the_last_good_file_and_stops_nothing() {
     let dump = daemon.stop().refused("lacks the latest figures").stdout;
     assert!(dump.contains("compilationRequest") && dump.contains("failed writes"), "{dump}");
     assert_eq!(fs::read(&path).unwrap(), good);
-    assert_eq!(names(&folder), ["stats.json"]);
+    assert_eq!(names(&folder), ["stats.json", "stats.json.lock"]);
+}
+
+#[test]
+fn what_resumes_after_a_last_write_that_failed_is_a_part() {
+    let (folder, path) = place();
+    record_tiny(&["--snapshot", &path]);
+    let mut command = jitstatd_under(&["sh", "-c", r#"ulimit -f 1 && exec "$@""#, "sh"]);
+    let daemon = Daemon::spawn(command.args(["--snapshot", &path, "--resume"]));
+    replay_tiny(&daemon);
+    daemon.stop().refused("lacks the latest figures");
+
+    let dump = try_to_start(&["--snapshot", &path, "--resume"]).success();
+    assert!(dump.contains("only a part"), "{dump}");
+    assert_eq!((messages(&path), names(&folder).len()), (TINY_MESSAGES, 1));
 }
 
 #[test]
