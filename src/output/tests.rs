@@ -47,7 +47,7 @@ impl Encoder for Serials {
         match mark {
             FileMark::GapBegins => "gap\n".to_owned(),
             FileMark::GapEnds { lost } => format!("lost {lost}\n"),
-            FileMark::Cut(_) => String::new(),
+            FileMark::Missed | FileMark::Cut(_) => String::new(),
             FileMark::End(RecordCounts { produced, written, lost }) => {
                 format!("end {produced} {written} {lost}\n")
             }

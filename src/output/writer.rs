@@ -134,6 +134,9 @@ impl RecordWriter {
         self.recorder.catch_up();
         self.encode(|encoder, sink| encoder.stop(sink.present(clock::now()), sink));
         self.recorder.detach(&(self.clone() as Arc<dyn Observer>));
+        if !self.recorder.snapshot().why_partial().is_empty() {
+            self.encode(|encoder, sink| sink.heading(&encoder.mark(FileMark::Missed)));
+        }
         self.queue.close();
     }
 

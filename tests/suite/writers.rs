@@ -26,9 +26,13 @@ fn fifo_in(folder: &TempDir, name: &str) -> String {
     path
 }
 
-/// The first six cells of each line after the first.
+/// The first six cells of the heading and of each row.
 fn rows(trace: &str) -> Vec<Vec<&str>> {
-    trace.lines().skip(1).map(|line| line.split('\t').take(6).collect()).collect()
+    trace
+        .lines()
+        .filter(|line| !line.starts_with("# "))
+        .map(|line| line.split('\t').take(6).collect())
+        .collect()
 }
 
 fn report(input: impl AsRef<Path>) -> String {
@@ -144,7 +148,7 @@ fn a_full_disk_is_logged_and_counted() {
     daemon.replay(data("tiny/trace.tsv.gz"));
     daemon.process.logged("cannot write /dev/full");
     daemon.snapshot_when(|snapshot| snapshot.losses.get("trace_records") == Some(&3181));
-    daemon.stop().success();
+    daemon.stop().refused("/dev/full is incomplete");
 
     run(jitstatd().args(["--capture", &data("tiny/capture.pcap.gz"), "--record", "/dev/full"]))
         .refused("/dev/full is incomplete");
@@ -225,6 +229,19 @@ fn a_trace_that_was_cut_is_reported_as_a_part() {
         let top: String = summary.lines().take(4).collect();
         assert!(top.contains("cut") && top.contains(reason), "{summary}");
     }
+}
+
+#[test]
+fn the_trace_of_a_daemon_that_was_killed_is_a_part() {
+    let folder = tempdir().unwrap();
+    let path = file_in(&folder, "trace.tsv");
+    let daemon = Daemon::start(&["--record", &path]);
+    daemon.replay(data("tiny/trace.tsv.gz"));
+    eventually("every row", || (rows(&text_of(&path)).len() == 1 + 3181).then_some(()));
+    drop(daemon);
+    let summary = run(jitstat().args(["report", &path])).success();
+    let top: String = summary.lines().take(4).collect();
+    assert!(top.contains("3,181 messages") && top.contains("only a part"), "{summary}");
 }
 
 #[test]

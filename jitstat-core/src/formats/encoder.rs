@@ -38,6 +38,8 @@ pub enum FileMark<'a> {
     GapEnds {
         lost: u64,
     },
+    /// The source itself did not see some messages.
+    Missed,
     /// No more records are written, for this reason.
     Cut(&'a str),
     End(RecordCounts),

@@ -9,7 +9,7 @@ use super::network::Namespace;
 use super::tunnels::{Tunnel, fragments, over_ipv6};
 use super::*;
 use crate::support::{
-    Daemon, Signal, eventually, expected_table, jitstatd, program_path, run, shared,
+    Daemon, Signal, eventually, expected_table, jitstat, jitstatd, program_path, run, shared,
 };
 
 const NET_RAW: u64 = 1 << 13;
@@ -194,7 +194,8 @@ fn only_our_packets_fill_the_ring_and_those_that_do_not_fit_are_a_loss() {
     foreign.to.set_port(80);
     for (packet, overflows) in [(foreign, false), (request, true)] {
         let mut command = jitstatd();
-        command.args(["--interface", "lo", "--format", "json"]);
+        let trace = tempfile::NamedTempFile::new().unwrap();
+        command.args(["--interface", "lo", "--format", "json", "--record"]).arg(trace.path());
         let daemon = namespace.within(|| Daemon::spawn(&mut command));
         daemon.process.signal(Signal::STOP);
         namespace.inject(std::iter::repeat_n(Tunnel::IpInIp.wrap(&packet.ip(), 1), SENT));
@@ -204,6 +205,9 @@ fn only_our_packets_fill_the_ring_and_those_that_do_not_fit_are_a_loss() {
         let dropped = snapshot.lost(Loss::DroppedPackets) as usize;
         assert!(dropped < SENT && (dropped > 0) == overflows, "{dropped}");
         assert_eq!(finished.stderr.contains("the kernel dropped"), overflows);
+        // One packet over and over leaves no gap in TCP.
+        let summary = run(jitstat().arg("report").arg(trace.path())).success();
+        assert_eq!(summary.contains("only a part"), overflows, "{summary}");
     }
 }
 

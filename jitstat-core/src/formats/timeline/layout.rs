@@ -121,7 +121,7 @@ impl TimelineLayout for TextLayout {
             FileMark::GapEnds { lost } => {
                 point(0, time, format_args!("{QUOTA_RESTORED}: {lost} records lost"))
             }
-            FileMark::Cut(_) => String::new(),
+            FileMark::Missed | FileMark::Cut(_) => String::new(),
             FileMark::End(RecordCounts { produced, written, lost }) => {
                 let counts = format!("{produced} records produced, {written} written, {lost} lost");
                 point(0, time, format_args!("{TIMELINE_ENDS}: {counts}"))

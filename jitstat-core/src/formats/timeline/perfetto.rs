@@ -93,7 +93,7 @@ impl TimelineLayout for PerfettoLayout {
             FileMark::GapEnds { lost } => {
                 global(QUOTA_RESTORED, time, &[Annotation::number("lost", lost)]) + ",\n"
             }
-            FileMark::Cut(_) => String::new(),
+            FileMark::Missed | FileMark::Cut(_) => String::new(),
             FileMark::End(RecordCounts { produced, written, lost }) => {
                 let counts = [("produced", produced), ("written", written), ("lost", lost)];
                 let last = global(

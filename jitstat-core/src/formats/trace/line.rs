@@ -28,6 +28,8 @@ pub struct TraceHeader {
     pub lost_rows: u64,
     /// The source itself did not see some messages.
     pub has_missed: bool,
+    /// The writer says so at the start, and takes it back at the end, unless it is killed.
+    pub is_incomplete: bool,
     /// Why the writer stopped early.
     pub cut: Option<String>,
     /// From here on, a name that starts with a quotation mark is a JSON string.
@@ -66,6 +68,7 @@ impl TraceHeader {
                 "numbering" => self.numbering_unknown = value == "unknown",
                 "names" => self.has_json_names = value == "json",
                 "missed" => self.has_missed = value == "yes",
+                "complete" => self.is_incomplete = value == "no",
                 "lost" => {
                     self.lost_rows = self.lost_rows.saturating_add(value.parse().unwrap_or(0))
                 }

@@ -152,7 +152,7 @@ impl<'a> TraceReader<'a> {
         settle(&self.header.edition);
         feed.record(&batch);
         self.note_what_is_missing(recorder);
-        if filter.has_passed_end || self.header.cut.is_some() {
+        if filter.has_passed_end || self.header.cut.is_some() || self.header.is_incomplete {
             feed.leave_open();
         }
         Ok(())
@@ -183,7 +183,7 @@ impl<'a> TraceReader<'a> {
 
     /// Call this once the rows have been read.
     fn note_what_is_missing(&self, recorder: &Recorder) {
-        let TraceHeader { lost_rows, has_missed, ref cut, .. } = self.header;
+        let TraceHeader { lost_rows, has_missed, is_incomplete, ref cut, .. } = self.header;
         if !self.has_heading {
             recorder.note_missing("the trace has lost its start, as after a rotation".to_owned());
         }
@@ -193,10 +193,14 @@ impl<'a> TraceReader<'a> {
                 .note_missing(format!("the trace's writer dropped {}", counted(lost_rows, "row")));
         }
         if has_missed {
-            recorder.note_missing("the trace was recorded from a capture with gaps".to_owned());
+            recorder.note_missing(
+                "the trace was recorded from a capture with gaps or dropped packets".to_owned(),
+            );
         }
         if let Some(reason) = cut {
             recorder.note_missing(format!("the trace was cut: {reason}"));
+        } else if is_incomplete && lost_rows == 0 {
+            recorder.note_missing("the trace lacks its end: its daemon was killed or is still writing, or the file was cut or rotated");
         }
         if !self.lines.has_ending() && self.parser.may_be_cut() {
             let line = self.lines.number();

@@ -18,7 +18,6 @@ use crate::recorder::{RecordedConnection, RecordedMessage, TypeTable};
 use crate::time::Timestamp;
 
 const HEADING: &str = "time_us\tclient\tconnection\tsender\ttype\tbytes\tlevel\tstatus";
-const MISSED: &str = "# missed=yes\n";
 /// Rows held back while the traffic has not stated its version.
 const MAX_HELD_ROWS: usize = 65_536;
 
@@ -29,7 +28,6 @@ pub struct TraceEncoder {
     held: Vec<TraceRow>,
     has_heading: bool,
     has_json_names: bool,
-    has_missed: bool,
     /// The version that the file states, and what a reader will make of it.
     stated: Option<(Edition, Arc<Numbering>)>,
     /// The types whose declared roles have been written.
@@ -85,17 +83,10 @@ impl Encoder for TraceEncoder {
         event: Event<'_>,
         _: Option<Timestamp>,
         _: &TypeTable,
-        sink: &mut dyn RecordSink,
+        _: &mut dyn RecordSink,
     ) {
-        match event {
-            Event::Closed => self.axis.forget(on.number),
-            Event::MessagesMissed if !self.has_missed => {
-                self.has_missed = true;
-                if self.has_heading {
-                    sink.heading(MISSED);
-                }
-            }
-            _ => {}
+        if let Event::Closed = event {
+            self.axis.forget(on.number);
         }
     }
 
@@ -107,6 +98,8 @@ impl Encoder for TraceEncoder {
         match mark {
             FileMark::GapEnds { lost } => format!("# lost={lost}\n"),
             FileMark::Cut(reason) => format!("# cut={reason}\n"),
+            FileMark::Missed => "# missed=yes\n".to_owned(),
+            FileMark::End(counts) if counts.lost == 0 => "# complete=yes\n".to_owned(),
             FileMark::GapBegins | FileMark::End(_) => String::new(),
         }
     }
@@ -147,7 +140,7 @@ impl TraceEncoder {
         let start =
             self.axis.origin.and_then(Timestamp::date).map(humantime::format_rfc3339_micros);
         let start = start.map(|start| format!(" start={start}")).unwrap_or_default();
-        format!("# {numbering}{start}\n{HEADING}\n{}", if self.has_missed { MISSED } else { "" })
+        format!("# {numbering}{start} complete=no\n{HEADING}\n")
     }
 
     fn name_of<'a>(&self, row: &'a TraceRow) -> Cow<'a, str> {

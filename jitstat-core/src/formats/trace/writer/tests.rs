@@ -37,9 +37,9 @@ fn unknown_cells_are_empty_and_the_first_line_settles_1_53() {
     };
     let failure = Observation { status: Some(52), ..Observation::new(Sender::Server, 1, 48) };
     let expected = format!(
-        "# protocol=1.53 java=8 release=0.41.0 start=2026-12-25T11:13:22.000007Z\n{HEADING}\n\
+        "# protocol=1.53 java=8 release=0.41.0 start=2026-12-25T11:13:22.000007Z complete=no\n{HEADING}\n\
          0\t0\t1\tclient\tcompilationRequest\t32\thot\t\n\
-         \t\t\tserver\tcompilationFailure\t48\t\t52\n"
+         \t\t\tserver\tcompilationFailure\t48\t\t52\n# complete=yes\n"
     );
     assert_eq!(trace(|feed| feed(stated(&naming, 53)).record(&[request, failure])), expected);
 }
@@ -60,13 +60,13 @@ fn learning_after(rows: usize) -> String {
 #[test]
 fn rows_wait_for_the_numbering_up_to_a_limit() {
     let held = learning_after(MAX_HELD_ROWS);
-    assert!(held.starts_with("# protocol=1.89 java=8\n"));
+    assert!(held.starts_with("# protocol=1.89 java=8 "));
     assert_eq!(held.matches("clientSessionTerminate").count(), MAX_HELD_ROWS);
 
     let late = learning_after(2 * MAX_HELD_ROWS);
-    assert!(late.starts_with("# numbering=unknown\n"));
+    assert!(late.starts_with("# numbering=unknown "));
     assert_eq!(late.matches("\t#0010\t").count(), 2 * MAX_HELD_ROWS);
-    assert!(late.ends_with("# protocol=1.89 java=8\n\t\t\tclient\tcompilationRequest\t32\t\t\n"));
+    assert!(late.contains("# protocol=1.89 java=8\n\t\t\tclient\tcompilationRequest\t32\t\t\n"));
 }
 
 #[test]
