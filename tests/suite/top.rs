@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::thread;
 
 use jitstat_core::snapshot::SIZES_MEASURED;
+use jitstatd::grpc::proto::Message;
 use parking_lot::Mutex;
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use tempfile::NamedTempFile;
 
+use crate::caller::{batch, message, record};
 use crate::support::{Daemon, Process, Signal, client_sim, data, eventually, jitstat, run};
 
 const RIGHT: &str = "\x1b[C";
@@ -301,4 +303,16 @@ fn it_watches_an_interface_without_a_daemon() {
         .args(["--net", "timeout", "150", "sh", "-c", script])
         .args(["jitstat", "client-sim"].map(crate::support::program_path));
     assert!(command.arg(data("tiny/trace.tsv.gz")).output().unwrap().status.success());
+}
+
+#[test]
+fn a_lost_connection_is_a_failure() {
+    let daemon = Daemon::start(&[]);
+    let request = Message { client: 1, connection: 1, ..message("compilationRequest", 64) };
+    record(&daemon, batch([request])).unwrap();
+    daemon.snapshot_when(|snapshot| snapshot.open_connections == 0);
+    let flags = ["top", "--count", "1", "--interval", "1ms", &daemon.grpc()];
+    let block = run(jitstat().args(flags)).success();
+    let failures = block.lines().find_map(|line| line.strip_prefix("Failures")).unwrap();
+    assert_eq!(numbers(failures).last(), Some(&1.0), "{block}");
 }

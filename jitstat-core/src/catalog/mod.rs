@@ -163,6 +163,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// As the alert rules count them. An interruption is the client's own choice.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failure | Self::Crash | Self::ConnectionLost)
+    }
+
     /// For people.
     pub fn name(self) -> &'static str {
         self.get_message().unwrap_or(self.key())

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::counting::TypedMessage;
 use super::types::{OVERFLOW, TypeTable};
-use crate::catalog::{Outcome, Role};
+use crate::catalog::Role;
 use crate::conversation::{Compilation, Event, TypeIndex};
 use crate::observation::{Level, Method, Observation, Sender};
 use crate::snapshot::{ASKED_TYPES, Inspection, MethodCost, Repeats, RoundTrips, rows_taken};
@@ -98,7 +98,7 @@ impl Inspections {
             }
             (Event::Ended(ending, Some(compilation)), _) => {
                 self.forget_compilation(asked);
-                let failures = (ending.outcome == Outcome::Failure).into();
+                let failures = ending.outcome.is_failure().into();
                 row(compilation, types)
                     .map(|(method, cost)| (method, MethodCost { failures, ..cost }))
             }

@@ -264,3 +264,12 @@ fn a_diff_names_the_methods_that_cost_more() {
         serde_json::from_str(&diff(&["--inspect", "--format", "json"])).unwrap();
     assert!(json["methods"][0]["messages"]["after"]["median"].as_f64() > Some(322.0));
 }
+
+#[test]
+fn crashes_and_lost_connections_count_as_failures() {
+    // In its trace one compilation fails, one crashes, and the last request gets no answer.
+    let capture = data("server-crash/capture.pcap.gz");
+    for by in ["client", "method"] {
+        assert_eq!(sum(&report_csv(&["--by", by, &capture]), "failures"), 3, "{by}");
+    }
+}

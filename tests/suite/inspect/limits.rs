@@ -120,5 +120,6 @@ fn a_compilation_counts_from_its_request_on_even_if_it_never_ends() {
     let expected = format!("1 a/B.c()V 1 0 2 {}", frames.concat().len());
     assert_eq!(methods(&recorder.snapshot())[1][..6].join(" "), expected);
     drop(connection);
-    assert_eq!(methods(&recorder.snapshot())[1][..6].join(" "), expected);
+    let failed = expected.replace("V 1 0", "V 1 1");
+    assert_eq!(methods(&recorder.snapshot())[1][..6].join(" "), failed);
 }

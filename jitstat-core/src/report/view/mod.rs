@@ -14,7 +14,6 @@ mod time;
 pub use self::alerts::losses;
 pub use self::grid::{Cell, Grid, GridColumn, GridRow, Order, RowKind, Subject, Tone, left, right};
 use super::{Grouping, ViewOptions};
-use crate::catalog::Outcome;
 use crate::fmt::{bytes, counted, duration, rate};
 use crate::snapshot::{Snapshot, Table, Tally};
 
@@ -328,7 +327,7 @@ fn compilations_or_requests(tally: &Tally) -> Option<u64> {
 }
 
 pub(super) fn failures(tally: &Tally) -> Option<u64> {
-    Some(tally.compilations.as_ref()?.ended_where(|outcome, _| outcome == Outcome::Failure).count)
+    Some(tally.compilations.as_ref()?.ended_where(|outcome, _| outcome.is_failure()).count)
 }
 
 /// Of all directions.
