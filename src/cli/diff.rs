@@ -4,14 +4,16 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::{bail, ensure};
 use clap::ColorChoice;
-use jitstat_core::observation::Source;
 use jitstat_core::report::diff::{
     ComparedRun, Comparison, DiffFormat, DiffOptions, Tolerance, separate_readings,
 };
 use jitstat_core::report::{Grouping, Side};
 
-use super::input::{self, INPUT_HELP, InputFlags, InputReader, refuse_stdin_twice, remarked};
+use super::input::{
+    self, INPUT_HELP, InputFlags, InputReader, LogProcess, refuse_stdin_twice, remarked,
+};
 use super::{EXIT_FAILED, note, print};
 use crate::flags::report::{Choice, SIDES, colors_stdout, one_of};
 
@@ -45,8 +47,8 @@ pub struct DiffArguments {
 
     /// Exit with 1 if a total has grown by more than this, or a type by three times this
     ///
-    /// An input that is empty or only a part then gives 2. Without this flag the tolerance is 25,
-    /// and nothing fails.
+    /// A run that is empty, only a part, crashed, refused, or under half the size of another then
+    /// gives 2. Without this flag the tolerance is 25, and nothing fails.
     #[arg(long, value_name = "PERCENT", allow_negative_numbers = true)]
     fail_over: Option<Tolerance>,
 
@@ -90,11 +92,9 @@ pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
 
     let mut reader = arguments.inputs.reader()?;
     reader.inspect |= arguments.by == Grouping::Method;
-    let runs = paths.iter().map(|path| read(&reader, path, *side));
-    let mut runs = runs.collect::<anyhow::Result<Vec<_>>>()?;
-    let logs: Vec<_> =
-        runs.iter().map(|run| run.snapshot.observed_by.contains(&Source::Log)).collect();
-    separate_readings(&mut runs, |a, b| logs[a] && input::is_same_file(paths[a], paths[b]))?;
+    let runs = paths.iter().map(|path| read(&reader, path, &arguments));
+    let (mut runs, processes): (Vec<_>, Vec<_>) = runs.collect::<anyhow::Result<_>>()?;
+    separate_readings(&mut runs, |a, b| processes[a].is_some() && processes[a] == processes[b])?;
     let (before, after) = runs.split_at(first.iter().chain(before).count());
     let options = DiffOptions { fail_over: *fail_over, sender: side.map(Side::sender), all: *all };
     let comparison = Comparison::new(before, after, options)?;
@@ -117,13 +117,26 @@ pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
     }
     say("warning", comparison.warnings());
     say("grown", comparison.failures());
+    if let Some(cause) = comparison.obstacles().first() {
+        bail!("--fail-over can neither pass nor fail: {cause}");
+    }
     Ok(if comparison.fails() { ExitCode::from(EXIT_FAILED) } else { ExitCode::SUCCESS })
 }
 
-fn read(reader: &InputReader, path: &Path, side: Option<Side>) -> anyhow::Result<ComparedRun> {
-    let mut snapshot = remarked(reader.read(path)?);
-    if let Some(side) = side {
+fn read(
+    reader: &InputReader,
+    path: &Path,
+    arguments: &DiffArguments,
+) -> anyhow::Result<(ComparedRun, Option<LogProcess>)> {
+    let (input, name) = (reader.read(path)?, input::name(path));
+    ensure!(
+        arguments.fail_over.is_none() || !input.leaves_out_processes,
+        "{name} holds the tables of several processes, and --fail-over would judge only the last; pick one, as in {name}#1, or add them with jitstat merge"
+    );
+    let process = input.process;
+    let mut snapshot = remarked(input);
+    if let Some(side) = arguments.side {
         snapshot.total.assume_sender(side.sender());
     }
-    Ok(ComparedRun::new(input::name(path), snapshot))
+    Ok((ComparedRun::new(name, snapshot), process))
 }

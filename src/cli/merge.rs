@@ -9,11 +9,11 @@ use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 use jitstat_core::fmt::counted;
 use jitstat_core::formats::snapshot;
-use jitstat_core::observation::Source;
 use jitstat_core::snapshot::{Merger, Snapshot};
-use xxhash_rust::xxh3::xxh3_128;
 
-use super::input::{INPUT_HELP, InputFlags, is_same_file, name, refuse_stdin_twice, remarked};
+use super::input::{
+    INPUT_HELP, InputFlags, LogProcess, identity, name, refuse_stdin_twice, remarked,
+};
 use super::{note, print};
 use crate::output::{self, LockedFile};
 use crate::unpack;
@@ -42,12 +42,15 @@ pub fn run(arguments: MergeArguments) -> anyhow::Result<ExitCode> {
     let cannot_write = || format!("cannot write {}", output.display());
     let is_file = output != Path::new("-") && output::is_regular(&output);
     let file = is_file.then(|| LockedFile::take(&output)).transpose().with_context(cannot_write)?;
-    let (mut merger, mut fingerprints) = (Merger::default(), Vec::<Fingerprint>::new());
+    let (mut merger, mut tables) = (Merger::default(), Vec::<LogTable>::new());
     for input in &inputs {
-        let snapshot = remarked(reader.read(input)?);
-        if let Some(new) = Fingerprint::of(input, &snapshot, &inputs)? {
-            fingerprints.iter().try_for_each(|earlier| earlier.check_overlap(&new))?;
-            fingerprints.push(new);
+        let read = reader.read(input)?;
+        let process = read.process;
+        let snapshot = remarked(read);
+        if let Some(process) = process.filter(|_| snapshot.total.messages() > 0) {
+            let table = LogTable { input, process, snapshot: snapshot.clone() };
+            tables.iter().try_for_each(|earlier| earlier.check_overlap(&table))?;
+            tables.push(table);
         }
         merger.add(snapshot).map_err(|shared| {
             let [first, second] = shared.inputs.map(|position| name(&inputs[position]));
@@ -88,7 +91,7 @@ fn replace(
 ) -> io::Result<u64> {
     let earlier = unpack::open(&file.path).ok().and_then(|it| snapshot::read(it, max_bytes).ok());
     let is_in_sum = earlier.is_some_and(|earlier| {
-        inputs.iter().any(|input| is_same_file(input, &file.path))
+        inputs.iter().any(|input| identity(input) == identity(&file.path))
             || (!earlier.runs.is_empty() && sum.since(&earlier).is_ok())
             || earlier == *sum
     });
@@ -105,42 +108,22 @@ fn warn_if_unreadable(path: &Path, bytes: u64, max_bytes: u64) {
     }
 }
 
-/// Only a daemon's snapshot has the id of its run, so other inputs are judged by their figures.
-struct Fingerprint<'a> {
+struct LogTable<'a> {
     input: &'a Path,
-    total_hash: u128,
-    /// Kept if its log is given more than once.
-    table: Option<Snapshot>,
+    process: LogProcess,
+    snapshot: Snapshot,
 }
 
-impl<'a> Fingerprint<'a> {
-    fn of(input: &'a Path, snapshot: &Snapshot, all: &[PathBuf]) -> anyhow::Result<Option<Self>> {
-        if snapshot.total.messages() == 0 || !snapshot.runs.is_empty() {
-            return Ok(None);
-        }
-        let shares_log = snapshot.observed_by == [Source::Log].into()
-            && all.iter().filter(|other| is_same_file(input, other)).count() > 1;
-        let total_hash = xxh3_128(&serde_json::to_vec(&snapshot.total)?);
-        Ok(Some(Self { input, total_hash, table: shares_log.then(|| snapshot.clone()) }))
-    }
-
+impl LogTable<'_> {
+    /// A log need not show where one process ends, but then the counts do.
     fn check_overlap(&self, other: &Self) -> anyhow::Result<()> {
-        let both = || format!("{} and {}", name(self.input), name(other.input));
-        if let (Some(a), Some(b)) = (&self.table, &other.table)
-            && is_same_file(self.input, other.input)
-        {
-            // A log may also hold tables of other processes, whose counts are unrelated.
-            ensure!(
-                a.since(b).is_err() && b.since(a).is_err(),
-                "cannot merge {}: a process's tables are cumulative, so they would count twice; give only the last",
-                both()
-            );
-        } else if self.total_hash == other.total_hash {
-            note(&format!(
-                "{} hold the same figures; if one is a copy, it now counts twice",
-                both()
-            ));
-        }
+        let (a, b) = (&self.snapshot, &other.snapshot);
+        ensure!(
+            self.process != other.process || (a.since(b).is_err() && b.since(a).is_err()),
+            "cannot merge {} and {}: a process's tables are cumulative, so they would count twice; give only the last",
+            name(self.input),
+            name(other.input)
+        );
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use jitstat_core::report::{Format, Side};
 
 use super::cut::CutFlags;
@@ -41,8 +41,13 @@ pub fn run(arguments: ReportArguments) -> anyhow::Result<ExitCode> {
     let mut label = names(&inputs);
 
     // The earlier input is read first, in case both are a running daemon.
-    let earlier = since.as_ref().map(|since| reader.read(since).map(remarked)).transpose()?;
-    let mut snapshot = remarked(reader.read_within(&inputs, period)?);
+    let earlier = since.as_ref().map(|since| reader.read(since)).transpose()?;
+    let input = reader.read_within(&inputs, period)?;
+    ensure!(
+        !earlier.as_ref().is_some_and(|earlier| earlier.is_of_another_process_than(&input)),
+        "--since cannot subtract these tables: their log shows that different processes printed them; to compare two runs, use jitstat diff"
+    );
+    let (earlier, mut snapshot) = (earlier.map(remarked), remarked(input));
     if !period.is_whole() && snapshot.total.messages() == 0 {
         note(match period.needs_dates() {
             true => {

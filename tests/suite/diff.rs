@@ -129,13 +129,13 @@ fn of_two_readings_of_one_run_the_later_stands_for_what_came_since() {
         let snapshot = run(jitstat().args(["report", "--format", "json", &address])).success();
         write(&directory, name, &snapshot)
     };
-    // From 10 messages a compilation to 30, which moves the run's mean by only 18%.
-    let (early, late) = (reading("early", 100, 9), reading("late", 10, 29));
+    // From 10 messages a compilation to 16, which moves the run's mean by only 20%.
+    let (early, late) = (reading("early", 100, 9), reading("late", 50, 15));
     let messages = |inputs: &[&str], side: &str| {
         json(inputs)["totals"][0]["messages"][side]["median"].as_f64().unwrap()
     };
-    assert_eq!(["before", "after"].map(|side| messages(&[&early, &late], side)), [10.0, 30.0]);
-    assert_eq!(messages(&[&late, &early], "before"), 30.0);
+    assert_eq!(["before", "after"].map(|side| messages(&[&early, &late], side)), [10.0, 16.0]);
+    assert_eq!(messages(&[&late, &early], "before"), 16.0);
     let text = diff(&["--fail-over", "25", &early, &late]).exited(1).stdout;
     assert!(text.split_once("Totals").unwrap().0.contains("readings of"), "{text}");
     diff(&["--fail-over", "0", &late, &late]).exited(0);
@@ -148,7 +148,7 @@ fn of_two_readings_of_one_run_the_later_stands_for_what_came_since() {
             assert!(fleet.contains("idle") && !fleet.contains("stretches"));
             write(&directory, name, &fleet)
         });
-    assert_eq!(messages(&[&early_fleet, &late_fleet], "after"), 30.0);
+    assert_eq!(messages(&[&early_fleet, &late_fleet], "after"), 16.0);
 
     let (idle, last) = (reading("idle", 0, 0), reading("last", 10, 49));
     diff(&["--fail-over", "25", &late, &idle]).refused("is empty");
@@ -254,4 +254,59 @@ fn the_method_that_a_change_made_more_expensive_is_named() {
 fn methods_that_cannot_be_compared_are_missed_aloud() {
     let log = data("tiny/server.log");
     assert!(diff(&["--by", "method", &log, &log]).exited(0).stderr.contains("names none"));
+}
+
+/// Asserts exit status 2, and the cause on stderr and in each format that holds sentences.
+#[track_caller]
+fn assert_gate_cannot_judge(inputs: &[&str], cause: &str) {
+    for format in ["text", "markdown", "csv", "json", "html"] {
+        let arguments = [&["--fail-over", "25", "--format", format], inputs].concat();
+        let printed = diff(&arguments).refused(cause).stdout;
+        let printed = Vec::from_iter(printed.split_whitespace()).join(" ");
+        assert!(printed.contains(cause) || format == "csv", "{format}: {printed}");
+        assert!(!printed.contains("passes") && !printed.contains("\"failed\": false"), "{printed}");
+    }
+    diff(inputs).exited(0);
+}
+
+#[test]
+fn a_gate_does_not_pass_a_run_whose_server_died() {
+    let (whole, directory) = (data("tiny/trace.tsv.gz"), TempDir::new().unwrap());
+    let text = crate::traces::text_of(&whole);
+    let killed =
+        write(&directory, "killed", &String::from_iter(text.split_inclusive('\n').take(400)));
+    assert_gate_cannot_judge(&[&whole, &killed], "far fewer compilations");
+    assert_gate_cannot_judge(&[&killed, &whole], "far fewer compilations");
+    for file in ["capture.pcap.gz", "trace.tsv.gz", "client.log", "server.log"] {
+        let crashed = data(&format!("server-crash/{file}"));
+        assert_gate_cannot_judge(&[&crashed, &crashed], "the server crashed in 1 compilation");
+    }
+}
+
+#[test]
+fn a_refused_run_does_not_hide_the_growth_of_another() {
+    let [before, after, refused] =
+        ["javac/before.log", "javac/after.log", "version-mismatch/client.log"].map(data);
+    assert_gate_cannot_judge(
+        &["--before", &before, "--after", &after, &refused],
+        "no compilation succeeded",
+    );
+    let capture = data("version-mismatch/capture.pcap.gz");
+    assert_gate_cannot_judge(&[&capture, &capture], "version mismatch");
+}
+
+#[test]
+fn a_gate_asks_which_table_is_meant_if_a_log_has_those_of_two_jvms() {
+    let directory = TempDir::new().unwrap();
+    let [small, large] =
+        ["tiny/client.log", "javac/before.log"].map(|log| fs::read_to_string(data(log)).unwrap());
+    let silent = |log: String| log.replace("JIT: env var", "");
+    for text in [small.repeat(2), small.clone() + &large, silent(large + &small)] {
+        let log = write(&directory, "log", &text);
+        diff(&["--fail-over", "25", &log, &log]).refused("log#1");
+        let first = format!("{log}#1");
+        diff(&["--fail-over", "25", &first, &first]).exited(0);
+    }
+    let one_server = data("two-dumps-verbose.server.log");
+    diff(&["--fail-over", "25", &one_server, &one_server]).exited(0);
 }

@@ -186,7 +186,7 @@ impl RenderOptions {
             return;
         }
         warnings.extend(alerts::empty(snapshot).map(|empty| format!("empty: {empty}")));
-        warnings.extend(alerts::refused_clients(snapshot));
+        warnings.extend(alerts::breakdowns(snapshot));
         warnings.extend(alerts::losses(snapshot));
         notes.extend(alerts::plain_notes(snapshot).cloned().chain(alerts::missing_roles(snapshot)));
         if self.view.drill_downs() > 0 && !self.formats.contains(&Format::Csv) {

@@ -248,6 +248,7 @@ fn table_since(later: &Table, earlier: &Table) -> Result<Table, SinceError> {
     let mut interval = Table {
         sized: later.sized && earlier.sized,
         partial: later.partial || earlier.partial,
+        crashes: later.crashes.saturating_sub(earlier.crashes),
         ..Table::default()
     };
     for (name, before) in &earlier.types {

@@ -18,6 +18,9 @@ pub struct Table {
     /// Whether rows may be missing, as in a pasted fragment.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
+    /// How many processes printed it as they crashed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub crashes: u64,
     /// The lines below a log's table. OpenJ9 loses updates, so they need not follow from the rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub footer: Option<Vec<String>>,
@@ -64,6 +67,7 @@ impl Table {
         self.bytes = self.bytes.zip(other.bytes).map(|(a, b)| a.saturating_add(b));
         self.sized &= other.sized;
         self.partial |= other.partial;
+        add_count(&mut self.crashes, &other.crashes);
         self.footer = None;
         add_entries(&mut self.types, &other.types, Row::add);
     }
@@ -98,6 +102,10 @@ impl Row {
         add_optional(&mut self.sizes, &other.sizes, Measure::add);
         self.printed = None;
     }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 fn finite(text: &str) -> Option<f64> {

@@ -61,11 +61,7 @@ pub fn names(inputs: &[PathBuf]) -> String {
     }
 }
 
-/// Also for two tables of one log.
-pub fn is_same_file(a: &Path, b: &Path) -> bool {
-    let identity = |input| match Location::of(input) {
-        Location::File(path, _) => fs::metadata(path).ok().map(|file| (file.dev(), file.ino())),
-        Location::Grpc(_) | Location::Http(_) => None,
-    };
-    identity(a).is_some_and(|a| Some(a) == identity(b))
+/// The device and the inode.
+pub fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }

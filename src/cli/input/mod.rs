@@ -13,9 +13,9 @@ use jitstat_core::recorder::Limits;
 use jitstat_core::snapshot::Snapshot;
 
 use self::location::Location;
-pub use self::location::{is_same_file, name, names};
+pub use self::location::{identity, name, names};
 use self::reader::Input;
-pub use self::reader::InputReader;
+pub use self::reader::{InputReader, LogProcess};
 use super::note;
 use crate::flags::{LimitFlags, NameFlags, PacketFlags};
 use crate::tls::TlsFlags;

@@ -17,7 +17,7 @@ use jitstat_core::snapshot::Snapshot;
 use jitstat_core::time::Period;
 
 use super::file::{FileKind, InputFile, diagnose};
-use super::location::{Location, name, names};
+use super::location::{Location, identity, name, names};
 use crate::capture::CaptureFile;
 use crate::flags::{PacketFlags, values};
 use crate::grpc::client;
@@ -41,11 +41,35 @@ pub struct InputReader {
     pub method_names: VerboseLog,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Input {
     pub snapshot: Snapshot,
     /// For stderr. They are about the file, so the snapshot does not keep them.
     pub remarks: Vec<String>,
+    /// Of a log's table.
+    pub process: Option<LogProcess>,
+    /// It is the last table of a log that has other processes' too, and the user has not picked it.
+    pub leaves_out_processes: bool,
+}
+
+/// One of the processes that wrote to a log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogProcess {
+    file: (u64, u64),
+    number: u64,
+}
+
+impl Input {
+    /// Whether both are tables of one log, which shows that they are of two processes.
+    pub fn is_of_another_process_than(&self, other: &Self) -> bool {
+        self.process.zip(other.process).is_some_and(|(a, b)| a.file == b.file && a != b)
+    }
+}
+
+impl From<Snapshot> for Input {
+    fn from(snapshot: Snapshot) -> Self {
+        Self { snapshot, ..Self::default() }
+    }
 }
 
 impl InputReader {
@@ -55,19 +79,16 @@ impl InputReader {
 
     /// One input, or the files of one capture. Only a trace or a capture can be read in part.
     pub fn read_within(&self, inputs: &[PathBuf], period: Period) -> anyhow::Result<Input> {
-        let mut remarks = Vec::new();
-        let mut snapshot = match inputs {
-            [input] => {
-                self.read_one(input, period, &mut remarks).with_context(|| cannot_read(input))?
-            }
+        let mut input = match inputs {
+            [input] => self.read_one(input, period).with_context(|| cannot_read(input))?,
             _ => {
                 let recorder = Recorder::new(self.limits);
                 self.record_captures(inputs, &recorder, period)?;
-                recorder.snapshot()
+                recorder.snapshot().into()
             }
         };
-        self.method_names.name_methods(&mut snapshot);
-        Ok(Input { snapshot, remarks })
+        self.method_names.name_methods(&mut input.snapshot);
+        Ok(input)
     }
 
     /// Reads the messages of a trace, or of the files of a capture, and refuses any other input.
@@ -84,12 +105,7 @@ impl InputReader {
         replay().with_context(|| cannot_read(input))
     }
 
-    fn read_one(
-        &self,
-        input: &Path,
-        period: Period,
-        remarks: &mut Vec<String>,
-    ) -> anyhow::Result<Snapshot> {
+    fn read_one(&self, input: &Path, period: Period) -> anyhow::Result<Input> {
         const UNCUT: &str = "--from and --to cut only traces and captures; for an interval, give an earlier reading with --since";
         let (path, table) = match Location::of(input) {
             Location::File(path, table) => (path, table),
@@ -103,25 +119,25 @@ impl InputReader {
             FileKind::Trace | FileKind::Capture => {
                 let recorder = Recorder::new(self.limits);
                 self.record(file, &recorder, period)?;
-                Ok(recorder.snapshot())
+                Ok(recorder.snapshot().into())
             }
             _ if !period.is_whole() => bail!(UNCUT),
             FileKind::Snapshot => self.read_snapshot(file.content),
-            FileKind::Log => self.read_log(file, path, table, remarks),
+            FileKind::Log => self.read_log(file, path, table),
         }
     }
 
-    fn read_snapshot(&self, json: impl Read) -> anyhow::Result<Snapshot> {
-        Ok(snapshot::read(json, self.max_snapshot_bytes)?)
+    fn read_snapshot(&self, json: impl Read) -> anyhow::Result<Input> {
+        Ok(snapshot::read(json, self.max_snapshot_bytes)?.into())
     }
 
-    fn fetch_by_grpc(&self, address: &str) -> anyhow::Result<Snapshot> {
+    fn fetch_by_grpc(&self, address: &str) -> anyhow::Result<Input> {
         let address = values::address(address).map_err(anyhow::Error::msg)?;
         let json = client::fetch_snapshot_json(&address, &self.tls, self.max_snapshot_bytes)?;
         self.read_snapshot(json.as_bytes())
     }
 
-    fn fetch_by_http(&self, url: &str) -> anyhow::Result<Snapshot> {
+    fn fetch_by_http(&self, url: &str) -> anyhow::Result<Input> {
         ensure!(
             url.starts_with("http://"),
             "the metrics port has no TLS; behind a proxy that has, pipe `curl {url}/snapshot` into - as the input"
@@ -196,13 +212,7 @@ impl InputReader {
             .with_context(|| format!("cannot read {}", names(inputs)))
     }
 
-    fn read_log(
-        &self,
-        file: InputFile,
-        path: &Path,
-        table: Option<&str>,
-        remarks: &mut Vec<String>,
-    ) -> anyhow::Result<Snapshot> {
+    fn read_log(&self, file: InputFile, path: &Path, table: Option<&str>) -> anyhow::Result<Input> {
         let wanted = table.map(|digits| digits.parse::<NonZeroUsize>()).transpose();
         let wanted = wanted.map_err(|_| anyhow!("a log's tables count from 1"))?;
         let log =
@@ -211,16 +221,23 @@ impl InputReader {
                 cause.unwrap_or(error.into())
             })?;
         let (name, tables) = (name(path), log.tables);
+        let mut remarks = Vec::new();
         if tables > 1 && wanted.is_none() {
+            let whose = if log.has_several_processes { " of several processes" } else { "" };
             let first = if unpack::is_stdin(path) { "-- -" } else { &name };
             remarks.push(format!(
-                "{name} has {tables} tables, and this is the last; pick another with {first}#1"
+                "{name} has {tables} tables{whose}, and this is the last; pick another with {first}#1"
             ));
         }
         if let Some(line) = log.first_skipped_line {
             remarks.push(format!("{name}, line {line}: skipped a row that lacks columns"));
         }
-        Ok(log.snapshot)
+        Ok(Input {
+            snapshot: log.snapshot,
+            remarks,
+            process: identity(path).map(|file| LogProcess { file, number: log.process }),
+            leaves_out_processes: log.has_several_processes && wanted.is_none(),
+        })
     }
 }
 

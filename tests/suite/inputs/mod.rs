@@ -2,6 +2,7 @@
 
 mod merging;
 mod parts;
+mod processes;
 mod reading;
 mod recordings;
 mod releases;

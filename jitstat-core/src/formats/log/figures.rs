@@ -45,7 +45,7 @@ pub fn snapshot(parsed: &PartialTable, naming: &Naming) -> Snapshot {
 }
 
 fn table(parsed: &PartialTable, names: &[Name]) -> Table {
-    let mut table = Table::default();
+    let mut table = Table { crashes: parsed.process.is_crashing.into(), ..Table::default() };
     for (logged, name) in parsed.rows.iter().zip(names) {
         let row = row(logged, name);
         table.types.entry(name.clone()).and_modify(|kept| kept.add(&row)).or_insert(row);

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::LazyLock;
 
+use super::processes::ProcessLine;
 use crate::catalog::{MAX_NAME_BYTES, Name, OLD_JAVA, Release};
 
 const TITLE: &str = "Message Type Statistics";
@@ -44,6 +45,7 @@ pub enum TableLine<'a> {
     Heading(Option<TableForm>),
     Row(RowStart<'a>),
     Footer(FooterLine),
+    Process(ProcessLine),
     /// A code fence.
     Fence,
     /// `...`
@@ -92,6 +94,9 @@ pub fn recognise(line: &str) -> (TableLine<'_>, &str) {
     }
     if let Some((prefix, footer)) = footer(line) {
         return (TableLine::Footer(footer), prefix);
+    }
+    if let Some((prefix, process)) = ProcessLine::recognise(line) {
+        return (TableLine::Process(process), prefix);
     }
     let (prefix, word) = last_word(line);
     match word {

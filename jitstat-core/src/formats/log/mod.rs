@@ -1,11 +1,13 @@
 //! Reads the tables that OpenJ9 prints, from logs and from pastes.
 //!
 //! Here the lines are put in order. Then `envelope` unwraps each, `line` recognises it, and
-//! `scanner` adds it to a partial table. `figures` makes a snapshot of the table that is wanted.
+//! `scanner` adds it to a partial table, of one of the `processes`. `figures` makes a snapshot of the
+//! table that is wanted.
 
 mod envelope;
 mod figures;
 mod line;
+mod processes;
 mod scanner;
 #[cfg(test)]
 mod tests;
@@ -53,6 +55,10 @@ pub struct LogTable {
     pub snapshot: Snapshot,
     /// How many tables the log has.
     pub tables: usize,
+    /// Otherwise each table holds the one before it, for all that the log shows.
+    pub has_several_processes: bool,
+    /// Two tables of a log that differ in this are of different processes.
+    pub process: u64,
     /// The line of the table's first row that lacks columns.
     pub first_skipped_line: Option<u64>,
 }
@@ -82,11 +88,14 @@ pub fn read(
     if scanner.is_comparison() {
         return Err(LogError::Comparison);
     }
-    let (kept, tables) = scanner.finish();
+    scanner.finish();
+    let Scanner { kept, tables, has_several_processes, .. } = scanner;
     match (kept, wanted) {
         (Some(table), _) => Ok(LogTable {
             snapshot: figures::snapshot(&table, naming),
             tables,
+            has_several_processes,
+            process: table.process.number,
             first_skipped_line: table.first_skipped_line,
         }),
         (None, Some(wanted)) if tables > 0 => Err(LogError::NoSuchTable { wanted, tables }),
@@ -164,7 +173,7 @@ impl LineOrder {
                 TableLine::Row(_) => Row,
                 TableLine::Footer(footer) if footer.kind == FooterKind::Messages => FirstFooter,
                 TableLine::Footer(_) => LaterFooter,
-                TableLine::Fence | TableLine::Omission | TableLine::Other => return,
+                _ => return,
             };
             // Rows do not show the order, since people sort them before they paste them.
             let is_newest_first = match (self.previous.replace(part), part) {

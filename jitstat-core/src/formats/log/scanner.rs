@@ -1,12 +1,13 @@
 //! Decides which table a line belongs to, and keeps only the table that is wanted.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::num::NonZeroUsize;
 
 use super::line::{
     self, FooterKind, FooterLine, RowStart, SizeColumns, TableForm, TableLine, begins_known,
     is_known, recognise, words,
 };
+use super::processes::{Process, Processes};
 use crate::catalog::Name;
 
 /// Processes that share a log can print their tables at the same time.
@@ -21,8 +22,13 @@ pub struct Scanner {
     max_rows: usize,
     /// In the order in which they began.
     open: VecDeque<PartialTable>,
-    kept: Option<PartialTable>,
-    tables: usize,
+    /// The wanted one.
+    pub kept: Option<PartialTable>,
+    pub tables: usize,
+    pub has_several_processes: bool,
+    processes: Processes,
+    /// The process of the latest table that has ended, and its counts by id.
+    previous: Option<(u64, BTreeMap<u16, u64>)>,
     rows: u64,
     /// Rows that share their line with another.
     doubled_rows: u64,
@@ -65,6 +71,7 @@ impl Scanner {
                     table.add_footer(footer);
                 }
             }
+            TableLine::Process(line) => self.processes.take(writer(prefix), line),
             TableLine::Fence => {
                 let Some(table) = self.find(prefix, PartialTable::has_rows) else { return };
                 table.has_ended = true;
@@ -89,12 +96,10 @@ impl Scanner {
         self.doubled_rows * 4 > self.rows || self.has_removed_rows && self.has_added_rows
     }
 
-    /// The wanted table, and how many there are.
-    pub fn finish(mut self) -> (Option<PartialTable>, usize) {
+    pub fn finish(&mut self) {
         while !self.open.is_empty() {
             self.close_oldest();
         }
-        (self.kept, self.tables)
     }
 
     fn expects_rows_after(&self, prefix: &str) -> bool {
@@ -138,6 +143,7 @@ impl Scanner {
             self.close_oldest();
         }
         self.open.push_back_mut(PartialTable {
+            process: self.processes.begin_table(writer.clone()),
             writer,
             max_rows: self.max_rows,
             ..Default::default()
@@ -149,6 +155,13 @@ impl Scanner {
             return;
         };
         self.tables += 1;
+        let counts = BTreeMap::from_iter(table.rows.iter().map(|row| (row.id, row.count)));
+        if let Some((process, before)) = &self.previous {
+            let has_fallen = |(id, count)| before.get(id).is_some_and(|before| count < before);
+            self.has_several_processes |=
+                *process != table.process.number || counts.iter().any(has_fallen);
+        }
+        self.previous = Some((table.process.number, counts));
         if self.wanted.is_none_or(|wanted| wanted.get() == self.tables) {
             self.kept = Some(table);
         }
@@ -164,6 +177,7 @@ fn writer(prefix: &str) -> String {
 /// One table, as far as it has been read.
 #[derive(Debug, Default)]
 pub struct PartialTable {
+    pub process: Process,
     pub has_title: bool,
     pub has_heading: bool,
     pub form: Option<TableForm>,

@@ -89,6 +89,7 @@ fn text(comparison: &Comparison, color: bool) -> String {
     }
     report.title("Result", &view.headline.text);
     report.sentences(style(Tone::Bad), &comparison.failures());
+    report.sentences(style(Tone::Bad), &comparison.obstacles());
     report.into_text()
 }
 
@@ -214,7 +215,7 @@ impl Serialize for Comparison<'_> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("jitstat_diff", &JSON_VERSION)?;
         map.serialize_entry("grown", &self.has(Verdict::Grown))?;
-        map.serialize_entry("failed", &self.fails())?;
+        map.serialize_entry("failed", &(self.fails() || !self.obstacles().is_empty()))?;
         map.serialize_entry("tolerance_percent", &self.tolerance())?;
         map.serialize_entry("per_compilation", &self.per_compilation)?;
         map.serialize_entry("before", &before)?;

@@ -23,6 +23,8 @@ use crate::snapshot::{Completeness, OVERFLOW_TYPE, Snapshot, Table};
 
 /// Runs whose compilation counts differ by more probably did different work.
 const COMPILATIONS_MAY_DIFFER_PERCENT: f64 = 20.0;
+/// A gate does not judge a run if another has this many times its compilations.
+const FAR_MORE_COMPILATIONS: u64 = 2;
 const LABELS_NAMED: usize = 3;
 const LEADERS_NAMED: usize = 3;
 
@@ -57,7 +59,7 @@ impl ComparedRun {
 
 /// A later reading of a run holds the earlier, which would hide a change. So this leaves in each
 /// input only what came since the latest other one that it holds. `same_log` tells whether the
-/// inputs at two indexes are tables of one log.
+/// inputs at two indexes are tables of one log, which does not show them to be of two processes.
 pub fn separate_readings(
     runs: &mut [ComparedRun],
     same_log: impl Fn(usize, usize) -> bool,
@@ -132,10 +134,6 @@ pub enum DiffError {
         "{0} and {1} hold some of the same messages, and neither holds all of the other's; compare intervals that do not overlap"
     )]
     Overlap(String, String),
-    #[error(
-        "--fail-over can neither pass nor fail, since {0}; without it, what is there is compared"
-    )]
-    Incomplete(String),
 }
 
 /// The result, which every format shows.
@@ -168,11 +166,6 @@ impl<'a> Comparison<'a> {
         }
         let runs = || before.iter().chain(after);
         let senders = common_senders(&runs().collect::<Vec<_>>(), options.sender)?;
-        if options.fail_over.is_some()
-            && let Some(cause) = incomplete(runs(), &senders).next()
-        {
-            return Err(DiffError::Incomplete(cause));
-        }
         let per_compilation = runs().all(|run| run.compilations(&senders).is_some());
         let tolerance = options.fail_over.unwrap_or(Tolerance::DEFAULT);
 
@@ -209,7 +202,12 @@ impl<'a> Comparison<'a> {
 
     /// Whether there is a gate, and something has grown.
     pub fn fails(&self) -> bool {
-        self.options.fail_over.is_some() && self.has(Verdict::Grown)
+        self.options.fail_over.is_some() && self.has(Verdict::Grown) && self.obstacles().is_empty()
+    }
+
+    /// Why the gate can neither pass nor fail. Empty if it can, or if there is no gate.
+    pub fn obstacles(&self) -> Vec<String> {
+        if self.options.fail_over.is_some() { self.broken_runs() } else { Vec::new() }
     }
 
     fn has(&self, verdict: Verdict) -> bool {
@@ -280,7 +278,7 @@ fn common_senders(
 impl Comparison<'_> {
     /// What must be read before any figure: what the runs lack, and what was taken out of them.
     pub fn alerts(&self) -> Vec<String> {
-        let mut alerts = Vec::from_iter(incomplete(self.runs(), &self.senders));
+        let mut alerts = self.broken_runs();
         for ComparedRun { label, snapshot, since } in self.runs() {
             if let Some(earlier) = since {
                 alerts.push(format!("{earlier} and {label} are readings of one run, so {label} stands for what came since {earlier}"));
@@ -289,6 +287,27 @@ impl Comparison<'_> {
             alerts.extend(remarks.map(|remark| format!("{label}: {remark}")));
         }
         alerts
+    }
+
+    /// Names the runs that did not do their work, or of which only a part is known.
+    fn broken_runs(&self) -> Vec<String> {
+        let mut causes = Vec::from_iter(incomplete(self.runs(), &self.senders));
+        for ComparedRun { label, snapshot, .. } in self.runs() {
+            causes.extend(alerts::breakdowns(snapshot).map(|it| format!("{label}: {it}")));
+        }
+        // A server that is killed leaves no mark but a short run, which is mostly warm-up.
+        if causes.is_empty() && self.options.fail_over.is_some() {
+            let compilations = |run: &ComparedRun| run.compilations(&self.senders).unwrap_or(0);
+            let most = self.runs().map(compilations).max().unwrap_or(0);
+            let short =
+                self.runs().filter(|run| compilations(run) < most.div_ceil(FAR_MORE_COMPILATIONS));
+            causes.extend(short.map(|run| {
+                let [own, most] = [compilations(run), most].map(fmt::count);
+                format!("{} has far fewer compilations than another run ({own} against {most}), as when its server dies", run.name())
+            }));
+        }
+        causes.dedup();
+        causes
     }
 
     /// Reasons to doubt that the runs can be compared.
@@ -313,9 +332,6 @@ impl Comparison<'_> {
                 false => "count only in the totals, because ids move between builds",
             };
             warnings.push(format!("types without a name in {runs} {fate}; name them with --types"));
-        }
-        for ComparedRun { label, snapshot, .. } in self.runs() {
-            warnings.extend(alerts::refused_clients(snapshot).map(|it| format!("{label}: {it}")));
         }
         warnings
     }

@@ -227,12 +227,18 @@ fn moved_to(sender: Option<Sender>, mut run: ComparedRun) -> ComparedRun {
 }
 
 #[test]
-fn a_longer_run_of_the_same_work_is_unchanged_but_warned_of() {
+fn a_longer_run_of_the_same_work_is_unchanged_but_warned_of_and_a_far_longer_one_is_not_judged() {
     let times = |n| run(n, &[("a", 50 * n, 900 * n)]);
-    for (after, warned) in [(120, false), (121, true), (80, false), (79, true), (1000, true)] {
+    for (after, warned) in
+        [(120, false), (121, true), (80, false), (79, true), (50, true), (200, true)]
+    {
         let json = json(times(100), times(after));
         assert_eq!(json["failed"], false);
         assert_eq!(mentions(&json, "compilation counts differ"), warned, "{after}");
+    }
+    for after in [49, 201] {
+        let json = json(times(100), times(after));
+        assert!(json["failed"] == true && json["grown"] == false, "{after}");
     }
 }
 
@@ -364,8 +370,8 @@ fn a_gate_refuses_a_side_that_is_empty_or_a_part() {
     let fragment = edited(whole(), |table| table.partial = true);
     for (side, cause) in [(run(0, &[]), "is empty"), (cut, "was cut"), (fragment, "lacks rows")] {
         for [before, after] in [[whole(), side.clone()], [side.clone(), whole()]] {
-            let error = Comparison::new(&[before], &[after], gate("25")).unwrap_err();
-            assert!(error.to_string().contains(cause), "{error}");
+            let obstacles = Comparison::new(&[before], &[after], gate("25")).unwrap().obstacles();
+            assert!(obstacles.concat().contains(cause), "{obstacles:?}");
         }
         for format in [DiffFormat::Text, DiffFormat::Markdown] {
             let text =
@@ -383,9 +389,11 @@ fn a_gate_misses_a_direction_only_if_another_run_has_it() {
         run.snapshot.total.from_server = Some(table(&[("a", answers, answers)]));
         [run]
     };
-    assert!(Comparison::new(&with_answers(0), &with_answers(0), gate("25")).is_ok());
-    let error = Comparison::new(&with_answers(9), &with_answers(0), gate("25")).unwrap_err();
-    assert!(error.to_string().contains("no messages from the server"), "{error}");
+    let obstacles = |before| {
+        Comparison::new(&with_answers(before), &with_answers(0), gate("25")).unwrap().obstacles()
+    };
+    assert_eq!(obstacles(0), [""; 0]);
+    assert!(obstacles(9).concat().contains("no messages from the server"));
 }
 
 const HOSTILE: [&str; 7] = [

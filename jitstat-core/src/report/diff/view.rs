@@ -2,7 +2,7 @@
 
 use super::changes::{Compared, Judged, Metric, TrafficChange, TypeChange, Verdict, origin};
 use super::costs::{DurationChange, MethodChange, MethodChanges, TimeChanges, WaitChange};
-use super::{ComparedRun, Comparison, incomplete, listed};
+use super::{ComparedRun, Comparison, listed};
 use crate::fmt::{count, counted};
 use crate::observation::Level;
 use crate::report::view::alerts::is_other_compiler;
@@ -36,7 +36,10 @@ pub fn of(comparison: &Comparison, in_full: bool) -> View {
     sections.extend(comparison.time.iter().flat_map(|changes| time(changes, in_full)));
     sections.retain(|section| !section.grid.rows.is_empty());
     View {
-        headline: Finding::new(tone(verdict), headline(comparison, verdict)),
+        headline: Finding::new(
+            if comparison.obstacles().is_empty() { tone(verdict) } else { Tone::Bad },
+            headline(comparison, verdict),
+        ),
         origin: vec![
             format!("Before: {}", describe(comparison.before)),
             format!("After: {}", describe(comparison.after)),
@@ -88,11 +91,14 @@ fn headline(comparison: &Comparison, verdict: Verdict) -> String {
         moved => format!("{traffic} of some types has {moved}"),
     };
     match comparison.options.fail_over {
+        Some(tolerance) if !comparison.obstacles().is_empty() => {
+            format!("The gate of {tolerance} cannot judge these runs")
+        }
         Some(tolerance) if comparison.fails() => {
             format!("{finding}, and fails the gate of {tolerance}")
         }
         Some(tolerance) => format!("{finding}, and passes the gate of {tolerance}"),
-        None if incomplete(comparison.runs(), &comparison.senders).next().is_some() => {
+        None if !comparison.broken_runs().is_empty() => {
             format!("{finding}, as far as inputs that are not whole can tell")
         }
         None => finding,

@@ -17,9 +17,7 @@ pub fn all(snapshot: &Snapshot) -> Vec<Finding> {
     let caution = |kind, text| Finding::new(Tone::Caution, format!("{kind}: {text}"));
     let mut alerts = Vec::from_iter(part(snapshot).map(warning));
     alerts.extend(empty(snapshot).map(|text| caution("Empty", text)));
-    alerts.extend(refused_clients(snapshot).map(warning));
-    alerts.extend(crashes(&snapshot.total).map(warning));
-    alerts.extend(no_success(&snapshot.total).map(warning));
+    alerts.extend(breakdowns(snapshot).map(warning));
     alerts.extend(doubts(snapshot).map(warning));
     alerts.extend(losses(snapshot).map(|text| caution("Lost", text)));
     alerts
@@ -70,7 +68,15 @@ pub fn losses(snapshot: &Snapshot) -> impl Iterator<Item = String> {
     snapshot.described_losses().map(|(amount, what)| format!("{what}: {}", count(amount)))
 }
 
-pub fn refused_clients(snapshot: &Snapshot) -> Option<String> {
+/// What shows that the run itself went wrong.
+pub fn breakdowns(snapshot: &Snapshot) -> impl Iterator<Item = String> {
+    let tally = &snapshot.total;
+    let jvms = tally.from_server.as_ref().filter(|table| table.crashes > 0);
+    let jvms = jvms.map(|table| format!("{} crashed", counted(table.crashes, "JVM")));
+    [refused_clients(snapshot), crashes(tally), jvms, no_success(tally)].into_iter().flatten()
+}
+
+fn refused_clients(snapshot: &Snapshot) -> Option<String> {
     let refusals = |tally: &Tally| {
         let failures = &tally.compilations.as_ref()?.failures;
         failures.get(&FailureReason::VersionMismatch).copied().filter(|&count| count > 0)
@@ -100,7 +106,8 @@ fn crashes(tally: &Tally) -> Option<String> {
         let rows = table.types.iter().filter(|(name, _)| Role::of(name) == Role::Crashed);
         total(rows.map(|(_, row)| row.count))
     });
-    let crashes = in_tables.fold(ended(tally, &[Outcome::Crash]), u64::max);
+    let in_servers_log = tally.from_client.as_ref().map(|table| table.crashes);
+    let crashes = in_tables.chain(in_servers_log).fold(ended(tally, &[Outcome::Crash]), u64::max);
     (crashes > 0).then(|| format!("the server crashed in {}", counted(crashes, "compilation")))
 }
 
