@@ -86,18 +86,19 @@ impl Snapshot {
             neighbours.map(|[before, after]| Span { start: before.end, end: after.start });
         causes.extend(describe_gaps("no daemon was watching", &self.unobserved));
         causes.extend(describe_gaps("no merged interval holds the time", &between.collect()));
+        for (loss, what, noun) in [
+            (Loss::CaptureGaps, "the capture has", "gap"),
+            (Loss::DroppedPackets, "the kernel dropped", "packet"),
+        ] {
+            if self.lost(loss) > 0 {
+                causes.push(format!("{what} {}", counted(self.lost(loss), noun)));
+            }
+        }
         // Only beside a capture does traffic go on unseen: a connection that the relay refuses
         // carries nothing.
-        if self.observed_by.contains(&Source::Capture) {
-            for (loss, what, noun) in [
-                (Loss::CaptureGaps, "the capture has", "gap"),
-                (Loss::DroppedPackets, "the kernel dropped", "packet"),
-                (Loss::RefusedConnections, "--max-connections left out", "connection"),
-            ] {
-                if self.lost(loss) > 0 {
-                    causes.push(format!("{what} {}", counted(self.lost(loss), noun)));
-                }
-            }
+        let refused = self.lost(Loss::RefusedConnections);
+        if refused > 0 && self.observed_by.contains(&Source::Capture) {
+            causes.push(format!("--max-connections left out {}", counted(refused, "connection")));
         }
         causes
     }
