@@ -55,6 +55,10 @@ impl PacketInput {
         }
     }
 
+    pub fn is_live(&self) -> bool {
+        !matches!(self.opened, OpenedInput::File(..))
+    }
+
     pub fn catch_up(&self) -> CatchUp {
         match &self.opened {
             OpenedInput::Interface(interface) => interface.catch_up(),

@@ -108,6 +108,15 @@ impl RelayPort {
         Ok(Some(Self { listener, address, settings }))
     }
 
+    /// Whether live packets on these ports, or with none on any, would show its traffic again.
+    pub fn is_seen_on(&self, ports: &[u16]) -> bool {
+        let is_ours = |port: &u16| {
+            *port == self.address.port()
+                || self.settings.upstream.address.ends_with(&format!(":{port}"))
+        };
+        ports.is_empty() || ports.iter().any(is_ours)
+    }
+
     pub fn waiting_for(&self) -> String {
         format!("JVMs on {}, to relay to {}", self.address, self.settings.upstream)
     }

@@ -66,6 +66,14 @@ pub fn start(
         grpc.is_some() || relay.is_some() || capture.is_some(),
         "there is nothing to record from; give --listen an address, or add --relay, --interface or --capture"
     );
+    if let Some(relay) = &relay
+        && capture.as_ref().is_some_and(PacketInput::is_live)
+    {
+        ensure!(
+            !relay.is_seen_on(&flags.capture.packets.capture_port),
+            "the relay's messages would count twice, since the packets show them too; leave out one of the two, or limit the packets to another server with --capture-port"
+        );
+    }
     let writers = writers::prepare(&flags.writers, flags.snapshot_file.snapshot.as_deref())?;
     let max_bytes = flags.limits.max_snapshot_bytes();
     let snapshot_file =

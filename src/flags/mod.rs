@@ -52,10 +52,10 @@ impl NameFlags {
 #[group(skip)]
 pub(crate) struct PacketFlags {
     /// Read only the packets of the JITServer on this port; may be repeated [default: any port
-    /// that gets a first request, and 38400]
+    /// that gets a request, and 38400]
     #[arg(long, value_name = "N", value_delimiter = ',')]
     #[arg(value_parser = value_parser!(u16).range(1..))]
-    capture_port: Vec<u16>,
+    pub capture_port: Vec<u16>,
 
     /// Memory for captured packets that wait for an earlier one; past it, the oldest gap is given
     /// up [default: 64MiB]

@@ -237,3 +237,21 @@ fn an_unknown_interface_gets_the_list_of_those_that_exist() {
     run(jitstatd().args(["--interface", "absent0"])).refused("no interface").refused("lo, ");
     run(jitstatd().args(["--interface", "lo", "--capture", "-"])).refused("cannot be used with");
 }
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_relay_is_refused_beside_packets_that_would_show_its_traffic_again() {
+    let namespace = Namespace::new();
+    let start = |packets: &[&str]| {
+        let mut command = jitstatd();
+        command.args(["--relay", "38401", "--upstream", "38400"]).args(packets);
+        namespace.within(|| run(command.args(["--", "true"])))
+    };
+    start(&["--interface", "any"]).refused("count twice");
+    start(&["--capture", "-"]).refused("count twice");
+    for port in ["38400", "39000,38401"] {
+        start(&["--interface", "lo", "--capture-port", port]).refused("count twice");
+    }
+    start(&["--interface", "any", "--capture-port", "39000"]).success();
+    start(&["--capture", &data("tiny/capture.pcap.gz")]).success();
+}
