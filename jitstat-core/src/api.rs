@@ -203,7 +203,8 @@ impl Snapshot {
         formats::snapshot::to_json(&self.0)
     }
 
-    /// Adds snapshots exactly. Two of one daemon's run are refused, since they would count twice.
+    /// Adds snapshots exactly. Two that hold the same messages are refused, since those would count
+    /// twice.
     pub fn merge(snapshots: impl IntoIterator<Item = Self>) -> Result<Self, Error> {
         let merged = snapshot::Snapshot::merge(snapshots.into_iter().map(|snapshot| snapshot.0));
         merged.map(Self).map_err(|error| Error(error.to_string()))

@@ -52,6 +52,8 @@ pub struct Observation {
     pub time: Option<Timestamp>,
     /// What a `compilationRequest` asks for.
     pub level: Option<Level>,
+    /// Of a request that was read from the wire: a hash that is the same wherever it is seen.
+    pub request: Option<NonZeroU64>,
     /// The status of a `compilationFailure`.
     pub status: Option<u32>,
     /// What a request asks to have compiled. The message that ends the compilation may correct it.
@@ -142,6 +144,7 @@ impl Observation {
             connection: None,
             time: None,
             level: None,
+            request: None,
             status: None,
             method: None,
             digest: None,

@@ -2,7 +2,8 @@
 //! numbers, on the other side of NAT, a firewall or a proxy.
 //!
 //! Equal bytes alone prove nothing, since two JVMs may send them. A duplicate also has the same
-//! sequence numbers, the same TCP timestamp, or the same request, which a JVM sends only once.
+//! sequence numbers, the same TCP timestamp, or the same request while the first still waits for its
+//! answer.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -38,6 +39,8 @@ pub struct Fingerprint {
     tcp_clock: Option<u32>,
     ip_id: u16,
     time: Timestamp,
+    /// Of its capture point. Two files may have different clocks.
+    file: u32,
     head: [u8; HEAD_BYTES],
     head_length: usize,
 }
@@ -115,6 +118,8 @@ impl Duplicates {
                 {
                     return new.duplicate_of(old);
                 }
+            } else if !new.overlaps(old, flow) {
+                continue;
             } else if new.has_other_sender_than(old) {
                 verdict = Verdict::SentTwice(new.server);
             } else {
@@ -164,6 +169,7 @@ impl Fingerprint {
             tcp_clock: segment.tcp_clock,
             ip_id: segment.ip_id,
             time: segment.time.at,
+            file: segment.point.file,
             head,
             head_length,
         })
@@ -234,6 +240,15 @@ impl Fingerprint {
         (self.client, self.server) == (old.client, old.server)
             && self.time.since(old.time) < PROXY_DELAY
             && !flow.has_ended()
+    }
+
+    /// Whether it came before the same request was answered, as a proxy's does. A replay comes
+    /// later, and so does the request of another JVM that was restored from the same checkpoint.
+    fn overlaps(&self, old: &Self, flow: &Flow) -> bool {
+        let answered = |next| ahead(next, old.positions[Sender::Server]) > 0;
+        let is_answered =
+            self.file == old.file && flow.expected(Sender::Server).is_some_and(answered);
+        self.time.since(old.time) < PROXY_DELAY && !is_answered
     }
 
     /// Whether it came soon after a connection that this proxy was not yet seen to forward.

@@ -23,7 +23,7 @@ pub(crate) use reader::TICK;
 
 #[derive(Clone, Debug)]
 pub struct CaptureOptions {
-    /// The servers' ports. Without any, servers are recognised by their first request.
+    /// The servers' ports. Without any, servers are recognised by a request.
     pub ports: Vec<u16>,
     /// The most that packets behind gaps may take up.
     pub reassembly_bytes: u64,

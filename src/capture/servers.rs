@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
-use jitstat_core::wire::{DEFAULT_PORT, HEADER_BYTES, opens_a_conversation};
+use jitstat_core::wire::{DEFAULT_PORT, HEADER_BYTES, starts_a_request};
 
 use super::packet::{EndPair, Segment, SocketEnd};
 use crate::tap::Tap;
@@ -14,7 +14,7 @@ const REMEMBERED_LOOKALIKES: usize = 64;
 pub struct Servers {
     /// Where a server is assumed.
     ports: Vec<u16>,
-    /// Servers on other ports are recognised by a first request.
+    /// Servers on other ports are recognised by a request.
     pub discovers: bool,
     /// Each server's tap is made from this one.
     template: Tap,
@@ -93,9 +93,9 @@ impl Unclaimed {
         self.latest.push_back((*segment, bytes[..bytes.len().min(KEPT_BYTES)].into()));
     }
 
-    /// Whether a first request starts in this segment, or in tiny ones just before it.
+    /// Whether a request starts in this segment, or in tiny ones just before it.
     pub fn shows_request(&self, segment: &Segment, bytes: &[u8]) -> bool {
-        if opens_a_conversation(bytes) {
+        if starts_a_request(bytes) {
             return true;
         }
         let tiny = self.latest.iter().rev().take(LOOK_BACK).filter(|(earlier, _)| {
@@ -107,8 +107,7 @@ impl Unclaimed {
             if earlier.end() == start {
                 start = earlier.start();
                 joined.splice(..0, its_bytes.iter().copied());
-                if opens_a_conversation(&[&joined, &bytes[..bytes.len().min(KEPT_BYTES)]].concat())
-                {
+                if starts_a_request(&[&joined, &bytes[..bytes.len().min(KEPT_BYTES)]].concat()) {
                     return true;
                 }
             }

@@ -36,6 +36,8 @@ pub struct Survey {
     /// Theirs, and those that they have beyond NAT or a proxy.
     addresses: HashSet<SocketEnd>,
     has_listed_servers: bool,
+    /// Whether any request had the number by which the two legs of a proxy are matched.
+    pub has_numbered_requests: bool,
     /// On any one connection.
     most_messages: u64,
     /// By sender: whether any packet was seen.
@@ -101,13 +103,26 @@ impl Survey {
                 "the capture has no packet from a {sender}, so its messages, outcomes and times are unknown; filter by `port`, not `src port` or `dst port`"
             ));
         }
-        // One may be a proxy for another, which was not recognised for lack of a request.
         if self.servers.len() > 1 && !std::mem::replace(&mut self.has_listed_servers, true) {
-            let names = self.servers.keys().map(|&server| SocketAddr::from(server).to_string());
-            recorder.note(format!(
-                "warning: the figures add up several servers ({}); if one is a proxy for another, choose with --capture-port or tcpdump's filter",
-                list(names.collect())
-            ));
+            recorder.note(self.describe_servers());
+        }
+    }
+
+    /// A server has one port, but may have several addresses.
+    fn describe_servers(&self) -> String {
+        let ports = HashSet::from_iter(self.servers.keys().map(|server| server.port));
+        let what =
+            if ports.len() > 1 { "several servers" } else { "the traffic to several addresses" };
+        let names = self.servers.keys().map(|&server| SocketAddr::from(server).to_string());
+        let sum = format!("the figures add up {what} ({})", list(names.collect()));
+        if !self.has_numbered_requests {
+            format!(
+                "warning: {sum}; if one is a proxy for another, choose with --capture-port or tcpdump's filter"
+            )
+        } else if ports.len() > 1 {
+            format!("warning: {sum}; --capture-port picks one")
+        } else {
+            sum
         }
     }
 

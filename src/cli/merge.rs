@@ -52,9 +52,9 @@ pub fn run(arguments: MergeArguments) -> anyhow::Result<ExitCode> {
             tables.iter().try_for_each(|earlier| earlier.check_overlap(&table))?;
             tables.push(table);
         }
-        merger.add(snapshot).map_err(|shared| {
-            let [first, second] = shared.inputs.map(|position| name(&inputs[position]));
-            anyhow!("cannot merge {first} and {second}: {shared}")
+        merger.add(snapshot).map_err(|refusal| {
+            let [first, second] = refusal.inputs.map(|position| name(&inputs[position]));
+            anyhow!("cannot merge {first} and {second}: {refusal}")
         })?;
     }
     let mut sum = merger.finish();

@@ -120,6 +120,7 @@ fn observation(message: &proto::Message, mut type_named: impl FnMut(&str) -> u32
             level @ 1..=7 => Some(Level::VARIANTS[level as usize - 1]),
             _ => Some(Level::Unknown),
         },
+        request: None,
         status: message.status,
         method: (!message.method.is_empty()).then(|| Method::named(&message.method).into()),
         digest: message.key.as_deref().map(digest),

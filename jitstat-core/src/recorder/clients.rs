@@ -9,6 +9,7 @@ use super::counters::Counters;
 use super::counting::TypedMessage;
 use crate::catalog::Edition;
 use crate::observation::Source;
+use crate::snapshot::RequestSample;
 
 /// On average over the limit on clients: twice what any OpenJ9 can use. Without it, every type from
 /// every client would make a snapshot too large to take or to read back.
@@ -32,6 +33,7 @@ pub struct ClientEntry {
     pub number: u64,
     pub address: Option<String>,
     pub edition: Edition,
+    pub requests: RequestSample,
     pub counters: Counters,
 }
 
@@ -59,6 +61,9 @@ impl Clients {
                 if entry.edition.protocol.is_none() {
                     entry.edition = message.origin.numbering.stated_edition();
                 }
+                if let Some(request) = message.observation.request {
+                    entry.requests.insert(request.get());
+                }
                 let rows = entry.counters.rows();
                 entry.counters.count_message(message);
                 self.rows += entry.counters.rows() - rows;
@@ -81,6 +86,7 @@ impl Clients {
             },
             address: message.origin.address.clone(),
             edition: Edition::default(),
+            requests: RequestSample::default(),
             counters: Counters::default(),
         };
         self.entries.insert(key, Box::new(entry));

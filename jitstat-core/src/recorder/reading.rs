@@ -109,6 +109,7 @@ fn add_clients(
             address: entry.address.clone(),
             edition: entry.edition.clone(),
             seen: counters.seen,
+            requests: entry.requests.clone(),
             tally: builder.tally(&counters),
         });
     }

@@ -5,22 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use super::coverage::Coverage;
+use super::overlap::{Contents, Fingerprint, Overlap};
 use super::{
     Client, Compilations, Limits, Loss, Slow, Snapshot, Tally, add_count, add_entries,
     add_optional, total,
 };
 use crate::catalog::{Name, OVERFLOW_TYPE, Role};
-use crate::fmt::quoted;
 use crate::observation::{Sender, Source};
 use crate::time::{Span, Timestamp};
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "both hold the same interval of the daemon run {}, which would count twice; merge only its latest snapshot, or intervals that --since made",
-    quoted(.run)
-)]
-pub struct SharedRun {
-    pub run: String,
+#[error("{overlap}")]
+pub struct MergeError {
+    overlap: Overlap,
     /// The positions of the two inputs, from 0.
     pub inputs: [usize; 2],
 }
@@ -32,7 +29,7 @@ pub struct SharedRun {
 #[derive(Default)]
 pub struct Merger {
     sum: Snapshot,
-    inputs: Vec<(Coverage, Gauges)>,
+    inputs: Vec<(Contents, Gauges)>,
     /// Those of all inputs. They are ranked at the end, since the clients' numbers break ties.
     slowest: Vec<Slow>,
     number_of_uid: BTreeMap<u64, u64>,
@@ -50,11 +47,14 @@ struct Gauges {
 }
 
 impl Merger {
-    pub fn add(&mut self, mut input: Snapshot) -> Result<(), SharedRun> {
-        let coverage = input.coverage();
+    pub fn add(&mut self, mut input: Snapshot) -> Result<(), MergeError> {
+        if input.merged.is_empty() {
+            input.merged.extend(Fingerprint::of(&input));
+        }
+        let contents = Contents::of(&input);
         for (position, (other, _)) in self.inputs.iter().enumerate() {
-            if let Some(run) = coverage.overlapping_run(other) {
-                return Err(SharedRun { run: run.clone(), inputs: [position, self.inputs.len()] });
+            if let Some(overlap) = contents.overlap(other) {
+                return Err(MergeError { overlap, inputs: [position, self.inputs.len()] });
             }
         }
         let numbers: BTreeMap<u64, u64> =
@@ -66,7 +66,7 @@ impl Merger {
         if let Some(timing) = &mut input.total.timing {
             self.slowest.append(&mut timing.slowest);
         }
-        self.inputs.push((coverage, Gauges::take(&mut input)));
+        self.inputs.push((contents, Gauges::take(&mut input)));
         self.sum.add(input);
         Ok(())
     }
@@ -86,10 +86,10 @@ impl Merger {
     pub fn finish(self) -> Snapshot {
         let mut sum = self.sum;
         let mut all = Coverage::default();
-        for (coverage, _) in &self.inputs {
-            all.add(coverage);
+        for (contents, _) in &self.inputs {
+            all.add(&contents.coverage);
         }
-        for (own, gauges) in &self.inputs {
+        for (Contents { coverage: own, .. }, gauges) in &self.inputs {
             if own.0.is_empty() || own.0.keys().any(|run| own.end_of(run) == all.end_of(run)) {
                 gauges.add_to(&mut sum);
             }
@@ -141,7 +141,7 @@ impl Gauges {
 }
 
 impl Snapshot {
-    pub fn merge(inputs: impl IntoIterator<Item = Self>) -> Result<Self, SharedRun> {
+    pub fn merge(inputs: impl IntoIterator<Item = Self>) -> Result<Self, MergeError> {
         let mut merger = Merger::default();
         inputs.into_iter().try_for_each(|input| merger.add(input))?;
         Ok(merger.finish())
@@ -191,6 +191,7 @@ impl Snapshot {
     fn add(&mut self, mut other: Self) {
         self.note_differences(&other);
         self.span = join_spans(self.span, other.span);
+        self.merged.extend(other.merged);
         self.unobserved.extend(other.unobserved);
         self.missing.extend(other.missing);
         self.observed_by.extend(other.observed_by);
@@ -254,6 +255,7 @@ fn add_client(kept: &mut Client, client: Client) {
     }
     kept.edition = client.edition.max(kept.edition.clone());
     kept.seen = join_spans(kept.seen, client.seen);
+    kept.requests.add(&client.requests);
     kept.tally.add(&client.tally);
 }
 

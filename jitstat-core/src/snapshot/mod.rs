@@ -6,6 +6,7 @@ mod coverage;
 mod inspection;
 mod loss;
 mod merge;
+mod overlap;
 mod scope;
 mod subtract;
 mod table;
@@ -23,7 +24,9 @@ pub use coverage::Completeness;
 pub(crate) use inspection::{ASKED_TYPES, rows_taken};
 pub use inspection::{Inspection, MethodCost, Repeats, RoundTrips};
 pub use loss::{Loss, Losses};
-pub use merge::{Merger, SharedRun};
+pub use merge::{MergeError, Merger};
+pub(crate) use overlap::stored_hash;
+pub use overlap::{Fingerprint, RequestSample};
 pub use scope::{ALL_TYPES, Scope};
 pub use table::{Measure, Printed, Row, Table};
 
@@ -49,6 +52,9 @@ pub struct Snapshot {
     /// The intervals of each run that it holds, in order. Left out if that is the span of one run.
     #[serde(rename = "stretches", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub intervals: BTreeMap<String, Vec<Span>>,
+    /// The captures, traces and logs that were merged into it, so that none is merged twice.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub merged: BTreeSet<Fingerprint>,
     /// When no daemon was watching, between one's end and the start of the one that resumed it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unobserved: BTreeSet<Span>,
@@ -110,6 +116,8 @@ pub struct Client {
     pub edition: Edition,
     /// From its first message to its last.
     pub seen: Option<Span>,
+    #[serde(default, skip_serializing_if = "RequestSample::is_empty")]
+    pub requests: RequestSample,
     pub tally: Tally,
 }
 
@@ -146,6 +154,7 @@ impl Default for Snapshot {
             runs: BTreeSet::new(),
             span: None,
             intervals: BTreeMap::new(),
+            merged: BTreeSet::new(),
             unobserved: BTreeSet::new(),
             missing: BTreeSet::new(),
             observed_by: BTreeSet::new(),

@@ -47,6 +47,7 @@ impl Snapshot {
             _ => Client {
                 address: client.address.clone(),
                 edition: client.edition.clone(),
+                requests: Default::default(),
                 tally: summed(&client.tally),
                 ..*client
             },
@@ -61,6 +62,7 @@ impl Snapshot {
         Self {
             runs: self.runs.clone(),
             intervals: self.intervals.clone(),
+            merged: Default::default(),
             unobserved: self.unobserved.clone(),
             missing: self.missing.clone(),
             observed_by: self.observed_by.clone(),

@@ -37,6 +37,10 @@ pub enum SinceError {
     )]
     OtherInterval(String),
     #[error(
+        "they are not of the same run, since the later one does not hold all that the earlier one does; to compare two runs, use jitstat diff"
+    )]
+    Unrelated,
+    #[error(
         "one is a server's table and the other a client's; give two tables of the same process"
     )]
     OtherSide,
@@ -71,7 +75,11 @@ impl Snapshot {
         later.rename_types(&renames);
         earlier.rename_types(&renames);
 
-        later.total = tally_since(&later.total, &earlier.total)?;
+        let interval = tally_since(&later.total, &earlier.total)?;
+        if !has_runs && !may_continue(&later, &earlier) {
+            return Err(SinceError::Unrelated);
+        }
+        later.total = interval;
         let coverage = coverage_since(self, &earlier)?;
         if subtract_clients(&mut later, &earlier).is_none() {
             later.clients.clear();
@@ -81,6 +89,7 @@ impl Snapshot {
         }
         later.span = if earlier.span.is_some() { after(later.span, earlier.span) } else { None };
         later.set_coverage(coverage);
+        later.merged = &later.merged - &earlier.merged;
         // Ends are compared, since old gaps may have been joined since.
         later.unobserved.retain(|new| earlier.unobserved.iter().all(|old| old.end != new.end));
         later.missing.extend(earlier.missing);
@@ -90,6 +99,37 @@ impl Snapshot {
         later.notes.insert(note.to_owned());
         Ok(later)
     }
+}
+
+/// Without the id of a run, higher counts prove little. A later reading also began no later, and
+/// has every size and wait that the earlier one has.
+fn may_continue(later: &Snapshot, earlier: &Snapshot) -> bool {
+    let is_dated = |span: &Span| span.start.is_wall_clock();
+    let spans = later.span.filter(is_dated).zip(earlier.span.filter(is_dated));
+    let sizes = earlier.total.tables().flat_map(|(sender, table)| {
+        let now = later.total.table(sender);
+        table
+            .types
+            .iter()
+            .filter_map(move |(name, row)| now?.types.get(name)?.sizes().zip(row.sizes()))
+    });
+    let timings = later.total.timing.iter().zip(&earlier.total.timing);
+    let waits = timings.flat_map(|(now, before)| {
+        before
+            .queries
+            .iter()
+            .filter_map(|(name, query)| Some((&now.queries.get(name)?.wait_us, &query.wait_us)))
+    });
+    spans.is_none_or(|(now, before)| now.start <= before.start && now.end >= before.end)
+        && sizes.chain(waits).all(|(now, before)| holds(now, before))
+}
+
+/// As far as their extremes and histograms tell.
+fn holds(later: &Measure, earlier: &Measure) -> bool {
+    let have_histograms = later.distribution().is_some() && earlier.distribution().is_some();
+    later.min.zip(earlier.min).is_none_or(|(now, before)| now <= before)
+        && later.max.zip(earlier.max).is_none_or(|(now, before)| now >= before)
+        && (!have_histograms || histogram_since(later, earlier).is_some())
 }
 
 /// A fleet may have gained daemons, but all that they counted must lie inside the interval.
@@ -163,7 +203,10 @@ fn subtract_clients(later: &mut Snapshot, earlier: &Snapshot) -> Option<()> {
     }
     for client in &mut later.clients {
         match unpaired.get_mut(&identity(client)).and_then(Vec::pop) {
-            Some(before) => client.tally = tally_since(&client.tally, &before.tally).ok()?,
+            Some(before) => {
+                client.tally = tally_since(&client.tally, &before.tally).ok()?;
+                client.requests = client.requests.since(&before.requests);
+            }
             // Its earlier figures are somewhere among those of the folded clients.
             None if earlier.folded.is_some() && began_within(client, earlier) => return None,
             None => continue,

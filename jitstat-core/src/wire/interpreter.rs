@@ -15,6 +15,7 @@ use super::frame::{
 use super::inspect::Classes;
 use crate::catalog::{Edition, FailureReason, Naming, Numbering, Release, Role};
 use crate::observation::{Observation, Sender};
+use crate::snapshot::stored_hash;
 use crate::time::Timestamp;
 
 /// Each pair that releases have had: `compilationRequest` and `clientSessionTerminate`.
@@ -83,6 +84,7 @@ impl Interpreter {
         let fields_read = match (sender, role) {
             (Sender::Client, Role::Request) => {
                 self.client = head.uid().or(self.client);
+                message.request = RequestKey::read(head.bytes).and_then(RequestKey::stored_hash);
                 message.level = head.hotness(self.wide_levels).map(|it| numbering.level(it));
                 message.level.is_some()
             }
@@ -183,13 +185,15 @@ fn is_request_id(type_id: u16) -> bool {
     REQUEST_AND_TERMINATE_IDS.iter().any(|&(request, _)| request == type_id)
 }
 
-/// Whether a packet starts with a request that states its version, as no other protocol's would.
-pub fn opens_a_conversation(packet: &[u8]) -> bool {
+/// Whether a packet starts with a request, as no other protocol's would: the first of a connection
+/// states its version, and a later one has a UID and a sequence number.
+pub fn starts_a_request(packet: &[u8]) -> bool {
     let Some(header) = Header::read(packet, None) else { return false };
     let head = Head { header, bytes: packet, cut: false };
-    header.stated().is_some()
-        && header.is_usual()
-        && (is_request_id(header.type_id) || head.starts_with_uid())
+    let is_first =
+        header.stated().is_some() && (is_request_id(header.type_id) || head.starts_with_uid());
+    header.is_usual()
+        && (is_first || (header.has_clean_words() && RequestKey::read(packet).is_some()))
 }
 
 /// Identifies a `compilationRequest`, since a JVM numbers its requests and sends each once.
@@ -215,6 +219,11 @@ impl RequestKey {
             return None;
         }
         ByteOrder::BOTH.into_iter().find_map(|order| Self::read_as(head, order))
+    }
+
+    fn stored_hash(self) -> Option<NonZeroU64> {
+        let fields = [self.client, self.sequence.into(), self.length.into()];
+        NonZeroU64::new(stored_hash(fields.map(u64::to_le_bytes).as_flattened()))
     }
 
     fn read_as(head: &[u8], order: ByteOrder) -> Option<Self> {

@@ -174,7 +174,9 @@ impl Flows {
             return Some((id, flow.route_of_answer(route, segment)));
         }
         let is_opening = !flow.has_payload && segment.length > 0;
-        if !flow.is_open() || (!is_opening && RequestKey::read(bytes).is_none()) {
+        let is_request = RequestKey::read(bytes).is_some();
+        self.survey.has_numbered_requests |= is_request;
+        if !flow.is_open() || !(is_opening || is_request) {
             return None;
         }
         let first = flow.routes[0];

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use super::files::{PLAIN, Style};
 use super::packets::{Link, SYN};
 use super::*;
+use crate::support::{jitstat, run};
 
 /// Gives each packet's client and server to `change`.
 fn readdressed(packets: &[Tcp], change: impl Fn(&mut SocketAddr, &mut SocketAddr)) -> Vec<Tcp> {
@@ -230,5 +231,76 @@ fn a_proxy_that_the_requests_do_not_show_gets_a_warning() {
         }
     });
     let reading = Reading::of(&through_a_proxy(&unnumbered, "10.0.0.3:38400".parse().unwrap()));
-    assert!(reading.notes().contains("warning: the figures add up several servers"));
+    assert!(reading.notes().contains("warning: the figures add up"));
+}
+
+#[test]
+fn the_same_request_is_a_proxys_only_while_the_first_waits_for_its_answer() {
+    let twice = messages(&[tiny_trace(), tiny_trace()].concat());
+    let first = readdressed(&tiny(), |client, _| client.set_ip([10, 0, 0, 1].into()));
+    // A replay after the first has closed, and two JVMs that were restored from one checkpoint.
+    for (server, lag_us) in [
+        ("127.0.0.1:39000", 15_000_000),
+        ("10.0.0.3:38400", 500_000),
+        ("127.0.0.1:38400", 15_000_000),
+    ] {
+        let second = readdressed(&sent_anew(&tiny()), |_, old| *old = server.parse().unwrap());
+        let reading = Reading::of(&merged(&[&first, &later(&second, lag_us)]));
+        assert!(messages(&reading.rows) == twice, "{server}: {}", reading.rows.len());
+        assert!(!reading.notes().contains("count twice"), "{}", reading.notes());
+    }
+}
+
+#[test]
+fn a_server_with_two_addresses_is_not_called_several() {
+    let other = sent_anew(&from_another_jvm(&tiny(), 1));
+    let notes = |server: &str| {
+        let other = readdressed(&other, |_, old| *old = server.parse().unwrap());
+        Reading::of(&merged(&[&tiny(), &other])).notes()
+    };
+    let one_port = notes("10.0.0.3:38400");
+    assert!(!one_port.contains("several servers") && !one_port.contains("warning"), "{one_port}");
+    assert!(one_port.contains("10.0.0.3:38400, 127.0.0.1:38400"), "{one_port}");
+    assert!(notes("127.0.0.1:39000").contains("several servers"));
+}
+
+#[test]
+fn a_server_on_another_port_is_found_though_its_connections_are_older_than_the_capture() {
+    let port = tiny()[0].client_port();
+    let mut older = midway(100);
+    older.retain(|packet| packet.client_port() == port);
+    let other =
+        readdressed(&sent_anew(&from_another_jvm(&older, 1)), |_, server| server.set_port(39000));
+    let both = Reading::of(&merged(&[&older, &other]));
+    assert_eq!(both.rows.len(), 2 * Reading::of(&older).rows.len());
+}
+
+fn saved(folder: &tempfile::TempDir, name: &str, packets: &[Tcp]) -> String {
+    let path = folder.path().join(name);
+    std::fs::write(&path, files::pcap(packets)).unwrap();
+    path.display().to_string()
+}
+
+#[test]
+fn a_merge_refuses_two_sightings_of_the_same_traffic_and_adds_all_others() {
+    let folder = tempfile::tempdir().unwrap();
+    let merge = |one: &[Tcp], other: &[Tcp]| {
+        let inputs = [saved(&folder, "one", one), saved(&folder, "other", other)];
+        run(jitstat().arg("merge").args(inputs).args(["-o", "-"]))
+    };
+    let sum = |one: &[Tcp], other: &[Tcp]| {
+        serde_json::from_str::<Snapshot>(&merge(one, other).success()).unwrap().total.messages()
+    };
+    let packets = tiny();
+    // A second tcpdump, which began later or ended sooner, or ran at the other end.
+    let elsewhere = later(&masqueraded(&packets), 40);
+    for (one, other) in [(&packets[..], &elsewhere[..]), (&packets[..2000], &elsewhere[1000..])] {
+        merge(one, other).refused("count twice");
+    }
+
+    let (even, odd): (Vec<_>, Vec<_>) =
+        tiny().into_iter().partition(|it| it.client_port() % 4 == 0);
+    assert_eq!(sum(&even, &behind_a_service(&odd)), 3181, "one JVM on two servers");
+    assert_eq!(sum(&packets, &from_another_jvm(&packets, 1)), 2 * 3181);
+    assert_eq!(sum(&packets, &later(&packets, 15_000_000)), 2 * 3181);
 }

@@ -63,3 +63,18 @@ fn a_merge_says_if_its_sum_is_too_large_to_open() {
     let small = merge(&[&data("tiny/server.log"), "--max-snapshot-size", "1KiB"], &sum).exited(0);
     assert!(small.stderr.contains("--max-snapshot-size"), "{}", small.stderr);
 }
+
+#[test]
+fn a_sum_refuses_what_it_already_holds() {
+    for again in ["capture.pcap.gz", "trace.tsv.gz", "server.log"] {
+        for first in ["capture.pcap.gz", "trace.tsv.gz", "server.log"] {
+            let scratch = Scratch::new();
+            let [first, again] = [first, again].map(|file| data(&format!("tiny/{file}")));
+            let all = scratch.path("all.json");
+            merge(&[&first, &data("server-crash/capture.pcap.gz")], &all).success();
+            let before = text(&all);
+            merge(&[&all, &again], &all).refused("count twice");
+            assert!(text(&all) == before);
+        }
+    }
+}

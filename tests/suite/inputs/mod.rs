@@ -1,5 +1,6 @@
 //! The `jitstat` command on every kind of input.
 
+mod cases;
 mod merging;
 mod parts;
 mod processes;

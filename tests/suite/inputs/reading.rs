@@ -160,3 +160,18 @@ fn only_the_files_of_a_capture_are_read_together() {
     report(&[&capture, &data("tiny/server.log")]).refused("jitstat merge");
     report(&[&just_begun, &just_begun]).refused("they are empty");
 }
+
+#[test]
+fn since_refuses_an_earlier_input_of_another_run_though_no_count_has_fallen() {
+    let scratch = Scratch::new();
+    let start = |file: &str| {
+        let input = data(&format!("tiny/{file}"));
+        let first_messages = report(&[&input, "--to", "8ms", "--format", "json"]).success();
+        scratch.file(file, first_messages)
+    };
+    for file in ["capture.pcap.gz", "trace.tsv.gz"] {
+        let earlier = start(file);
+        report(&["--since", &earlier, &data(&format!("tiny/{file}"))]).success();
+        report(&["--since", &earlier, &data(&format!("server-crash/{file}"))]).refused("same run");
+    }
+}

@@ -77,7 +77,8 @@ fn clients_without_a_uid_stay_distinct_and_keep_their_slow_compilations() {
 fn a_run_is_refused_twice_even_inside_a_sum() {
     let [a, b] = ["a", "b"].map(|run| of_run(run, recorded(&messages(1))));
     let refusal = Snapshot::merge([log(None, &[]), merge([&a, &b]), b]).unwrap_err();
-    assert_eq!((refusal.run.as_str(), refusal.inputs), ("b", [1, 2]));
+    assert_eq!(refusal.inputs, [1, 2]);
+    assert!(refusal.to_string().contains("the daemon run \"b\""), "{refusal}");
 }
 
 #[test]
