@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use fastrand::Rng;
-use jitstat_core::catalog::{self, Edition, MAX_TYPE_ID, Name, Naming, Numbering, Protocol, Role};
+use jitstat_core::catalog::{
+    self, Edition, MAX_TYPE_ID, Name, Naming, Numbering, Protocol, Release, Role,
+};
 use jitstat_core::formats::trace::TraceReader;
 use jitstat_core::observation::{Level, Observation, Sender};
 use jitstat_core::time::{Micros, Timestamp};
@@ -17,6 +19,8 @@ use jitstatd::unpack;
 
 use crate::SimulatorOptions;
 
+/// For a trace that does not give one.
+pub const USUAL_JAVA: u16 = 17;
 const DEFAULT_COMPILATIONS: u64 = 1000;
 /// A trace is read whole before anything is sent. This holds a `--record` file of 1 GiB.
 const MAX_TRACE_MESSAGES: usize = 24_000_000;
@@ -81,9 +85,15 @@ impl Workload {
             messages.push(Observation { type_id, ..row.observation });
         }
         let header = trace.header();
-        let unknown = header.numbering_unknown && header.edition.protocol.is_none();
-        let numbering =
-            if unknown { naming.unstated(None) } else { naming.declared(&header.edition) };
+        let mut numbering = naming.declared(&header.edition);
+        // Frames carry ids. Where the trace has only names, any release that has them will do.
+        if let Some(newest) = Release::all().last()
+            && options.wire.wire
+            && numbering.is_assumed()
+            && names.iter().all(|name| catalog::unnamed_id(name).is_none())
+        {
+            numbering = naming.declared(&Edition::of(newest, naming.java.or(Some(USUAL_JAVA))));
+        }
         let id = |(name, index): (&Name, u32)| {
             numbering
                 .certain_id(name)

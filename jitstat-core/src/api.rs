@@ -149,7 +149,7 @@ impl Feed {
 }
 
 impl<'a> Message<'a> {
-    /// A name is cut to 256 bytes. As in reports, `#0123` stands for OpenJ9's type of that id, and
+    /// A name is cut to 256 bytes. As in reports, `#0123` stands for an id that has no name, and
     /// `(overflow)` for the types past the limit.
     pub fn new(sender: Sender, type_name: &'a str, bytes: u32) -> Self {
         let sender = match sender {

@@ -5,7 +5,7 @@ use jitstatd::grpc::proto::Message;
 use jitstatd::grpc::proto::message::Type;
 
 use crate::caller::{batch, message, record};
-use crate::support::{Daemon, jitstatd, run, shared};
+use crate::support::{Daemon, jitstat, jitstatd, run, shared};
 
 #[test]
 #[ignore = "needs the reference list of message types"]
@@ -64,10 +64,63 @@ fn a_developers_header_names_the_types() {
     std::fs::write(&path, header).unwrap();
     let path = path.to_str().unwrap();
     assert_eq!(name_of(1, &["--types", path, "--java", "11"]), "old");
-    assert_eq!(name_of(1, &["--types", path]), "VM_mine");
-    assert_eq!(name_of(2, &["--types", path]), "#0002");
+    assert_eq!(name_of(1, &["--types", path, "--java", "17"]), "VM_mine");
+    assert_eq!(name_of(2, &["--types", path, "--java", "17"]), "#0002");
+    assert_eq!(name_of(0, &["--types", path]), "first");
+    assert_eq!(name_of(1, &["--types", path]), "#0001");
 
     std::fs::write(path, "a\nb\nb\n").unwrap();
     run(jitstatd().args(["--types", path]))
         .refused("MessageTypes.hpp: line 3: \"b\" is listed twice");
+}
+
+fn report_on(trace: &str, flags: &[&str]) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, trace).unwrap();
+    run(jitstat().arg("report").arg(file.path()).args(flags)).success()
+}
+
+#[test]
+fn ids_without_a_version_stay_ids_and_the_top_says_how_to_name_them() {
+    assert_eq!(name_of(216, &[]), "#0216");
+    let trace = "sender\ttype\tbytes\nclient\t#0216\t32\n";
+    let summary = report_on(trace, &[]);
+    let (top, tables) = summary.split_once("\n\n").unwrap();
+    assert!(top.contains("--openj9") && tables.contains("#0216"), "{summary}");
+    let named = report_on(trace, &["--openj9", "0.56", "--java", "8"]);
+    assert!(named.contains("IProfiler_profilingSample") && !named.contains("--openj9"), "{named}");
+    assert!(!report_on(&trace.replace("#0216", "VM_getVMInfo"), &[]).contains("--openj9"));
+}
+
+/// The ids are those of master's `MessageTypes.hpp` on Java 17, while it had each version.
+#[test]
+fn a_protocol_between_two_releases_names_nothing_past_their_first_difference() {
+    for (minor, first_difference) in [(83, 76), (85, 76), (86, 76), (87, 76), (96, 88)] {
+        let rows = String::from_iter((0..230).map(|id| format!("client\t#{id:04}\t32\n")));
+        let trace = format!("# protocol=1.{minor} java=17\nsender\ttype\tbytes\n{rows}");
+        let csv = report_on(&trace, &["--format", "csv"]);
+        let unnamed = csv.lines().filter_map(|row| row.strip_prefix("client,#")?[..4].parse().ok());
+        assert_eq!(
+            Vec::<u32>::from_iter(unnamed),
+            Vec::from_iter(first_difference..230),
+            "1.{minor}"
+        );
+    }
+}
+
+/// 56 is what 0.20 answers to another version, and `compilationAOTCachePersistenceFailure` in 0.56.
+#[test]
+fn a_status_is_that_of_the_clients_release_once_the_server_has_accepted_it() {
+    let compilation = |connection, reply| {
+        format!(
+            "1\t{connection}\tclient\tcompilationRequest\t400\t\n1\t{connection}\tserver\t{reply}\n"
+        )
+    };
+    let heading = "# protocol=1.89 java=8\nclient\tconnection\tsender\ttype\tbytes\tstatus\n";
+    let [code, failure] = [(1, "compilationCode\t400\t"), (2, "compilationFailure\t48\t56")]
+        .map(|(a, b)| compilation(a, b));
+    let accepted = report_on(&[heading, &code, &failure].concat(), &[]);
+    assert!(accepted.contains("status 56 compilationAOTCachePersistenceFailure"), "{accepted}");
+    assert!(!accepted.contains("mismatch"), "{accepted}");
+    assert!(report_on(&[heading, &failure].concat(), &[]).contains("version mismatch"));
 }

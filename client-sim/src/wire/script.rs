@@ -12,12 +12,10 @@ use jitstat_core::observation::{Level, Observation, Sender};
 use jitstat_core::wire::{Frame, HEADER_BYTES, Version};
 
 use crate::SimulatorOptions;
-use crate::workload::{Workload, due};
+use crate::workload::{USUAL_JAVA, Workload, due};
 
 /// Each end holds a whole frame.
 const LARGEST_FRAME: u32 = 256 << 20;
-/// For a trace that does not give one. The catalog assumes the same.
-const USUAL_JAVA: u16 = 17;
 /// For a trace that gives no status: OpenJ9's general one.
 const GENERAL_FAILURE: u32 = 1;
 

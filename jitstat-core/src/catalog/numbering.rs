@@ -63,8 +63,8 @@ impl Numbering {
         self.declared.get(name).copied()
     }
 
-    /// Whether no OpenJ9 version was stated. Ids may then be named as in the newest release, but
-    /// its version, its statuses and its way of taking turns are not taken for granted.
+    /// Whether nothing has said that the traffic is OpenJ9's. Its statuses and its way of taking
+    /// turns are then not taken for granted.
     pub fn is_assumed(&self) -> bool {
         self.assumed
     }
@@ -80,7 +80,7 @@ impl Numbering {
         Arc::new(Self { successor: Some(OnceLock::new()), ..self.clone() })
     }
 
-    /// Does nothing unless this is [pending](Self::pending).
+    /// Does nothing unless this is [pending](Self::pending). `learnt` may be pending in turn.
     pub fn settle(&self, learnt: &Arc<Self>) {
         if let Some(successor) = &self.successor {
             successor.get_or_init(|| learnt.clone());
@@ -89,11 +89,12 @@ impl Numbering {
 
     #[inline]
     pub(crate) fn settled(&self) -> Option<&Arc<Self>> {
-        self.successor.as_ref()?.get()
+        let successor = self.successor.as_ref()?.get()?;
+        Some(successor.settled().unwrap_or(successor))
     }
 
     pub(crate) fn is_pending(&self) -> bool {
-        self.successor.as_ref().is_some_and(|successor| successor.get().is_none())
+        self.settled().map_or(self, Arc::as_ref).successor.is_some()
     }
 
     pub fn edition(&self) -> &Edition {
@@ -161,7 +162,7 @@ pub struct Naming {
 }
 
 impl Naming {
-    /// For a trace or a gRPC stream. What states nothing is numbered as the newest release.
+    /// For a trace or a gRPC stream.
     pub fn declared(&self, stated: &Edition) -> Arc<Numbering> {
         let java = stated.java.or(self.java);
         if let Some(release) = stated.release.as_deref().and_then(|it| Release::named(it).ok()) {
@@ -170,15 +171,12 @@ impl Naming {
         if let Some(protocol) = stated.protocol {
             return self.stated(protocol, java, None);
         }
-        match (&stated.release, self.release, Release::all().last()) {
-            (None, Some(chosen), _) => self.of_release(chosen, java),
-            (None, None, Some(newest)) => {
-                let mut numbering = self.of_release(newest, java.or(Some(NEW_JAVA)));
-                Arc::make_mut(&mut numbering).assumed = true;
-                numbering
-            }
-            _ => self.newer(Edition { java, ..stated.clone() }, None),
+        if stated.release.is_some() {
+            return self.newer(Edition { java, ..stated.clone() }, None);
         }
+        let mut numbering = Self { java, ..self.clone() }.unstated(None);
+        Arc::make_mut(&mut numbering).assumed = self.release.is_none();
+        numbering
     }
 
     /// For a connection whose request, of type `request_id`, states a version.
@@ -210,7 +208,7 @@ impl Naming {
             return self.newer(edition, request_id);
         };
         let doubt = format!(
-            "protocol {protocol} was never released, so only the types on which its neighbours agree are certain; give the build's MessageTypes.hpp with --types"
+            "protocol {protocol} was never released, so types are shown by id from where its neighbours differ; give the build's MessageTypes.hpp with --types"
         );
         self.agreed(edition, &[before, after], Some(doubt))
     }
@@ -254,6 +252,9 @@ impl Naming {
     }
 
     /// Keeps the names on which all candidates agree. `--types` takes the place of them all.
+    ///
+    /// The traffic may be of a build between them, unless they all speak its protocol. Past their
+    /// first difference they agree only by chance then, where one type was added and one removed.
     fn agreed(
         &self,
         edition: Edition,
@@ -267,11 +268,15 @@ impl Naming {
         let javas = edition.java.map_or(vec![OLD_JAVA, NEW_JAVA], |java| vec![java]);
         let mut tables: Vec<Vec<Option<Name>>> =
             lists.iter().flat_map(|list| javas.iter().map(|&java| list.names(java))).collect();
+        let is_one_of_them = candidates.iter().all(|it| Some(it.protocol) == edition.protocol);
         let mut numbering = Numbering::of(edition, tables.pop().unwrap_or_default());
         numbering.assumed = false;
         let mut is_disputed = false;
         for (id, (name, role)) in numbering.names.iter_mut().zip(&mut numbering.roles).enumerate() {
-            if tables.iter().any(|table| table.get(id) != Some(&*name)) {
+            // The few types that start and end compilations keep their ids across many releases.
+            let may_be_chance =
+                is_disputed && !is_one_of_them && matches!(role, Role::Query | Role::Reply);
+            if may_be_chance || tables.iter().any(|table| table.get(id) != Some(&*name)) {
                 *name = None;
                 *role = Role::Query;
                 is_disputed = true;

@@ -20,14 +20,15 @@ static STATUSES: LazyLock<Vec<(&str, Range<u32>)>> = LazyLock::new(|| {
 });
 
 /// OpenJ9's name for a status, such as `compilationCHTableCommitFailure`. `None` unless the edition
-/// states a release that has it, or lies between two that agree.
+/// states a release that has it, or lies between two that agree up to it.
 fn status_name(edition: &Edition, status: u8) -> Option<&'static str> {
     let by_release = || Some(Release::named(edition.release.as_ref()?).ok()?.protocol);
     let protocol = edition.protocol.or_else(by_release)?;
     let released = || Release::all().iter().map(|release| release.protocol);
-    let before = name_in(released().rfind(|&it| it <= protocol)?.minor, status.into())?;
-    let after = name_in(released().find(|&it| it >= protocol)?.minor, status.into())?;
-    (before == after).then_some(before)
+    let before = released().rfind(|&it| it <= protocol)?.minor;
+    let after = released().find(|&it| it >= protocol)?.minor;
+    let agree = (0..=status.into()).all(|status| name_in(before, status) == name_in(after, status));
+    name_in(before, status.into()).filter(|_| agree)
 }
 
 /// The name of a status that was counted over several editions, if they all agree on it.
@@ -41,7 +42,7 @@ pub fn shared_status_name<'a>(
 }
 
 /// A server that refuses a client answers in its own release's statuses, so any release's mismatch
-/// status counts when it is the `first_reply` of a connection.
+/// status counts when it is the `first_reply` to a version that is not known to be accepted.
 pub(super) fn failure_reason(minor: u16, status: u32, first_reply: bool) -> FailureReason {
     let is_mismatch_in =
         |it: &Release| name_in(it.protocol.minor, status) == Some(VERSION_MISMATCH);

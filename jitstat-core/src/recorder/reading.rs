@@ -1,7 +1,7 @@
 //! Makes a snapshot of the recorder's statistics.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
@@ -37,7 +37,8 @@ pub fn snapshot(statistics: &LiveStatistics, watched: Option<Span>) -> Snapshot 
     let inspects = totals.inspections.is_on;
     let builder = TallyBuilder { types, totals: None, inspects };
     let total = TallyBuilder { totals: Some((totals, &buckets_left)), ..builder }.tally(&sum);
-    let (numberings, mut notes) = types.numberings();
+    let (numberings, doubts) = types.numberings();
+    let mut notes = BTreeSet::from_iter(doubts.iter().map(|doubt| format!("warning: {doubt}")));
     notes.extend(totals.notes.iter().map(|&note| note.to_owned()));
     if buckets_left.get() == 0 {
         notes.insert("there are too many histograms for one snapshot, so some percentiles are unknown; see --max-types".into());

@@ -12,7 +12,7 @@ use super::histograms::Histograms;
 use super::inspection::Inspections;
 use super::observer::{Diagnostic, Observer, RecordedConnection};
 use super::types::{OVERFLOW, TypeTable};
-use crate::catalog::{FailureReason, Numbering, Outcome, Role};
+use crate::catalog::{Edition, FailureReason, Numbering, Outcome, Role};
 use crate::conversation::{Compilation, Ending, Event, RoundTrip, TypeIndex};
 use crate::observation::{Level, Sender, Source};
 use crate::snapshot::{Limits, Loss, Losses, Slow};
@@ -57,6 +57,8 @@ pub struct Totals {
     pub notes: BTreeSet<&'static str>,
     pub losses: Arc<Losses>,
     pub observers: Vec<Arc<dyn Observer>>,
+    /// That of the latest compilation which a server did not refuse.
+    accepted: Option<Edition>,
 }
 
 impl Totals {
@@ -69,6 +71,7 @@ impl Totals {
             notes: BTreeSet::new(),
             losses,
             observers: Vec::new(),
+            accepted: None,
         }
     }
 
@@ -110,7 +113,7 @@ impl Totals {
             Event::Answered(round_trip) => self.count_round_trip(round_trip, counters),
             Event::Ended(ending, compilation) => {
                 self.count_ending(ending, compilation, on, counters);
-                if let Some(message) = message {
+                if let Some(message) = message.filter(|_| ending.role.is_some()) {
                     self.count_failure(ending, &message.origin.numbering, counters);
                 }
             }
@@ -198,15 +201,20 @@ impl Totals {
         }
     }
 
-    fn count_failure(&self, ending: Ending, numbering: &Numbering, counters: &mut Counters) {
+    fn count_failure(&mut self, ending: Ending, numbering: &Numbering, counters: &mut Counters) {
+        let is_accepted = self.accepted.as_ref() == Some(numbering.edition());
         let reason = match (ending.role, ending.status) {
-            (Some(Role::AotCacheFailure), _) => FailureReason::AotCache,
+            (Some(Role::AotCacheFailure), _) => Some(FailureReason::AotCache),
             (Some(Role::Final(Outcome::Failure)), Some(status)) => {
-                numbering.failure_reason(status, ending.is_first_reply)
+                Some(numbering.failure_reason(status, ending.is_first_reply && !is_accepted))
             }
-            (Some(Role::Final(Outcome::Failure)), None) => FailureReason::Unknown,
-            _ => return,
+            (Some(Role::Final(Outcome::Failure)), None) => Some(FailureReason::Unknown),
+            _ => None,
         };
+        if !is_accepted && reason != Some(FailureReason::VersionMismatch) {
+            self.accepted = Some(numbering.edition().clone());
+        }
+        let Some(reason) = reason else { return };
         *counters.compilations.failures.entry(reason).or_default() += 1;
         match (reason, ending.status.map(u8::try_from)) {
             (FailureReason::OtherStatus, Some(Ok(status))) => {

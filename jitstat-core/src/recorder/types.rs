@@ -117,7 +117,7 @@ impl TypeTable {
     pub(super) fn id_for_name(&mut self, numbering: &Numbering, name: &str) -> u32 {
         let index = self.intern(name);
         if let Some(id) = numbering.id(name) {
-            self.remember(numbering, index, id, false);
+            self.remember(numbering, index, id);
         }
         FIRST_NAMED_ID + u32::from(index.0)
     }
@@ -152,7 +152,10 @@ impl TypeTable {
             return index.unwrap_or(OVERFLOW);
         }
         let index = self.intern(&name.cloned().unwrap_or_else(|| catalog::unnamed(id)));
-        self.remember(numbering, index, id, name.is_some());
+        if name.is_none() && self.doubts.len() < MAX_EDITIONS {
+            self.doubts.extend(numbering.doubt().map(str::to_owned));
+        }
+        self.remember(numbering, index, id);
         index
     }
 
@@ -184,10 +187,7 @@ impl TypeTable {
         Some(TypeIndex(index))
     }
 
-    fn remember(&mut self, numbering: &Numbering, index: TypeIndex, id: u32, is_certain: bool) {
-        if !is_certain && self.doubts.len() < MAX_EDITIONS {
-            self.doubts.extend(numbering.doubt().map(str::to_owned));
-        }
+    fn remember(&mut self, numbering: &Numbering, index: TypeIndex, id: u32) {
         let edition = numbering.stated_edition();
         if index != OVERFLOW && (self.ids.len() < MAX_EDITIONS || self.ids.contains_key(&edition)) {
             self.ids.entry(edition).or_default().entry(index).or_insert(id);

@@ -353,6 +353,10 @@ impl Server {
         }
         let build = || self.cache.naming.unstated(request_id.map(u32::from));
         let pending = self.cache.unstated.lock().entry(request_id).or_insert_with(build).pending();
+        // What came before the first request gets the names that its id makes certain.
+        for (_, earlier) in learnt.pending.extract_if(.., |(id, _)| id.is_none()) {
+            earlier.settle(&pending);
+        }
         learnt.pending.push((request_id, pending.clone()));
         pending
     }

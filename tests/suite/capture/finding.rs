@@ -6,6 +6,7 @@ use jitstat_core::wire::{ByteOrder, Frame, Version};
 
 use super::packets::{ACK, SYN};
 use super::*;
+use crate::support::{expected_table, jitstat, run};
 
 const TLS_HELLO: &[u8] = b"\x16\x03\x01\x00\x14\x01\x00\x00\x10\x03\x03 some random bytes";
 const HTTP_GET: &[u8] = b"GET /metrics HTTP/1.1\r\n\r\n";
@@ -135,4 +136,26 @@ fn finding_nothing_says_what_was_there_instead() {
     let mixed = Reading::of(&[tls, tiny()].concat());
     assert_eq!(mixed.losses(), [("undecoded_bytes", 58), ("undecoded_connections", 1)]);
     assert!(mixed.notes().contains("TLS"));
+}
+
+#[test]
+fn a_capture_that_starts_midway_gives_each_type_one_row_under_its_true_id() {
+    let (packets, folder) = (tiny(), tempfile::tempdir().unwrap());
+    let rows = |table: &str| -> Vec<(String, String)> {
+        let rows = table.lines().filter(|line| line.starts_with('#'));
+        rows.map(|row| (row[..5].into(), row.rsplit('\t').next().unwrap().into())).collect()
+    };
+    let true_rows = rows(&expected_table(data("tiny/server.log")));
+    for skipped in 5..30 {
+        let mut late = packets[skipped..].to_vec();
+        late.retain(|packet| packet.client_port() == packets[0].client_port());
+        let path = folder.path().join("late.pcap");
+        std::fs::write(&path, files::pcap(&late)).unwrap();
+        for (id, name) in
+            rows(&run(jitstat().args(["report", "--format", "openj9"]).arg(&path)).success())
+        {
+            let is_true = |row: &(String, String)| row.0 == id && (row.1 == name || name == id);
+            assert!(true_rows.iter().any(is_true), "{id} {name}, without {skipped} packets");
+        }
+    }
 }

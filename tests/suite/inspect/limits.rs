@@ -15,8 +15,8 @@ use super::requests::{BodyItem, BodyWriter, CODE_ID, JavaClass, REQUEST_ID};
 const QUERY_ID: u16 = 34;
 
 fn recorder(limits: Limits) -> (Arc<Recorder>, Feed) {
-    let (recorder, numbering) =
-        (Recorder::new(limits), Naming::default().declared(&Edition::default()));
+    let edition = Edition::try_from("protocol=1.89 java=8".to_owned()).unwrap();
+    let (recorder, numbering) = (Recorder::new(limits), Naming::default().declared(&edition));
     let feed = recorder.feed(Origin { source: Source::Grpc, numbering, address: None });
     (recorder, feed)
 }

@@ -227,13 +227,13 @@ fn name_by_id(parsed: &PartialTable, naming: &Naming) -> NamedRows {
     }
     let oldest = Naming { release: Release::all().first(), ..Naming::default() }.unstated(None);
     if parsed.has_cut_lines {
-        let note = "no name is left, so types are shown by id; name them with --openj9 and --java";
+        let note = "warning: no name is left, so types are shown by id; name them with --openj9 and --java";
         named(&Numbering::default(), vec![note])
     } else if parsed.has_heading && ids().all(|id| oldest.name(id).is_some()) {
         let note = "the table prints no names, as only OpenJ9 0.20 does, so its types have that release's names";
         named(&oldest, vec![note])
     } else {
-        let note = "the table prints no names, so types are shown by id; name them with --openj9 0.20 or --types";
+        let note = "warning: the table prints no names, so types are shown by id; name them with --openj9 0.20 or --types";
         named(&Numbering::default(), vec![note])
     }
 }
