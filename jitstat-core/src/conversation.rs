@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::catalog::{Outcome, Role};
+use crate::catalog::{Outcome, Role, Trust};
 use crate::observation::{Level, Method, Observation, Sender};
 use crate::time::{Micros, Timestamp};
 
@@ -19,6 +19,7 @@ pub struct TypeIndex(pub u16);
 pub struct MessageType {
     pub index: TypeIndex,
     pub role: Role,
+    pub trust: Trust,
     /// The place of its family in the recorder's table.
     pub family: u8,
     /// OpenJ9 answers a query with the same type, and compiles one method at a time on a

@@ -60,6 +60,10 @@ pub struct Observation {
     pub method: Option<Arc<Method>>,
     /// Equal for two queries, or two answers, that hold the same values.
     pub digest: Option<NonZeroU64>,
+    /// Of an answer whose body was read: its first value is null, false or 0.
+    pub is_null: bool,
+    /// Of a request whose body was read: classes have been unloaded since the last one, or may have.
+    pub unloads: bool,
 }
 
 /// A Java method, as far as it is known.
@@ -148,6 +152,8 @@ impl Observation {
             status: None,
             method: None,
             digest: None,
+            is_null: false,
+            unloads: false,
         }
     }
 }

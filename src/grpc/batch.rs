@@ -121,6 +121,8 @@ fn observation(message: &proto::Message, mut type_named: impl FnMut(&str) -> u32
             _ => Some(Level::Unknown),
         },
         request: None,
+        is_null: false,
+        unloads: false,
         status: message.status,
         method: (!message.method.is_empty()).then(|| Method::named(&message.method).into()),
         digest: message.key.as_deref().map(digest),

@@ -1,5 +1,6 @@
 //! `--inspect`: the cost of each method, and the queries that were asked before.
 
+mod advice;
 mod captures;
 mod limits;
 mod live;

@@ -3,6 +3,7 @@
 mod numbering;
 mod releases;
 pub mod status;
+mod trust;
 mod type_list;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 pub use numbering::{Naming, Numbering};
 pub use releases::{Edition, Protocol, Release};
+pub use trust::Trust;
 pub use type_list::TypeList;
 pub(crate) use type_list::{NEW_JAVA, OLD_JAVA};
 

@@ -4,18 +4,17 @@ use std::cmp::Reverse;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::counting::TypedMessage;
 use super::types::{OVERFLOW, TypeTable};
 use crate::catalog::Role;
-use crate::conversation::{Compilation, Event, TypeIndex};
+use crate::conversation::{Compilation, Event, RoundTrip, TypeIndex};
 use crate::observation::{Level, Method, Observation, Sender};
 use crate::snapshot::{ASKED_TYPES, Inspection, MethodCost, Repeats, RoundTrips, rows_taken};
-use crate::time::Micros;
 use crate::wire::digest;
 
-/// Fills a hash table of 4.25 MiB. A run of javac asks 52,000 distinct queries.
+/// Fills a hash table of 6.25 MiB. A run of javac asks 52,000 distinct queries.
 const SMALLEST_GENERATION: usize = 229_376;
 /// So that a higher limit on methods also remembers more queries.
 const QUERIES_PER_METHOD: usize = 11;
@@ -28,14 +27,24 @@ pub struct InspectionCounters {
     /// Its methods. The repeats join them once their types have their final names.
     methods: Inspection,
     repeats: HashMap<TypeIndex, Repeats>,
+    /// Rises whenever a cache for this client would have to be emptied.
+    unloadings: u64,
+}
+
+/// The latest answer to a query.
+#[derive(Clone, Copy, Default)]
+struct LastAnswer {
+    digest: Option<NonZeroU64>,
+    /// A cache for the client has it until the client's `unloadings` reach this.
+    expires: u64,
 }
 
 /// What all clients share. It does nothing until a source gives a method or a digest.
 #[derive(Default)]
 pub struct Inspections {
     pub is_on: bool,
-    /// By the hash of each query: the digest of its last answer. The newer generation comes first.
-    asked: [HashMap<u64, Option<NonZeroU64>>; 2],
+    /// By the hash of each query. The newer generation comes first.
+    asked: [HashMap<u64, LastAnswer>; 2],
     generation_size: usize,
     has_forgotten: bool,
     has_folded: bool,
@@ -47,8 +56,8 @@ pub struct Inspections {
 /// The queries of one connection.
 #[derive(Default)]
 pub struct AskedQueries {
-    /// By the compilation in flight.
-    hashes: HashSet<u64>,
+    /// By the hash of each query of the compilation in flight: the digest of its last answer.
+    answers: HashMap<u64, Option<NonZeroU64>>,
     /// Some of its queries found no room.
     is_partial: bool,
     unanswered: Option<AskedQuery>,
@@ -59,6 +68,8 @@ struct AskedQuery {
     index: TypeIndex,
     repeats_for_client: bool,
     repeats_in_compilation: bool,
+    /// The answer that a cache for the client had when it was asked.
+    cached_for_client: Option<NonZeroU64>,
 }
 
 impl Inspections {
@@ -77,10 +88,14 @@ impl Inspections {
         counters: &mut InspectionCounters,
         types: &TypeTable,
     ) {
+        if let (Event::Requested { .. }, Some(request)) = (event, message) {
+            counters.unloadings += u64::from(request.unloads);
+        }
         let row = match (event, message) {
             (Event::Answered(round_trip), Some(answer)) => {
-                return self.count_answer(answer, round_trip.wait, asked, counters);
+                return self.count_answer(round_trip, answer, asked, counters, types);
             }
+            (Event::MessagesMissed, _) => return counters.unloadings += 1,
             (Event::Unanswered(_), _) => return asked.unanswered = None,
             (Event::Requested { followed: true, .. } | Event::Closed, _) => {
                 return self.forget_compilation(asked);
@@ -146,6 +161,7 @@ impl Inspections {
     ) {
         let repeats = counters.repeats.entry(index).or_default();
         repeats.queries += 1;
+        repeats.saved.get_or_insert_default();
         let Some(values) = message.digest.filter(|_| index != OVERFLOW) else {
             repeats.unread += 1;
             return;
@@ -153,19 +169,24 @@ impl Inspections {
         let key = [message.client.map_or(0, NonZeroU64::get), message.type_id.into(), values.get()];
         let hash = digest(key.map(u64::to_le_bytes).as_flattened()).get();
 
-        let within = asked.hashes.contains(&hash);
-        let of_client = self.remember(hash) || within;
+        let within = asked.answers.contains_key(&hash);
+        let last = self.remember(hash);
+        let of_client = last.is_some() || within;
         let might_be_within = of_client && !within && (asked.is_partial || !is_compiling);
         repeats.uncertain += u64::from(might_be_within || (!of_client && self.has_forgotten));
         if is_compiling && !within {
             asked.is_partial |= self.queries_in_flight >= MAX_QUERIES_IN_FLIGHT;
-            self.queries_in_flight += usize::from(!asked.is_partial && asked.hashes.insert(hash));
+            self.queries_in_flight +=
+                usize::from(!asked.is_partial && asked.answers.insert(hash, None).is_none());
         }
         let query = AskedQuery {
             hash,
             index,
             repeats_for_client: of_client,
             repeats_in_compilation: within,
+            cached_for_client: last
+                .filter(|it| counters.unloadings < it.expires)
+                .and_then(|it| it.digest),
         };
         query.add_to(
             repeats,
@@ -210,11 +231,11 @@ impl Inspections {
         !std::mem::replace(&mut self.has_folded, true)
     }
 
-    /// Returns whether the query was known.
-    fn remember(&mut self, hash: u64) -> bool {
+    /// `None` if the query was not known.
+    fn remember(&mut self, hash: u64) -> Option<LastAnswer> {
         let [newer, older] = &mut self.asked;
-        if newer.contains_key(&hash) {
-            return true;
+        if let Some(&known) = newer.get(&hash) {
+            return Some(known);
         }
         let known = older.get(&hash).copied();
         if newer.len() >= self.generation_size {
@@ -223,35 +244,60 @@ impl Inspections {
             newer.clear();
             newer.reserve(self.generation_size);
         }
-        newer.insert(hash, known.flatten());
-        known.is_some()
+        newer.insert(hash, known.unwrap_or_default());
+        known
     }
 
     fn count_answer(
         &mut self,
+        round_trip: RoundTrip<'_>,
         answer: &Observation,
-        wait_us: Option<Micros>,
         asked: &mut AskedQueries,
         counters: &mut InspectionCounters,
+        types: &TypeTable,
     ) {
         let Some(query) = asked.unanswered.take() else { return };
-        let last = self.asked.iter_mut().find_map(|generation| generation.get_mut(&query.hash));
-        let is_same =
-            last.zip(answer.digest).and_then(|(last, now)| Some(last.replace(now)? == now));
-        if query.repeats_for_client {
-            let figures = RoundTrips {
-                count: 0,
-                bytes: answer.bytes.into(),
-                wait_us,
-                compared: is_same.is_some().into(),
-                changed: (is_same == Some(false)).into(),
-            };
-            query.add_to(counters.repeats.entry(query.index).or_default(), figures);
+        let (trust, wait_us) = (round_trip.query.of_type.trust, round_trip.wait);
+        let (mut is_same, mut cached_for_compilation) = (None, None);
+        if let Some(digest) = answer.digest {
+            if let Some(last) = self.asked.iter_mut().find_map(|it| it.get_mut(&query.hash)) {
+                is_same = last.digest.replace(digest).map(|last| last == digest);
+                let lasts = trust.lasts_for_client(types.name(query.index), answer.is_null);
+                last.expires = counters.unloadings + u64::from(lasts);
+            }
+            let kept = asked.answers.get_mut(&query.hash).filter(|_| trust.lasts_for_compilation());
+            cached_for_compilation = kept.and_then(|kept| kept.replace(digest));
+        }
+        if !query.repeats_for_client {
+            return;
+        }
+        let repeats = counters.repeats.entry(query.index).or_default();
+        let figures = RoundTrips {
+            count: 0,
+            bytes: answer.bytes.into(),
+            wait_us,
+            compared: is_same.is_some().into(),
+            changed: (is_same == Some(false)).into(),
+        };
+        query.add_to(repeats, figures);
+
+        let bytes = u64::from(round_trip.query.bytes) + u64::from(answer.bytes);
+        let saved = repeats.saved.get_or_insert_default();
+        for (cached, saved) in [
+            (query.cached_for_client, &mut saved.for_client),
+            (cached_for_compilation, &mut saved.for_compilation),
+        ] {
+            if cached
+                .zip(answer.digest)
+                .is_some_and(|(old, new)| old == new || trust.tolerates_change())
+            {
+                saved.add(&RoundTrips { count: 1, bytes, wait_us, ..RoundTrips::default() });
+            }
         }
     }
 
     fn forget_compilation(&mut self, asked: &mut AskedQueries) {
-        self.queries_in_flight -= std::mem::take(asked).hashes.len();
+        self.queries_in_flight -= std::mem::take(asked).answers.len();
     }
 }
 

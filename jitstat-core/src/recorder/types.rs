@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::catalog::{self, Edition, Name, Numbering, OVERFLOW_TYPE, Role};
+use crate::catalog::{self, Edition, Name, Numbering, OVERFLOW_TYPE, Role, Trust};
 use crate::conversation::{MessageType, PhaseTimes, TypeIndex};
 use crate::snapshot::{Family, Phases, Worker};
 
@@ -110,7 +110,8 @@ impl TypeTable {
             None => (self.index_of_id(numbering, id), numbering.role(id)),
         };
         let family = self.entries[usize::from(index.0)].family;
-        MessageType { index, role, family, is_openj9: !numbering.is_assumed() }
+        let trust = Trust::of(self.name(index));
+        MessageType { index, role, trust, family, is_openj9: !numbering.is_assumed() }
     }
 
     /// For a name whose id is unknown or uncertain.

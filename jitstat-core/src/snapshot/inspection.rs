@@ -63,6 +63,17 @@ pub struct Repeats {
     pub of_client: RoundTrips,
     /// Of these, the ones that the same compilation had asked.
     pub in_compilation: RoundTrips,
+    /// `None` in a snapshot of release 0.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved: Option<Savings>,
+}
+
+/// The repeats that a cache would have answered, and answered rightly.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Savings {
+    pub for_client: RoundTrips,
+    pub for_compilation: RoundTrips,
 }
 
 /// Repeated queries and their answers.
@@ -241,7 +252,13 @@ impl Repeats {
     }
 
     fn with(&self, other: &Self, operation: Operation) -> Self {
+        let [ours, theirs] = [self.saved, other.saved].map(Option::unwrap_or_default);
+        let saved = Savings {
+            for_client: ours.for_client.with(&theirs.for_client, operation),
+            for_compilation: ours.for_compilation.with(&theirs.for_compilation, operation),
+        };
         Self {
+            saved: self.saved.or(other.saved).and(Some(saved)),
             queries: operation(self.queries, other.queries),
             unread: operation(self.unread, other.unread),
             uncertain: operation(self.uncertain, other.uncertain),

@@ -22,7 +22,7 @@ pub use compilations::{
 };
 pub use coverage::Completeness;
 pub(crate) use inspection::{ASKED_TYPES, rows_taken};
-pub use inspection::{Inspection, MethodCost, Repeats, RoundTrips};
+pub use inspection::{Inspection, MethodCost, Repeats, RoundTrips, Savings};
 pub use loss::{Loss, Losses};
 pub use merge::{MergeError, Merger};
 pub(crate) use overlap::stored_hash;

@@ -82,7 +82,10 @@ fn a_reporter_states_methods_and_keys_without_the_flag() {
     compile(&daemon, "a.b()V", &[("x", "2"), ("z", "1")], "compilationFailure");
     let snapshot = daemon.snapshot();
     assert_eq!(lines(&methods(&snapshot)), ["1 a.b()V 2 1 14 1400 50 false", "1 (not stated) 1"]);
-    assert_eq!(lines(&repeats(&snapshot)), ["FetchSource 5 2 1 1 400 20 200 10 false all"]);
+    assert_eq!(
+        lines(&repeats(&snapshot)),
+        ["FetchSource 5 2 1 1 400 20 200 10 false within 0 0 0 1 200 10"]
+    );
 }
 
 #[test]
@@ -116,7 +119,10 @@ fn both_tables_survive_a_restart_a_merge_and_a_subtraction() {
     // The third and fourth queries are repeats too, but no hash outlives its process.
     assert_eq!(
         tables(&[&state]),
-        ["1 a.b()V 2 0 12 1200 40 false", "FetchSource 4 2 2 0 400 20 400 20 true all"]
+        [
+            "1 a.b()V 2 0 12 1200 40 false",
+            "FetchSource 4 2 2 0 400 20 400 20 true within 0 0 0 2 400 20"
+        ]
     );
     assert!(
         words(&report(&["--repeats", &state]))
@@ -131,7 +137,7 @@ fn both_tables_survive_a_restart_a_merge_and_a_subtraction() {
         [
             "1 a.b()V 2 0 12 1200 40 false",
             "1 c.d()V 1 0 6 600 20 false",
-            "FetchSource 6 3 3 0 600 30 600 30 true all"
+            "FetchSource 6 3 3 0 600 30 600 30 true within 0 0 0 3 600 30"
         ]
     );
     run(jitstat().args(["merge", "--max-methods", "1", &state, &other, "-o", &sum])).success();

@@ -50,7 +50,7 @@ impl KnownRecording {
         others
     }
 
-    fn open(folder: PathBuf) -> Self {
+    pub fn open(folder: PathBuf) -> Self {
         let mut header = unpacked(&folder.join("capture.pcap.gz"));
         let (mut rest, mut packets) = (&header[FILE_HEADER..], Vec::new());
         while !rest.is_empty() {

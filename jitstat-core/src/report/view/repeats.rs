@@ -3,18 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use strum::Display;
-
 use super::methods::not_inspected;
 use super::{Cell, Finding, Grid, Section, SectionId, left, right, sum_label};
-use crate::catalog::unnamed_id;
+use crate::catalog::Trust;
 use crate::fmt::{bytes, count, counted, duration, share};
 use crate::observation::{Method, UnnamedCause};
 use crate::report::Sort;
-use crate::snapshot::{OVERFLOW_TYPE, Repeats, RoundTrips, Snapshot};
+use crate::snapshot::{Repeats, RoundTrips, Snapshot};
 
 const CSV_HEADINGS: &str = "type,queries,repeats,in_compilation,answer_changed,repeat_bytes,\
-    repeat_wait_us,in_compilation_bytes,in_compilation_wait_us,lower_bound,trust";
+    repeat_wait_us,in_compilation_bytes,in_compilation_wait_us,lower_bound,trust,\
+    saved_for_client,saved_for_client_bytes,saved_for_client_wait_us,\
+    saved_for_compilation,saved_for_compilation_bytes,saved_for_compilation_wait_us";
 const UNREAD_CAUSES: &str =
     "their bodies were zeroed, cut or malformed, or their reporter stated no key";
 const CANDIDATES: usize = 3;
@@ -44,26 +44,32 @@ struct Cache<'a> {
     /// For each client, or for each compilation.
     scope: &'static str,
     saved: RoundTrips,
+    /// All the repeats in that scope.
+    repeated: RoundTrips,
 }
 
 impl<'a> Cache<'a> {
-    /// In the widest scope in which the repeats can be trusted and their answers mostly held.
+    /// In the scope that saves more, of those in which the answers mostly held.
     fn of(name: &'a str, repeats: &Repeats) -> Option<Self> {
-        let of_client = Self { name, scope: "client", saved: repeats.of_client };
-        let of_compilation = Self { name, scope: "compilation", saved: repeats.in_compilation };
-        let holds = |cache: &Self| cache.saved.changed <= cache.saved.compared / MOST_CHANGED_SHARE;
-        match Trust::of(name) {
-            Trust::All | Trust::Profile | Trust::ClassByName => {
-                [of_client, of_compilation].into_iter().find(holds)
-            }
-            Trust::OneCompilation => Some(of_compilation).filter(holds),
-            Trust::JunkInAnswers => Some(of_compilation),
-            Trust::MakesMirrors | Trust::Writes | Trust::UnknownType => None,
-        }
+        let saved = repeats.saved?;
+        let caches = [
+            Self { name, scope: "client", saved: saved.for_client, repeated: repeats.of_client },
+            Self {
+                name,
+                scope: "compilation",
+                saved: saved.for_compilation,
+                repeated: repeats.in_compilation,
+            },
+        ];
+        let holds = |Self { repeated, .. }: &Self| {
+            Trust::of(name).tolerates_change()
+                || repeated.changed <= repeated.compared / MOST_CHANGED_SHARE
+        };
+        caches.into_iter().filter(holds).max_by_key(|cache| cache.saved.count)
     }
 
     fn advice(&self, all_queries: u64) -> Finding {
-        let Self { name, scope, saved } = self;
+        let Self { name, scope, saved, repeated } = self;
         let wait = saved.wait_us.map(|wait| format!(" and {} of waiting", duration(wait.0)));
         let mut text = format!(
             "{name}, cached for each {scope}, would save an estimated {} ({} of all queries), {}{}; ",
@@ -72,10 +78,9 @@ impl<'a> Cache<'a> {
             bytes(saved.bytes),
             wait.unwrap_or_default(),
         );
-        text += &match (saved.compared, saved.changed) {
-            (0, _) => "whether its answers change is unknown".to_owned(),
-            (_, 0) => "its answers never changed".to_owned(),
-            (_, changed) => format!("{} of its answers had changed", count(changed)),
+        text += &match repeated.changed {
+            0 => "its answers never changed".to_owned(),
+            changed => format!("{} of its answers had changed", count(changed)),
         };
         let trust = Trust::of(name);
         if matches!(trust, Trust::Profile | Trust::ClassByName | Trust::JunkInAnswers) {
@@ -117,6 +122,8 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
         their_bytes,
         their_wait,
         right("changed").titled("answers changed"),
+        right("for client").titled("saved by a cache for each client"),
+        right("for comp").titled("saved by one for each compilation"),
         left("trust"),
     ])
     .in_order_of(order);
@@ -127,6 +134,7 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
             cells.extend(figures(&repeats, repeated, Cell::Size));
         }
         cells.push(changed(&repeats));
+        cells.extend(savings(&repeats).map(|[count, ..]| count));
         if let [(name, _)] = types {
             cells.push(Cell::Words(Trust::of(name).to_string()));
         }
@@ -141,7 +149,7 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
     section.findings.extend(caveats(snapshot).into_iter().map(Finding::caution));
     let shown: BTreeSet<_> = types.iter().take(top).map(|(name, _)| Trust::of(name)).collect();
 
-    let estimate = "The repeats, with their bytes and wait, are an estimate of what a cache for each client would save, and those within, of one for each compilation. What to trust:";
+    let estimate = "The columns for client and for comp are the round trips that a cache for each client, or for each compilation, would have answered rightly. How long an answer holds:";
     section.remarks.push(estimate.to_owned());
     section.remarks.extend(shown.into_iter().map(|trust| format!("{trust}: {}", trust.meaning())));
     section
@@ -159,7 +167,8 @@ pub fn export(snapshot: &Snapshot) -> Grid {
             [Cell::name(name), Cell::Count(repeats.queries), count, within, changed(repeats)];
         let remarks = [is_lower_bound.to_string(), Trust::of(name).to_string()];
         let estimates = [bytes, wait, bytes_within, wait_within];
-        grid.push(counts.into_iter().chain(estimates).chain(remarks.map(Cell::Words)));
+        let cells = counts.into_iter().chain(estimates).chain(remarks.map(Cell::Words));
+        grid.push(cells.chain(savings(repeats).into_iter().flatten()));
     }
     grid
 }
@@ -215,119 +224,18 @@ fn figures(all: &Repeats, repeated: RoundTrips, bytes: fn(u64) -> Cell) -> [Cell
     if all.unread < all.queries { cells } else { [Cell::Unknown, Cell::Unknown, Cell::Unknown] }
 }
 
+/// The [`figures`] of a cache for each client, and of one for each compilation.
+fn savings(all: &Repeats) -> [[Cell; 3]; 2] {
+    match all.saved {
+        Some(saved) => {
+            [saved.for_client, saved.for_compilation].map(|it| figures(all, it, Cell::Bytes))
+        }
+        None => [(); 2].map(|()| [Cell::Unknown, Cell::Unknown, Cell::Unknown]),
+    }
+}
+
 fn changed(all: &Repeats) -> Cell {
     let RoundTrips { count, compared, changed, .. } = all.of_client;
     let is_known = all.unread < all.queries && (compared > 0 || count == 0);
     Cell::known(is_known.then_some(changed), Cell::Count)
-}
-
-/// They have the client make a mirror, though their names do not say so.
-const MAKE_MIRRORS: [&str; 12] = [
-    "mirrorResolvedJ9Method",
-    "CodeGenerator_assignKeepaliveConstRefLabels",
-    "CodeGenerator_getConstProvenanceEdges",
-    "ResolvedMethod_getMultipleResolvedMethods",
-    "ResolvedMethod_getResolvedDynamicMethod",
-    "ResolvedMethod_getResolvedHandleMethod",
-    "ResolvedMethod_getResolvedImplementorMethods",
-    "ResolvedMethod_getResolvedVirtualMethod",
-    "ResolvedRelocatableMethod_createResolvedRelocatableJ9Method",
-    "VM_createMethodHandleArchetypeSpecimen",
-    "VM_targetMethodFromInvokeCacheArrayMemberNameObj",
-    "runFEMacro_invokeDirectHandleDirectCall",
-];
-/// After the family's prefix.
-const WRITING_VERBS: [&str; 10] = [
-    "set",
-    "addHint",
-    "store",
-    "mark",
-    "report",
-    "revert",
-    "commit",
-    "clear",
-    "increase",
-    "compareAndSwap",
-];
-const FAMILIES_OF_ONE_COMPILATION: [&str; 3] =
-    ["ResolvedMethod", "ResolvedRelocatableMethod", "KnownObjectTable"];
-/// In the names of other types that take a mirror, or take or give the index of a known object.
-const WORDS_OF_ONE_COMPILATION: [&str; 14] = [
-    "VM_getFields",
-    "AreSame",
-    "Knot",
-    "KnownObject",
-    "MemberName",
-    "MethodHandle",
-    "VarHandle",
-    "VM_getLayout",
-    "VM_getMethodAccessorIndex",
-    "VM_getObjectClassInfo",
-    "VM_methodOfDirectOrVirtualHandle",
-    "VM_mutableCallSiteEpoch",
-    "VM_transformJlrMethodInvoke",
-    "runFEMacro_",
-];
-
-/// What the repeats of one of OpenJ9's query types are worth, going by its client's source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
-#[strum(serialize_all = "lowercase")]
-enum Trust {
-    All,
-    Profile,
-    #[strum(to_string = "by name")]
-    ClassByName,
-    #[strum(to_string = "within")]
-    OneCompilation,
-    #[strum(to_string = "junk")]
-    JunkInAnswers,
-    #[strum(to_string = "mirrors")]
-    MakesMirrors,
-    Writes,
-    #[strum(to_string = "unknown")]
-    UnknownType,
-}
-
-impl Trust {
-    fn of(name: &str) -> Self {
-        let (family, verb) = name.split_once('_').unwrap_or_default();
-        match (family, verb) {
-            _ if unnamed_id(name).is_some() || name == OVERFLOW_TYPE => Self::UnknownType,
-            _ if verb.contains("AndMirror") || MAKE_MIRRORS.contains(&name) => Self::MakesMirrors,
-            _ if WRITING_VERBS.iter().any(|writes| verb.starts_with(writes)) => Self::Writes,
-            ("IProfiler", _) => Self::Profile,
-            ("VM", "getClassFromSignature" | "getSystemClassFromClassName") => Self::ClassByName,
-            (_, "fieldAttributes" | "staticAttributes") => Self::JunkInAnswers,
-            // These two take a class or a method, and no mirror.
-            ("ResolvedMethod", "getRemoteROMClassAndMethods" | "isSameMethod") => Self::All,
-            _ if FAMILIES_OF_ONE_COMPILATION.contains(&family) => Self::OneCompilation,
-            _ if WORDS_OF_ONE_COMPILATION.iter().any(|word| name.contains(word)) => {
-                Self::OneCompilation
-            }
-            _ => Self::All,
-        }
-    }
-
-    fn meaning(self) -> &'static str {
-        match self {
-            Self::All => "equal values ask the same question, until a class is unloaded",
-            Self::Profile => {
-                "a profile keeps growing, and a cache that fetches a whole method's saves first queries too"
-            }
-            Self::ClassByName => {
-                "the repeats that were answered \"no such class\" must stay, as the class may load later"
-            }
-            Self::OneCompilation => {
-                "trust only the repeats within a compilation, since its mirrors and known objects last no longer"
-            }
-            Self::JunkInAnswers => {
-                "trust only the repeats within a compilation, and not the changes, since answers hold uninitialised bytes"
-            }
-            Self::MakesMirrors => {
-                "trust nothing: the client makes a new mirror each time, so the answer changes though the facts need not"
-            }
-            Self::Writes => "trust nothing: the query changes something in the client",
-            Self::UnknownType => "the type has no name, so what its repeats mean is unknown",
-        }
-    }
 }

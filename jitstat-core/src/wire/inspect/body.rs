@@ -105,6 +105,10 @@ struct ClassTuple {
 }
 
 impl BodyFacts {
+    pub fn starts_with_null(&self) -> bool {
+        self.items.first().is_none_or(|item| item.number == 0)
+    }
+
     /// A top-level item, if it has this type and width.
     pub fn number(&self, index: usize, data_type: u8, width: u64) -> Option<u64> {
         let item = self.items.get(index)?;

@@ -81,6 +81,7 @@ impl Inspector {
         let facts = &mut reader.facts;
         if sender == Sender::Client && role == Role::Request {
             self.zeroed = facts.flaw.is_some_and(|it| self.zeroed || it == UnnamedCause::Zeroed);
+            message.unloads = facts.unloaded.as_ref().is_none_or(|classes| !classes.is_empty());
             let mut request = RequestFacts::read(facts, header, numbering, message.client);
             message.method = Some(Arc::new(request.start(facts, &self.classes)));
             self.request = Some(request);
@@ -89,6 +90,7 @@ impl Inspector {
             message.method = method.map(Arc::new);
         } else if let Some(request) = &self.request {
             message.digest = digest;
+            message.is_null = facts.starts_with_null();
             if let Some((client, sequence)) = request.origin
                 && sender == Sender::Client
                 && !facts.classes.is_empty()

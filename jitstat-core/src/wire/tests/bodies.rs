@@ -301,7 +301,7 @@ proptest! {
         };
         let whole = read(inspected(), &[usize::MAX]);
         prop_assert_eq!(read(inspected(), &sizes).observations(), whole.observations());
-        let bare = |it| Observation { method: None, digest: None, ..it };
+        let bare = |it| Observation { method: None, digest: None, is_null: false, unloads: false, ..it };
         let counted = Vec::from_iter(whole.observations().into_iter().map(bare));
         prop_assert_eq!(counted, read(server(), &sizes).observations());
         prop_assert!(!damage.is_empty() || method(&whole).unwrap() == "a/Old.first()V");
