@@ -109,6 +109,20 @@ impl TappedConnection {
         self.decoder.gap(sender, missing, time, &mut self.recording);
     }
 
+    /// One end has closed its side, which ends a compilation in flight, whatever the other does.
+    pub(crate) fn half_close(&mut self) {
+        if let Some(feed) = self.recording.feed.as_mut().filter(|_| self.recording.counting) {
+            feed.lose_compilations();
+        }
+    }
+
+    /// For a connection that may go on: a compilation in flight gets no outcome.
+    pub(crate) fn forget(mut self) {
+        if let Some(feed) = self.recording.feed.take() {
+            feed.forget();
+        }
+    }
+
     /// While this is off, traffic is followed but nothing is recorded.
     pub(crate) fn set_counting(&mut self, counting: bool) {
         self.recording.counting = counting;

@@ -228,19 +228,25 @@ impl Conversation {
         self.in_step = false;
     }
 
-    /// The connection has ended, and what was in flight is lost, unless its end may be what was missed.
-    pub fn close(&self, emit: &mut impl Listener) {
+    /// An end has closed, so what is in flight is lost, unless its ending may be what was missed.
+    pub fn lose_compilations(&mut self, emit: &mut impl Listener) {
         if self.missed.contains(&true) {
-            return self.leave(emit);
+            return;
         }
-        if let Some(query) = &self.query {
-            emit(Event::Unanswered(query), self.latest);
+        if let Some(query) = self.query.take() {
+            emit(Event::Unanswered(&query), self.latest);
         }
-        if let Some(compilation) = &self.compilation {
-            emit(Event::Ended(Ending::LOST, Some(compilation)), self.latest);
+        if let Some(compilation) = self.compilation.take() {
+            emit(Event::Ended(Ending::LOST, Some(&compilation)), self.latest);
         }
-        (0..self.overlapping).for_each(|_| emit(Event::Ended(Ending::LOST, None), self.latest));
-        emit(Event::Closed, self.latest);
+        for _ in 0..std::mem::take(&mut self.overlapping) {
+            emit(Event::Ended(Ending::LOST, None), self.latest);
+        }
+    }
+
+    pub fn close(&mut self, emit: &mut impl Listener) {
+        self.lose_compilations(emit);
+        self.leave(emit);
     }
 
     /// The connection goes on unobserved, so what is in flight has no outcome.
@@ -257,6 +263,10 @@ impl Conversation {
     /// The one in flight, if it is being followed.
     pub fn compilation(&self) -> Option<&Compilation> {
         self.compilation.as_ref()
+    }
+
+    pub fn has_had_request(&self) -> bool {
+        self.requests > 0
     }
 
     pub fn compilations_in_flight(&self) -> u64 {

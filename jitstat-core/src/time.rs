@@ -43,6 +43,15 @@ impl Timestamp {
         self.is_wall_clock().then(|| UNIX_EPOCH + Duration::from_micros(self.0))
     }
 
+    /// Where an input starts, if this is the time of the first message that is counted, and earlier
+    /// ones may have been held back. None is held for as long as a minute.
+    pub fn or_held_back(self, held_back: Option<Self>) -> Self {
+        const LONGEST_WAIT: Micros = Micros(60_000_000);
+        held_back
+            .filter(|&held| self.since(held) < LONGEST_WAIT)
+            .map_or(self, |held| held.min(self))
+    }
+
     /// `None` if `earlier` is later.
     pub(crate) fn checked_since(self, earlier: Self) -> Option<Micros> {
         self.0.checked_sub(earlier.0).map(Micros)

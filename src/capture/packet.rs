@@ -12,6 +12,7 @@ use hashlink::LinkedHashMap;
 use jitstat_core::time::{Micros, Timestamp};
 use pcap_parser::Linktype;
 
+#[derive(Clone, Copy)]
 pub struct Packet<'a> {
     pub link: Linktype,
     pub point: CapturePoint,

@@ -13,13 +13,12 @@ use super::packet::{self, Carried, FragmentSet, Fragments, Packet, Segment, Skip
 use super::servers::{Servers, Unclaimed};
 use super::tcp::{DISORDER, END_OF_TIME, Flows, Route};
 use super::{CaptureError, CaptureOptions};
+use crate::clock::WallClock;
 use crate::log::tracepoint;
 use crate::tap::Tap;
 
 /// How often to call [`PacketReader::tick`].
 pub const TICK: Duration = Duration::from_secs(1);
-/// Ten times the timeout after which JITServer drops an idle connection.
-const MAX_IDLE: Micros = Micros(300_000_000);
 /// How often the flows that wait behind a gap are checked for having waited too long.
 const SWEEP_INTERVAL: Micros = Micros(DISORDER.0 / 4);
 /// A sweep may visit this many flows for each packet since the last one, so that a clock that jumps
@@ -35,6 +34,8 @@ pub struct PacketReader {
     flows: Flows,
     /// The ports that a kernel filter is to pass in full, the latest discovery last. Empty for a file.
     filtered_ports: Vec<u16>,
+    /// Only a live capture checks it.
+    pub wall_clock: WallClock,
     /// The capture's time: that of the latest packet, and the ticks since.
     now: Timestamp,
     last_sweep: Timestamp,
@@ -51,6 +52,7 @@ impl PacketReader {
             unclaimed: Unclaimed::default(),
             flows: Flows::new(recorder, options),
             filtered_ports: Vec::new(),
+            wall_clock: WallClock::default(),
             now: Timestamp::default(),
             last_sweep: Timestamp::default(),
             packets_at_sweep: 0,
@@ -60,6 +62,10 @@ impl PacketReader {
 
     #[inline]
     pub fn packet(&mut self, packet: &Packet<'_>) {
+        let mut packet = *packet;
+        if self.wall_clock.has_stepped() {
+            packet.time.at = self.wall_clock.correct(packet.time.at);
+        }
         self.flows.survey.packets += 1;
         self.now = packet.time.at;
         if !self.fragments.is_empty() {
@@ -68,7 +74,7 @@ impl PacketReader {
         if self.flows.waiting() > 0 {
             self.sweep_if_due();
         }
-        let carried = packet::in_packet(packet);
+        let carried = packet::in_packet(&packet);
         if let Err(Skipped::UnknownLink) = carried {
             self.flows.survey.unknown_link = Some(packet.link);
         }
@@ -93,7 +99,7 @@ impl PacketReader {
             self.now = self.now + TICK.into();
             self.catch_up(END_OF_TIME);
         }
-        self.flows.close_idle(Timestamp(self.now.0.saturating_sub(MAX_IDLE.0)));
+        self.flows.forget_silent_flows(self.now);
         self.flows.survey.report(&self.recorder, false);
     }
 

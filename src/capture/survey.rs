@@ -38,6 +38,7 @@ pub struct Survey {
     has_listed_servers: bool,
     /// Whether any request had the number by which the two legs of a proxy are matched.
     pub has_numbered_requests: bool,
+    has_skewed_flows: bool,
     /// On any one connection.
     most_messages: u64,
     /// By sender: whether any packet was seen.
@@ -70,6 +71,7 @@ impl Survey {
 
     pub fn connection(&mut self, flow: &Flow) {
         self.most_messages = self.most_messages.max(flow.messages());
+        self.has_skewed_flows |= flow.is_skewed();
         if flow.messages() > 0 {
             for sender in Sender::BOTH {
                 self.heard[sender] |= flow.has_heard(sender);
@@ -93,6 +95,9 @@ impl Survey {
         }
         if let Some(link) = self.unknown_link {
             recorder.note(format!("packets of link type {} were not read", link_name(link)));
+        }
+        if self.has_skewed_flows {
+            recorder.note("warning: times are unknown on the connections where an answer is dated before its query, as when a tap delays one direction; capture on the JVM's or the server's own host");
         }
         let is_unheard = |it: &Sender| !self.heard[*it] && self.heard[it.peer()];
         if let Some(sender) = Sender::BOTH.into_iter().find(is_unheard)

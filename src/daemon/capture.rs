@@ -104,7 +104,9 @@ fn read(
     let reading = stream.clone();
     let (end, mut ended) = oneshot::channel();
     let read = move || {
-        let _ = end.send(open().map_err(CaptureError::Unreadable).and_then(|it| reading.read(it)));
+        let _ = end.send(
+            open().map_err(CaptureError::Unreadable).and_then(|it| reading.read(it, is_live)),
+        );
     };
     thread::Builder::new().name("capture".into()).spawn(read).context("cannot start a thread")?;
     Ok(Box::pin(async move {

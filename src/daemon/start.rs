@@ -81,8 +81,13 @@ pub fn start(
     let earlier =
         snapshot_file.as_ref().map_or(Ok(None), |file| file.earlier(recorder.limits()))?;
 
+    let catch_up = capture.as_ref().map(PacketInput::catch_up);
     let context = Context {
-        statistics: Arc::new(Statistics::new(recorder.clone(), earlier)),
+        statistics: Arc::new(Statistics::new(
+            recorder.clone(),
+            catch_up.clone().unwrap_or_default(),
+            earlier,
+        )),
         recorder,
         naming: naming.into(),
         stop: CancellationToken::new(),
@@ -95,7 +100,6 @@ pub fn start(
         capture.as_ref().map(PacketInput::waiting_for),
     ];
     let page = LivePage::new(&report.view, waiting_for.into_iter().flatten().collect());
-    let catch_up = capture.as_ref().map(PacketInput::catch_up);
     let dumps = Dumps::new(report, &context)?;
     // Only running a command shows that it can be run. Its connections wait in the ports' backlogs.
     let command = Child::spawn(&flags.command)?;

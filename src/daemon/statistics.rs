@@ -8,11 +8,13 @@ use jitstat_core::snapshot::Snapshot;
 use jitstat_core::time::{Span, Timestamp};
 use parking_lot::Mutex;
 
+use crate::capture::CatchUp;
 use crate::clock;
 
 /// What the recorder has counted, on top of what was resumed.
 pub struct Statistics {
     recorder: Arc<Recorder>,
+    packets: CatchUp,
     run: String,
     started: Timestamp,
     earlier: Option<Snapshot>,
@@ -21,10 +23,10 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    pub fn new(recorder: Arc<Recorder>, earlier: Option<Snapshot>) -> Self {
+    pub fn new(recorder: Arc<Recorder>, packets: CatchUp, earlier: Option<Snapshot>) -> Self {
         let started = clock::now();
         let run = format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..) ^ started.0);
-        Self { recorder, run, started, earlier, latest: Mutex::default() }
+        Self { recorder, packets, run, started, earlier, latest: Mutex::default() }
     }
 
     /// A snapshot that is no older than this call, which blocks.
@@ -41,6 +43,7 @@ impl Statistics {
     }
 
     fn take(&self) -> Snapshot {
+        self.packets.read_ring();
         let watched = Span { start: self.started, end: clock::now() };
         let mut live = self.recorder.read(Some(watched));
         live.set_run(&self.run, watched);
@@ -59,7 +62,8 @@ mod tests {
 
     #[test]
     fn readers_that_wait_together_share_a_snapshot_and_a_later_one_gets_a_new_one() {
-        let statistics = Statistics::new(Recorder::new(Limits::default()), None);
+        let statistics =
+            Statistics::new(Recorder::new(Limits::default()), CatchUp::default(), None);
         let asked = Instant::now();
         let first = statistics.read_since(asked);
         assert!(Arc::ptr_eq(&first, &statistics.read_since(asked)));

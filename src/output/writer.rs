@@ -5,7 +5,7 @@
 //! traffic to delay.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{io, thread};
 
 use jitstat_core::conversation::Event;
@@ -232,8 +232,7 @@ impl RecordWriter {
 
     fn is_recording(&self, message: &RecordedMessage<'_>) -> bool {
         let Some(since) = self.limits.live_since else { return true };
-        let is_live =
-            |time| (since..Timestamp::from(SystemTime::now()) + CLOCK_SLACK).contains(&time);
+        let is_live = |time| (since..clock::now() + CLOCK_SLACK).contains(&time);
         message.source == Source::Capture && !message.time.is_some_and(is_live)
     }
 }
@@ -254,6 +253,10 @@ impl Observer for RecordWriter {
         types: &TypeTable,
     ) {
         self.encode(|encoder, sink| encoder.event(on, event, time, types, sink));
+    }
+
+    fn held_back(&self, time: Timestamp) {
+        self.state.lock().encoder.held_back(time);
     }
 
     fn dump(&self, now: Timestamp) {

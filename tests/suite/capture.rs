@@ -12,6 +12,7 @@ pub mod network;
 mod packets;
 mod programs;
 mod reassembly;
+mod times;
 mod tunnels;
 
 use std::io::Read;

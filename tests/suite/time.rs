@@ -6,7 +6,9 @@ use std::path::Path;
 use jitstat_core::catalog::{FailureReason, Outcome};
 use jitstat_core::observation::Level;
 use jitstat_core::snapshot::{Phase, Snapshot};
+use jitstatd::grpc::proto::{Message, Sender};
 
+use crate::caller::{Stream, batch, block_on, message};
 use crate::support::{Daemon, data, jitstat, run, shared, traced_recordings};
 use crate::traces::{read, text_of};
 
@@ -166,4 +168,32 @@ Connections: 22275.37ms
             expected
         );
     }
+}
+
+#[test]
+fn times_that_begin_inside_a_batch_are_on_the_clock_of_the_next_batch() {
+    let sent = |sender: Sender, name, time_us| Message {
+        sender: sender.into(),
+        connection: 1,
+        time_us,
+        ..message(name, 64)
+    };
+    let daemon = Daemon::start(&[]);
+    block_on(async {
+        let mut stream = Stream::to(&daemon.grpc()).await;
+        let request = sent(Sender::Client, "compilationRequest", None);
+        stream.send(batch([request, sent(Sender::Server, "ask", Some(100))])).await.unwrap();
+        stream.send(batch([sent(Sender::Client, "ask", Some(150))])).await.unwrap();
+    });
+    assert_eq!(daemon.snapshot().total.timing.unwrap().queries["ask"].wait_us.sum, 50);
+}
+
+#[test]
+fn the_wait_of_a_slow_compilation_is_called_a_sum() {
+    let summary = run(jitstat().args(["report", &data("tiny/trace.tsv.gz")])).success();
+    let (_, slowest) = summary.split_once("Slowest compilations").unwrap();
+    assert!(
+        slowest.contains("most waited for, in all") && !summary.contains("longest wait"),
+        "{slowest}"
+    );
 }

@@ -59,6 +59,9 @@ pub trait Encoder: Send {
         sink: &mut dyn RecordSink,
     );
 
+    /// Messages from this time on may come after later ones.
+    fn held_back(&mut self, _time: Timestamp) {}
+
     fn dump(&mut self, _now: Option<Timestamp>, _sink: &mut dyn RecordSink) {}
 
     /// Only the events of what is still under way will follow.
@@ -72,13 +75,14 @@ pub trait Encoder: Send {
 #[derive(Debug, Default)]
 pub(super) struct TimeAxis {
     pub origin: Option<Timestamp>,
+    pub held_back: Option<Timestamp>,
     /// Of the gRPC connections that began before the origin, which are shifted to keep their gaps.
     early_starts: HashMap<u64, Timestamp>,
 }
 
 impl TimeAxis {
     pub fn place(&mut self, time: Timestamp, source: Source, connection: Option<u64>) -> Micros {
-        let origin = *self.origin.get_or_insert(time);
+        let origin = *self.origin.get_or_insert(time.or_held_back(self.held_back));
         time.since(match connection.filter(|_| source == Source::Grpc) {
             Some(connection) => *self.early_starts.entry(connection).or_insert(time.min(origin)),
             None => origin,

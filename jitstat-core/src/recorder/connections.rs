@@ -14,7 +14,7 @@ use super::observer::{Diagnostic, RecordedConnection};
 use super::totals::Totals;
 use crate::catalog::Role;
 use crate::conversation::{Conversation, Event};
-use crate::observation::Sender;
+use crate::observation::{Sender, Source};
 use crate::time::Timestamp;
 
 const OPENJ9_INITIAL_BUFFER: u32 = 32 * 1024;
@@ -36,6 +36,8 @@ pub struct Connections {
     /// The same keys, in an order that keeps those of a feed together.
     keys: BTreeSet<ConnectionKey>,
     seen: u64,
+    /// A capture or a trace has shown a compilation from before its start.
+    starts_late: bool,
     /// For the messages that name no connection.
     asked_alone: AskedQueries,
 }
@@ -77,6 +79,15 @@ impl Connections {
         connection.client = message.client.or(connection.client);
         connection.recorded.client = client.or(connection.recorded.client);
         connection.follow(message, counters, totals);
+        if !connection.conversation.has_had_request() {
+            self.starts_late |= continues_a_compilation(message, totals);
+            if self.starts_late {
+                let unrequested = &mut counters.unrequested[message.observation.sender as usize];
+                unrequested
+                    .get_or_default(message.of_type.index)
+                    .record(message.observation.bytes.into());
+            }
+        }
         Some(connection.recorded.number)
     }
 
@@ -139,6 +150,15 @@ impl Connections {
     }
 }
 
+/// Only a capture and a trace keep a request and its queries on one connection for certain.
+fn continues_a_compilation(message: &TypedMessage<'_>, totals: &Totals) -> bool {
+    let TypedMessage { of_type, origin, .. } = message;
+    let stands_alone =
+        matches!(of_type.role, Role::ConnectionTerminate | Role::SessionTerminate | Role::Reply)
+            || &**totals.types.name(of_type.index) == "AOTCacheMap_request";
+    matches!(origin.source, Source::Capture | Source::Trace) && of_type.is_openj9 && !stands_alone
+}
+
 impl Connection {
     #[inline]
     fn follow(&mut self, message: &TypedMessage<'_>, counters: &mut Counters, totals: &mut Totals) {
@@ -168,6 +188,11 @@ impl Connection {
     pub fn miss_messages(&mut self, sender: Sender, counters: &mut Counters, totals: &mut Totals) {
         let (conversation, mut events) = self.without_message(counters, totals);
         conversation.miss_messages(sender, &mut |event, time| events.count(event, time));
+    }
+
+    pub fn lose_compilations(&mut self, counters: &mut Counters, totals: &mut Totals) {
+        let (conversation, mut events) = self.without_message(counters, totals);
+        conversation.lose_compilations(&mut |event, time| events.count(event, time));
     }
 
     /// It has ended, and a compilation in flight is lost.
@@ -220,6 +245,8 @@ impl Events<'_> {
             );
         }
         if let Some(on) = self.on {
+            // What a message without a time brings about has none either.
+            let time = time.filter(|_| self.message.is_none_or(|message| message.time.is_some()));
             observers.iter().for_each(|observer| observer.event(on, event, time, types));
         }
     }

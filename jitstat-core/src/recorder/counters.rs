@@ -14,6 +14,8 @@ use crate::time::Span;
 pub struct Counters {
     /// By sender.
     pub sizes: [ByType<Moments>; 2],
+    /// By sender: those of the sizes that are [`Unrequested`](crate::snapshot::Unrequested).
+    pub unrequested: [ByType<Moments>; 2],
     pub queries: ByType<QueryCounters>,
     pub endings: BTreeMap<(Outcome, Level), EndingCounters>,
     pub first_reply: Moments,
@@ -83,7 +85,8 @@ impl Counters {
     }
 
     pub fn add(&mut self, other: &Self) {
-        for (ours, theirs) in self.sizes.iter_mut().zip(&other.sizes) {
+        let ours = self.sizes.iter_mut().chain(&mut self.unrequested);
+        for (ours, theirs) in ours.zip(other.sizes.iter().chain(&other.unrequested)) {
             theirs.iter().for_each(|(index, sizes)| ours.get_or_default(index).add(sizes));
         }
         for (index, theirs) in other.queries.iter() {

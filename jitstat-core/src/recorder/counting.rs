@@ -72,10 +72,12 @@ impl LiveStatistics {
         batch: &[Observation],
         received: Option<Timestamp>,
     ) {
-        let Some(first) = batch.first() else { return };
+        if batch.is_empty() {
+            return;
+        }
         self.observed_by.insert(feed.origin.source);
         feed.follow_numbering();
-        if let Some(received) = received.filter(|_| first.time.is_some()) {
+        if let Some(received) = received.filter(|_| feed.clock_offset.is_none()) {
             feed.set_clock(batch, received);
         }
         for observation in batch {
@@ -124,6 +126,24 @@ impl LiveStatistics {
             if let Some(connection) = self.connections.get_mut(key) {
                 let counters = self.clients.counters_of(connection.client);
                 connection.miss_messages(sender, counters, &mut self.totals);
+            }
+        }
+    }
+
+    pub fn lose_compilations(&mut self, feed: FeedId) {
+        for key in self.connections.of_feed(feed) {
+            if let Some(connection) = self.connections.get_mut(key) {
+                let counters = self.clients.counters_of(connection.client);
+                connection.lose_compilations(counters, &mut self.totals);
+            }
+        }
+    }
+
+    pub fn forget_feed(&mut self, feed: FeedId) {
+        for key in self.connections.of_feed(feed) {
+            if let Some(connection) = self.connections.remove(key) {
+                let counters = self.clients.counters_of(connection.client);
+                connection.leave(counters, &mut self.totals);
             }
         }
     }
@@ -248,8 +268,7 @@ impl FeedState {
 
     /// Times that are no dates are moved so that the first timed batch has just ended.
     fn set_clock(&mut self, batch: &[Observation], received: Timestamp) {
-        self.clock_offset.get_or_insert_with(|| {
-            let latest = batch.iter().filter_map(|message| message.time).max().unwrap_or(received);
+        self.clock_offset = batch.iter().filter_map(|message| message.time).max().map(|latest| {
             if latest.is_wall_clock() { 0 } else { received.0.wrapping_sub(latest.0).cast_signed() }
         });
     }

@@ -55,7 +55,9 @@ enum Job {
     /// So many of the queue's messages.
     Record(usize),
     Miss(Sender),
+    Lose,
     Close,
+    Forget,
     LeaveOpen,
 }
 
@@ -105,6 +107,11 @@ impl Recorder {
 
     pub fn announce_dump(&self, now: Timestamp) {
         self.lock().statistics.totals.observers.iter().for_each(|observer| observer.dump(now));
+    }
+
+    /// Messages from this time on may come after later ones, as when they wait behind a gap.
+    pub fn announce_held_back(&self, time: Timestamp) {
+        self.lock().statistics.totals.observers.iter().for_each(|it| it.held_back(time));
     }
 
     /// Tells `observer` no more, after it has been told what is still under way.
@@ -202,6 +209,8 @@ impl Recorder {
                     state.record(feed, messages.split_off(..count).unwrap_or_default(), None);
                 }
                 Job::Miss(sender) => state.statistics.miss_messages(feed, sender),
+                Job::Lose => state.statistics.lose_compilations(feed),
+                Job::Forget => state.statistics.forget_feed(feed),
                 Job::LeaveOpen => {
                     state.feeds.remove(&feed);
                 }
@@ -301,6 +310,16 @@ impl Feed {
     /// Messages of `sender` are missing here, on each of its connections.
     pub fn miss_messages(&mut self, sender: Sender) {
         self.recorder.submit(self.id, Job::Miss(sender));
+    }
+
+    /// Its connections can end no compilation any more, though messages may still come.
+    pub fn lose_compilations(&mut self) {
+        self.recorder.submit(self.id, Job::Lose);
+    }
+
+    /// Follows its connections no longer, and gives their compilations no outcome.
+    pub fn forget(self) {
+        self.recorder.submit(self.id, Job::Forget);
     }
 
     /// Whether any of its connections has a compilation in flight.

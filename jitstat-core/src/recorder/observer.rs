@@ -24,6 +24,9 @@ pub trait Observer: Send + Sync {
 
     fn diagnostic(&self, _diagnostic: Diagnostic<'_>) {}
 
+    /// Messages from this time on may come after later ones.
+    fn held_back(&self, _time: Timestamp) {}
+
     /// The daemon is printing a dump.
     fn dump(&self, _now: Timestamp) {}
 

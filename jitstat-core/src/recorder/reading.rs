@@ -14,7 +14,7 @@ use crate::catalog::Name;
 use crate::observation::Sender;
 use crate::snapshot::{
     Client, Ended, Folded, Loss, Measure, Phases, Query, Row, SIZES_MEASURED, Slow, Snapshot,
-    Table, Tally, Timing,
+    Table, Tally, Timing, Unrequested,
 };
 use crate::time::{Span, Timestamp};
 
@@ -167,6 +167,11 @@ impl TallyBuilder<'_> {
             let sizes =
                 SIZES_MEASURED.then(|| self.measure(moments, HistogramKey::Size(index, sender)));
             let row = Row { count: moments.count, sizes, ..Row::default() };
+            table.types.entry(self.types.name(index).clone()).or_default().add(&row);
+        }
+        for (index, &Moments { count, sum, .. }) in counters.unrequested[sender as usize].iter() {
+            let unrequested = Some(Box::new(Unrequested { count, bytes: sum }));
+            let row = Row { unrequested, ..Row::default() };
             table.types.entry(self.types.name(index).clone()).or_default().add(&row);
         }
         Table { types: packed(table.types), ..table }

@@ -59,7 +59,7 @@ fn types(tally: &Tally) -> Grid {
         let timing = tally.timing.as_ref().filter(|_| sender == Some(Sender::Server));
         for (name, row) in &table.types {
             let labels = [Cell::sender(sender), Cell::name(name)];
-            let rate = Cell::per_compilation(row.count, compilations);
+            let rate = Cell::per_compilation(row.requested_count(), compilations);
             let query = timing.and_then(|timing| timing.queries.get(name));
             let cells = labels.into_iter().chain(size_cells(row)).chain([rate]);
             grid.push(cells.chain(query.into_iter().flat_map(wait_cells)));

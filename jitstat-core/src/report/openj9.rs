@@ -93,7 +93,9 @@ fn footer(table: &Table, sender: Option<Sender>) -> Vec<String> {
     };
     let messages = table.messages();
     // OpenJ9 divides in single precision.
-    let average = |divisor: u64| format!("{:.6}", f64::from(messages as f32 / divisor as f32));
+    let average = |divisor: u64| {
+        format!("{:.6}", f64::from(table.requested_messages() as f32 / divisor as f32))
+    };
     let mut lines = vec![format!("Total number of messages: {messages}")];
     lines.extend(table.bytes.map(|bytes| format!("Total amount of data received: {bytes} bytes")));
     if compilations > 0 {

@@ -28,7 +28,7 @@ pub use merge::{MergeError, Merger};
 pub(crate) use overlap::stored_hash;
 pub use overlap::{Fingerprint, RequestSample};
 pub use scope::{ALL_TYPES, Scope};
-pub use table::{Measure, Printed, Row, Table};
+pub use table::{Measure, Printed, Row, Table, Unrequested};
 
 pub use crate::catalog::OVERFLOW_TYPE;
 use crate::catalog::{Edition, Name, Role};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::coverage::Coverage;
 use super::{
     Client, Compilations, Ended, Family, Folded, Inspection, Measure, Phases, Query, Row, Slow,
-    Snapshot, Spread, Table, Tally, Timing, total,
+    Snapshot, Spread, Table, Tally, Timing, Unrequested, total,
 };
 use crate::catalog::{Name, unnamed_id};
 use crate::fmt::quoted;
@@ -318,6 +318,13 @@ fn table_since(later: &Table, earlier: &Table) -> Result<Table, SinceError> {
 
 fn row_since(name: &str, later: &Row, earlier: &Row) -> Result<Row, SinceError> {
     let mut interval = Row { count: later.count.saturating_sub(earlier.count), ..Row::default() };
+    let (now, before) = (later.unrequested(), earlier.unrequested());
+    interval.unrequested = (now.count > before.count).then(|| {
+        Box::new(Unrequested {
+            count: now.count - before.count,
+            bytes: now.bytes.saturating_sub(before.bytes),
+        })
+    });
     if let Some((now, before)) = later.sizes().zip(earlier.sizes()) {
         risen(now.sum, before.sum, "the bytes", Some(name))?;
         let mut sizes = measure_since(now, before);

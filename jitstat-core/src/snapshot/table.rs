@@ -39,6 +39,17 @@ pub struct Row {
     pub sizes: Option<Measure>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub printed: Option<Box<Printed>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unrequested: Option<Box<Unrequested>>,
+}
+
+/// In an input that starts late: the messages that came before the first request of their connection.
+/// Figures per compilation leave them out, as they leave out the compilations that they belong to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Unrequested {
+    pub count: u64,
+    pub bytes: u64,
 }
 
 /// What a log's row says that cannot be recomputed. It holds only until rows are added.
@@ -57,6 +68,16 @@ pub struct Printed {
 impl Table {
     pub fn messages(&self) -> u64 {
         total(self.types.values().map(|row| row.count))
+    }
+
+    /// Those that count per compilation.
+    pub fn requested_messages(&self) -> u64 {
+        total(self.types.values().map(Row::requested_count))
+    }
+
+    pub fn requested_bytes(&self) -> Option<u64> {
+        let unrequested = self.types.values().map(|row| row.unrequested().bytes);
+        Some(self.bytes?.saturating_sub(total(unrequested)))
     }
 
     pub fn count_of(&self, name: &str) -> u64 {
@@ -83,6 +104,19 @@ impl Row {
         self.sizes().map(|sizes| sizes.sum)
     }
 
+    pub(crate) fn unrequested(&self) -> Unrequested {
+        self.unrequested.as_deref().cloned().unwrap_or_default()
+    }
+
+    /// The messages that count per compilation.
+    pub fn requested_count(&self) -> u64 {
+        self.count.saturating_sub(self.unrequested().count)
+    }
+
+    pub fn requested_bytes(&self) -> Option<u64> {
+        Some(self.bytes()?.saturating_sub(self.unrequested().bytes))
+    }
+
     pub fn mean(&self) -> Option<f64> {
         match self.printed.as_ref().and_then(|printed| printed.mean.as_ref()) {
             Some(text) => finite(text),
@@ -100,6 +134,10 @@ impl Row {
     pub fn add(&mut self, other: &Self) {
         add_count(&mut self.count, &other.count);
         add_optional(&mut self.sizes, &other.sizes, Measure::add);
+        add_optional(&mut self.unrequested, &other.unrequested, |ours, theirs| {
+            add_count(&mut ours.count, &theirs.count);
+            add_count(&mut ours.bytes, &theirs.bytes);
+        });
         self.printed = None;
     }
 }

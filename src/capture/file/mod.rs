@@ -33,7 +33,7 @@ pub fn read(
     options: &CaptureOptions,
 ) -> Result<(), CaptureError> {
     let stream = CaptureStream::new(recorder, naming, options);
-    stream.read(input).and(stream.finish())
+    stream.read(input, false).and(stream.finish())
 }
 
 /// A capture that one thread reads, and that another may finish while the first waits for input.
@@ -48,12 +48,16 @@ impl CaptureStream {
     }
 
     /// Counts each packet as soon as it has arrived, until the input ends or [`Self::finish`].
-    pub fn read(&self, mut input: impl Read) -> Result<(), CaptureError> {
+    /// The packets of a live input are being dated by this host's wall clock.
+    pub fn read(&self, mut input: impl Read, is_live: bool) -> Result<(), CaptureError> {
         let mut container = Container::default();
         loop {
             container.fill(&mut input)?;
             let mut reader = self.reader.lock();
             let Some(reader) = reader.as_mut() else { return Ok(()) };
+            if is_live {
+                reader.wall_clock.check();
+            }
             loop {
                 match container.drain(Some(END_OF_TIME), |packet| reader.packet(packet))? {
                     Pause::Damage(flaw) => reader.damaged("the capture", &flaw),

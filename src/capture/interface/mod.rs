@@ -5,7 +5,7 @@ mod filter;
 mod ring;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::Context;
@@ -13,7 +13,6 @@ use filter::{HEAD_BYTES, PacketFilter, WHOLE_PAYLOAD};
 use jitstat_core::catalog::Naming;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::{Loss, Losses};
-use jitstat_core::time::Timestamp;
 use parking_lot::Mutex;
 use ring::{BLOCK_TIMEOUT, Ring};
 
@@ -21,6 +20,7 @@ use super::CaptureOptions;
 use super::reader::{PacketReader, TICK};
 use super::servers::assumed_ports;
 use crate::capture::interface::device::{Device, LinkState};
+use crate::clock;
 use crate::log::tracepoint;
 
 /// These hold 60,000 packets, or 6 s of light traffic.
@@ -170,27 +170,43 @@ impl Drop for InterfaceWatcher {
 }
 
 impl CatchUp {
-    /// Returns once every packet that the kernel has by now is counted.
-    pub fn wait(&self) {
-        let mut guard = self.0.lock();
-        let Some(reading) = guard.as_mut() else { return };
-        let (now, deadline) = (kernel_time(), Instant::now() + MAX_CATCH_UP);
-        reading.count_drops();
-        while reading.read < reading.written {
-            if !reading.read_blocks() {
-                if Instant::now() > deadline {
-                    return;
-                }
-                thread::sleep(BLOCK_TIMEOUT / 10);
-            }
+    /// Returns once every packet that the kernel has by now is read.
+    pub fn read_ring(&self) {
+        if let Some(reading) = self.0.lock().as_mut() {
+            reading.read_all();
         }
-        reading.reader.catch_up(now);
+    }
+
+    /// The same, and then counts what waits for packets that were missed.
+    pub fn wait(&self) {
+        let now = clock::now();
+        if let Some(reading) = self.0.lock().as_mut()
+            && reading.read_all()
+        {
+            reading.reader.catch_up(now);
+        }
     }
 }
 
 impl RingReader {
+    /// Returns whether it got to the end in time.
+    fn read_all(&mut self) -> bool {
+        let deadline = Instant::now() + MAX_CATCH_UP;
+        self.count_drops();
+        while self.read < self.written {
+            if !self.read_blocks() {
+                if Instant::now() > deadline {
+                    return false;
+                }
+                thread::sleep(BLOCK_TIMEOUT / 10);
+            }
+        }
+        true
+    }
+
     /// Returns whether there were any.
     fn read_blocks(&mut self) -> bool {
+        self.reader.wall_clock.check();
         let blocks =
             std::iter::from_fn(|| self.ring.read_block(|packet| self.reader.packet(packet)));
         let packets: u64 = blocks.take(BLOCKS_AT_ONCE).sum();
@@ -198,7 +214,7 @@ impl RingReader {
         if let Some(ports) = self.reader.wanted_ports() {
             // If this fails, the packets that start messages still come.
             if self.device.socket.attach_filter(&self.filter.program(ports)).is_ok() {
-                self.reader.filter_changed(kernel_time());
+                self.reader.filter_changed(clock::now());
             }
         }
         packets > 0
@@ -221,9 +237,4 @@ impl RingReader {
             self.logged_finding = Some(finding);
         }
     }
-}
-
-/// The clock that stamps packets.
-fn kernel_time() -> Timestamp {
-    SystemTime::now().into()
 }

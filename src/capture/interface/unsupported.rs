@@ -40,5 +40,7 @@ impl InterfaceWatcher {
 }
 
 impl CatchUp {
+    pub fn read_ring(&self) {}
+
     pub fn wait(&self) {}
 }

@@ -22,12 +22,25 @@ pub const END_OF_TIME: Timestamp = Timestamp(u64::MAX);
 /// Never reused.
 pub type FlowId = u64;
 
+/// Why a flow is followed no longer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FlowEnd {
+    /// Its connection has ended, so a compilation in flight is lost.
+    Closed,
+    /// The capture has ended, so one stays in flight.
+    CaptureEnded,
+    /// It was silent for too long, or had to make room. One may end yet, and counts only then.
+    Forgotten,
+}
+
 /// What decides whether and how the flows' bytes count.
 #[derive(Default)]
 pub struct Counting {
     pub period: Period,
     /// The time of the first message, and the period counted from it.
     pub first_message: Option<(Timestamp, Window)>,
+    /// The time of the first payload that had to wait before any message was counted.
+    pub first_waiting: Option<Timestamp>,
     /// Until then the kernel's filter may have passed only the packets that start a message.
     pub filtered_until: Option<Timestamp>,
 }
@@ -36,9 +49,13 @@ impl Counting {
     /// The window, and where the time lies in it.
     #[inline]
     fn place(&self, time: Timestamp) -> (Window, Micros) {
-        let (first, window) =
-            self.first_message.unwrap_or_else(|| (time, self.period.window(time)));
+        let (first, window) = self.first_message.unwrap_or_else(|| self.start_at(time));
         (window, time.since(first))
+    }
+
+    fn start_at(&self, first_message: Timestamp) -> (Timestamp, Window) {
+        let start = first_message.or_held_back(self.first_waiting);
+        (start, self.period.window(start))
     }
 }
 
@@ -267,6 +284,15 @@ impl Flow {
         self.decoding.as_ref().map_or(0, |decoding| decoding.connection.messages())
     }
 
+    /// This may wait for the recorder.
+    pub fn is_compiling(&self) -> bool {
+        self.decoding.as_ref().is_some_and(|decoding| decoding.connection.in_flight())
+    }
+
+    pub fn is_skewed(&self) -> bool {
+        self.reassembly.is_skewed
+    }
+
     pub fn has_heard(&self, sender: Sender) -> bool {
         self.reassembly.has_heard(sender)
     }
@@ -278,14 +304,16 @@ impl Flow {
         }
     }
 
-    /// Ends the conversation, or leaves it open if it `outlives` this flow. Flush it first.
-    pub fn close(&mut self, outlives: bool, counting: &Counting) {
-        let outlives = outlives && !self.has_ended();
+    /// Flush it first.
+    pub fn close(&mut self, end: FlowEnd, counting: &Counting) {
+        let end = if self.has_ended() { FlowEnd::Closed } else { end };
         let Some(mut decoding) = self.decoding.take() else { return };
         let (window, offset) = counting.place(self.latest.at);
         decoding.connection.set_counting(window.contains(offset));
-        if outlives || window.ends_before(offset) {
+        if end == FlowEnd::CaptureEnded || window.ends_before(offset) {
             decoding.connection.leave_open();
+        } else if end == FlowEnd::Forgotten {
+            decoding.connection.forget();
         }
     }
 }
@@ -304,10 +332,11 @@ fn decode(decoding: &mut Decoding, counting: &mut Counting) -> impl Deliver {
                 connection.packet(sender, &[], missing, None);
             }
             Delivery::Gap(missing) => connection.gap(sender, missing, time.exact()),
+            Delivery::Close => connection.half_close(),
         }
         decoding.latest = time.at;
         if counting.first_message.is_none() && connection.messages() > 0 {
-            counting.first_message = Some((time.at, window));
+            counting.first_message = Some(counting.start_at(time.at));
         }
     }
 }

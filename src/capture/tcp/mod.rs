@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use flow::{Counting, MAX_ROUTES};
+use flow::{Counting, FlowEnd, MAX_ROUTES};
 pub use flow::{DISORDER, END_OF_TIME, Flow, FlowId, Route};
 use foldhash::HashMap;
 use hashlink::LinkedHashSet;
@@ -17,7 +17,7 @@ use jitstat_core::fmt;
 use jitstat_core::observation::Sender;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::Loss;
-use jitstat_core::time::Timestamp;
+use jitstat_core::time::{Micros, Timestamp};
 use jitstat_core::wire::RequestKey;
 pub use reassembly::REACH;
 
@@ -31,6 +31,10 @@ use crate::tap::Tap;
 /// Closed flows are kept for a while, so that their late packets do not open new ones.
 const REMEMBERED_CLOSED: usize = 4096;
 const MAX_FLOWS_OF_A_PAIR: usize = 16;
+/// Ten times the timeout after which JITServer drops an idle connection.
+const MAX_IDLE: Micros = Micros(300_000_000);
+/// A server may hang for longer than that, and its compilations stay in flight meanwhile.
+const MAX_IDLE_WHILE_COMPILING: Micros = Micros(3_600_000_000);
 
 pub struct Flows {
     pub counting: Counting,
@@ -110,24 +114,25 @@ impl Flows {
         }
     }
 
-    /// Closes those that have had no packet since then, and brings the survey up to date.
-    pub fn close_idle(&mut self, since: Timestamp) {
+    /// Forgets those that have had no packet for too long, and brings the survey up to date.
+    pub fn forget_silent_flows(&mut self, now: Timestamp) {
         let mut idle = Vec::new();
         for (&id, flow) in self.flows.iter().filter(|(_, flow)| flow.is_open()) {
             self.survey.connection(flow);
-            if flow.latest.at < since {
+            let silence = now.since(flow.latest.at);
+            if silence > MAX_IDLE && (silence > MAX_IDLE_WHILE_COMPILING || !flow.is_compiling()) {
                 idle.push(id);
             }
         }
         for id in idle {
-            self.close(id, false);
+            self.close(id, FlowEnd::Forgotten);
         }
     }
 
     /// For the end of the capture, which the connections may outlive.
     pub fn close_all(&mut self) {
         for id in self.by_idleness() {
-            self.close(id, true);
+            self.close(id, FlowEnd::CaptureEnded);
         }
     }
 
@@ -200,7 +205,7 @@ impl Flows {
             let earlier = self.by_pair.get(&first.pair()).cloned().unwrap_or_default();
             for other in earlier.into_iter().filter(|&other| other < id) {
                 if self.flows.get(&other).is_some_and(|flow| flow.has_payload) {
-                    self.close(other, false);
+                    self.close(other, FlowEnd::Closed);
                 }
             }
         }
@@ -218,7 +223,7 @@ impl Flows {
         }
         flow.tap.join(&self.flows.get(&original)?.tap);
         let mut routes = flow.routes.clone();
-        self.end(duplicate, true);
+        self.end(duplicate, FlowEnd::Forgotten);
         self.remove(duplicate);
         for route in &mut routes {
             route.shift = Sender::BOTH.map(|it| route.shift[it].wrapping_add(shift[it]));
@@ -259,27 +264,32 @@ impl Flows {
         let Some(flow) = self.flows.get(&id) else { return };
         self.waiting_bytes = self.waiting_bytes - waiting_bytes + flow.waiting_bytes();
         if flow.is_over(now) {
-            self.close(id, false);
+            self.close(id, FlowEnd::Closed);
         } else if flow.waits() {
             self.waiting.replace(id);
+            let Counting { first_message, first_waiting, .. } = &mut self.counting;
+            if first_message.is_none() && first_waiting.is_none() {
+                *first_waiting = Some(now);
+                self.recorder.announce_held_back(now);
+            }
         } else {
             self.waiting.remove(&id);
         }
     }
 
     /// Counts what a flow still holds, and closes it. `None` if it was not open.
-    fn end(&mut self, id: FlowId, outlives: bool) -> Option<&Flow> {
+    fn end(&mut self, id: FlowId, end: FlowEnd) -> Option<&Flow> {
         let flow = self.flows.get_mut(&id).filter(|flow| flow.is_open())?;
         self.waiting_bytes -= flow.waiting_bytes();
         self.waiting.remove(&id);
         flow.flush(&mut self.counting);
         self.survey.connection(flow);
-        flow.close(outlives, &self.counting);
+        flow.close(end, &self.counting);
         Some(flow)
     }
 
-    fn close(&mut self, id: FlowId, outlives: bool) {
-        let Some(flow) = self.end(id, outlives) else { return };
+    fn close(&mut self, id: FlowId, end: FlowEnd) {
+        let Some(flow) = self.end(id, end) else { return };
         if !flow.has_payload {
             return self.remove(id);
         }
@@ -311,7 +321,7 @@ impl Flows {
         {
             // A flow that holds nothing is only waiting out a reset.
             match self.flows.get(&id).map(|flow| flow.waiting_bytes()) {
-                Some(0) => self.close(id, false),
+                Some(0) => self.close(id, FlowEnd::Closed),
                 _ => self.update(id, Timestamp::default(), Flow::give_up),
             }
         }
@@ -337,7 +347,7 @@ impl Flows {
                 let limit = self.recorder.limits().connections;
                 tracepoint!(limit_reached("connections to follow", limit, consequence));
             }
-            self.close(*id, false);
+            self.close(*id, FlowEnd::Forgotten);
         }
     }
 }

@@ -18,8 +18,13 @@ pub const REACH: i64 = 64 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Delivery<'a> {
-    Bytes { captured: &'a [u8], uncaptured: u64 },
+    Bytes {
+        captured: &'a [u8],
+        uncaptured: u64,
+    },
     Gap(u64),
+    /// The sender has closed its side.
+    Close,
 }
 
 pub trait Deliver: FnMut(Sender, Delivery<'_>, PacketTime) {}
@@ -47,6 +52,8 @@ struct TcpDirection {
     next: i64,
     /// How far the peer has acknowledged.
     acknowledged: i64,
+    /// The first number that the peer acknowledged.
+    first_ack: Option<u32>,
     finished: bool,
     is_heard: bool,
     /// Of the latest bytes delivered with a time.
@@ -64,9 +71,14 @@ pub struct Reassembly {
     waiting_bytes: u64,
     /// How many have had to wait since either direction progressed.
     stalled_segments: usize,
-    /// Whether an acknowledgement has matched the bytes seen. Until then, they may be a rewriting
-    /// tool's filler, or be of a direction that the capture leaves out.
+    /// Whether an acknowledgement has matched the bytes seen, or has advanced as a real one does.
+    /// Until then, they may be a rewriting tool's filler.
     acks_are_true: bool,
+    /// One direction was waited for in vain, so the capture may leave it out.
+    has_given_up_on_unheard: bool,
+    has_repeats: bool,
+    /// The two directions are dated by different clocks, so only the client's gives times.
+    pub is_skewed: bool,
 }
 
 impl TcpDirection {
@@ -138,6 +150,7 @@ impl Reassembly {
             self.directions[sender].origin.get_or_insert(segment.start());
             let theirs = &mut self.directions[sender.peer()];
             theirs.origin = theirs.origin.or(segment.ack);
+            theirs.first_ack = theirs.first_ack.or(segment.ack);
         } else if let Some(ack) = segment.ack {
             follows = self.acknowledge(sender.peer(), ack);
         }
@@ -150,6 +163,7 @@ impl Reassembly {
         let Some(start) = direction.offset(segment.start()) else { return false };
         let end = start + i64::from(segment.length);
         let is_repeat = segment.length > 0 && end <= direction.next;
+        self.has_repeats |= is_repeat;
         let time = PacketTime { is_exact: segment.time.is_exact && !is_duplicate, ..segment.time };
         let mut run = ByteRun { start, end, fin: segment.fin, follows, time, is_duplicate };
         if !self.is_due(sender, &run) {
@@ -161,8 +175,10 @@ impl Reassembly {
         let is_awaited = self.waiting_bytes > 0;
         if is_awaited && let Some(answer) = self.directions[sender.peer()].first_waiting() {
             // If it was answered before it was seen, its time is from another clock.
-            run.time.is_exact &=
-                answer.is_duplicate || answer.follows < end || answer.time.at >= time.at;
+            let is_late = !answer.is_duplicate && answer.follows >= end && answer.time.at < time.at;
+            run.time.is_exact &= !is_late;
+            // Where all is captured twice, it only stands in for a packet that was missed.
+            self.is_skewed |= is_late && segment.length > 0 && !self.has_repeats;
         }
         self.deliver(sender, &run, bytes, deliver);
         if is_awaited {
@@ -174,6 +190,7 @@ impl Reassembly {
     /// Stops waiting for the oldest gap.
     pub fn give_up(&mut self, deliver: &mut impl Deliver) {
         let Some((sender, run)) = self.next_in_line() else { return };
+        self.has_given_up_on_unheard |= !self.directions[sender.peer()].is_heard;
         if let Some(theirs) = self.directions[sender.peer()].first_waiting() {
             self.skip_to(sender.peer(), run.follows.min(theirs.start), run.time, deliver);
         } else {
@@ -200,8 +217,15 @@ impl Reassembly {
     #[inline]
     fn acknowledge(&mut self, sender: Sender, ack: u32) -> i64 {
         let direction = &mut self.directions[sender];
+        let first = *direction.first_ack.get_or_insert(ack);
+        let has_advanced = ack != 0 && (1..REACH).contains(&ahead(ack, first));
+        if has_advanced {
+            // Bytes have been sent since, and may yet be captured.
+            direction.origin.get_or_insert(first);
+        }
         let Some(offset) = direction.offset(ack) else { return 0 };
-        self.acks_are_true |= offset == direction.next;
+        self.acks_are_true |=
+            offset == direction.next || (has_advanced && (offset - direction.next).abs() <= REACH);
         if !self.acks_are_true || offset - direction.next > REACH {
             return 0;
         }
@@ -212,22 +236,27 @@ impl Reassembly {
     #[inline]
     fn is_due(&self, sender: Sender, run: &ByteRun) -> bool {
         let (ours, theirs) = (&self.directions[sender], &self.directions[sender.peer()]);
-        let is_repeat = run.end <= ours.next;
+        let is_repeat = run.end <= ours.next && (ours.finished || !run.fin);
         // A FIN is acknowledged like a byte.
         let seen = theirs.next + i64::from(theirs.finished);
-        is_repeat || (!run.is_duplicate && run.start <= ours.next && run.follows <= seen)
+        let is_its_turn = run.follows <= seen || (self.has_given_up_on_unheard && !theirs.is_heard);
+        is_repeat || (!run.is_duplicate && run.start <= ours.next && is_its_turn)
     }
 
     #[inline]
     fn deliver(&mut self, sender: Sender, run: &ByteRun, bytes: &[u8], to: &mut impl Deliver) {
         let direction = &mut self.directions[sender];
-        direction.finished |= run.fin;
+        let is_exact = run.time.is_exact && !(self.is_skewed && sender == Sender::Server);
+        let time = PacketTime { is_exact, ..run.time };
         if run.end > direction.next {
             let captured = bytes.get((direction.next - run.start) as usize..).unwrap_or(&[]);
             let uncaptured = (run.end - direction.next) as u64 - captured.len() as u64;
             direction.next = run.end;
-            direction.delivered = run.time.exact().unwrap_or(direction.delivered);
-            to(sender, Delivery::Bytes { captured, uncaptured }, run.time);
+            direction.delivered = time.exact().unwrap_or(direction.delivered);
+            to(sender, Delivery::Bytes { captured, uncaptured }, time);
+        }
+        if run.fin && !std::mem::replace(&mut direction.finished, true) {
+            to(sender, Delivery::Close, time);
         }
     }
 
@@ -280,7 +309,8 @@ impl Reassembly {
         }
     }
 
-    /// A single acknowledged byte that was never seen is a FIN.
+    /// A single acknowledged byte that was never seen is a FIN, and a direction that was never seen
+    /// has no gap.
     fn skip_acknowledged(
         &mut self,
         sender: Sender,
@@ -288,7 +318,7 @@ impl Reassembly {
         time: PacketTime,
         out: &mut impl Deliver,
     ) {
-        if to > self.directions[sender].next + 1 {
+        if self.directions[sender].is_heard && to > self.directions[sender].next + 1 {
             self.skip_to(sender, to, time, out);
         }
     }

@@ -255,3 +255,27 @@ fn a_relay_is_refused_beside_packets_that_would_show_its_traffic_again() {
     start(&["--interface", "any", "--capture-port", "39000"]).success();
     start(&["--capture", &data("tiny/capture.pcap.gz")]).success();
 }
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn a_reading_straight_after_traffic_has_all_of_it() {
+    let namespace = Namespace::new();
+    let daemon = namespace.watch("lo", &["--metrics", "38701", "--listen", "38700"]);
+    let listener = namespace.listen(38400);
+    for round in 1..=3 {
+        namespace.play(&from_another_jvm(&tiny(), round), "127.0.0.1:38400", &listener);
+        let snapshot = namespace.within(|| match round {
+            1 => daemon.snapshot(),
+            _ => {
+                let mut reply = ureq::get("http://127.0.0.1:38701/snapshot")
+                    .config()
+                    .proxy(None)
+                    .build()
+                    .call()
+                    .unwrap();
+                serde_json::from_reader(reply.body_mut().as_reader()).unwrap()
+            }
+        });
+        assert_eq!(snapshot.total.messages(), 3181 * u64::from(round));
+    }
+}

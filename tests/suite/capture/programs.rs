@@ -176,7 +176,7 @@ fn live_capture() -> (capture::CaptureStream, Arc<Recorder>) {
 fn messages_behind_a_gap_are_counted_after_a_tick_without_packets() {
     let (stream, recorder) = live_capture();
     let (capture, messages) = capture_with_a_gap();
-    stream.read(&capture[..]).unwrap();
+    stream.read(&capture[..], true).unwrap();
     stream.tick();
     assert!(recorder.snapshot().total.messages() < messages);
     stream.tick();
@@ -198,15 +198,18 @@ fn messages_behind_a_gap_are_counted_when_a_pipe_falls_silent() {
 fn a_connection_that_vanishes_from_a_live_capture_expires() {
     let (stream, recorder) = live_capture();
     let in_flight_after = |packets: &[Tcp]| {
-        stream.read(&files::pcap(packets)[..]).unwrap();
+        stream.read(&files::pcap(packets)[..], true).unwrap();
         stream.tick();
         recorder.snapshot().total.compilations.unwrap().in_flight
     };
     let packets = tiny();
     assert_eq!(in_flight_after(&packets[..20]), 1);
-    let mut unrelated = Tcp { time_us: packets[20].time_us + 600_000_000, ..packets[0].clone() };
-    unrelated.to.set_port(80);
-    assert_eq!(in_flight_after(&[unrelated]), 0);
+    for (minutes, in_flight) in [(10, 1), (61, 0)] {
+        let time_us = packets[20].time_us + minutes * 60_000_000;
+        let mut unrelated = Tcp { time_us, ..packets[0].clone() };
+        unrelated.to.set_port(80);
+        assert_eq!(in_flight_after(&[unrelated]), in_flight);
+    }
 }
 
 #[test]

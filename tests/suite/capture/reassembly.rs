@@ -197,7 +197,11 @@ fn one_direction_alone_gives_its_table() {
         packets.retain(|packet| packet.is_from_server() == (sender == "server"));
         let reading = Reading::of(&packets);
         let sent = tiny_trace().into_iter().filter(|row| row.message.0 == sender);
-        assert!(reading.rows.iter().map(|row| row.message.2).eq(sent.map(|row| row.message.2)));
+        let sizes = |mut rows: Vec<SeenRow>| {
+            rows.sort_by_key(|row| row.connection);
+            Vec::from_iter(rows.iter().map(|row| row.message.2))
+        };
+        assert!(sizes(reading.rows.clone()) == sizes(sent.collect()));
         assert_eq!(reading.losses(), []);
         assert!(reading.notes().contains("no packet from a "));
         let total = reading.snapshot.total;

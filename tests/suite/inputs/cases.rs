@@ -1,7 +1,9 @@
 //! The inputs that people bring, from `../shared`, with the results that its README gives.
 
+use jitstat_core::snapshot::Tally;
+
 use super::*;
-use crate::support::shared;
+use crate::support::{data, expected_table, shared};
 
 fn case(name: &str) -> String {
     shared(&format!("cases/{name}"))
@@ -32,5 +34,32 @@ fn unrelated_recordings_are_not_subtracted() {
         let [killed, javac] =
             ["client-killed", "javac"].map(|it| recording(&format!("{it}/{file}")));
         report(&["--since", &killed, &javac]).refused("same run");
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_tap_that_delays_one_direction_gives_the_table_and_the_outcomes() {
+    let exact = snapshot(&[&data("tiny/capture.pcap.gz")]).total;
+    for (name, has_true_times) in [("one-direction-late", false), ("directions-in-batches", true)] {
+        let capture = case(&format!("{name}.pcap.gz"));
+        assert_eq!(openj9(&[&capture]), expected_table(data("tiny/server.log")));
+        let total = snapshot(&[&capture]).total;
+        let ended = |tally: &Tally| {
+            Vec::from_iter(
+                tally
+                    .compilations
+                    .as_ref()
+                    .unwrap()
+                    .groups()
+                    .map(|(outcome, level, ended)| (outcome, level, ended.count)),
+            )
+        };
+        assert_eq!(ended(&total), ended(&exact), "{name}");
+        assert_eq!(total.timing == exact.timing, has_true_times, "{name}");
+        assert_eq!(
+            report(&[&capture]).success().contains("Warning: times are unknown"),
+            !has_true_times
+        );
     }
 }

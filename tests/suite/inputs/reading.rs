@@ -175,3 +175,24 @@ fn since_refuses_an_earlier_input_of_another_run_though_no_count_has_fallen() {
         report(&["--since", &earlier, &data(&format!("server-crash/{file}"))]).refused("same run");
     }
 }
+
+#[test]
+fn a_cut_divides_only_the_messages_of_compilations_that_began_inside_it() {
+    // From 2 s on, the trace has 618 rows of the client. 498 of them are of its last four requests.
+    let scratch = Scratch::new();
+    for file in ["capture.pcap.gz", "trace.tsv.gz"] {
+        let cut = [&data(&format!("tiny/{file}")), "--from", "2s"];
+        let saved =
+            scratch.file("cut", report(&[&cut[..], &["--format", "json"]].concat()).success());
+        let summary = report(&cut).success();
+        assert!(summary.contains("618 messages, 341 KiB; 124 messages"), "{summary}");
+        let csv = report(&[&saved, "--format", "csv"]).success();
+        let rows = csv.lines().filter(|row| row.starts_with("client,"));
+        let sum: f64 =
+            rows.map(|row| row.split(',').nth(11).unwrap().parse::<f64>().unwrap()).sum();
+        assert!((sum - 124.5).abs() < 1e-6, "{sum}");
+        let diff = run(jitstat().args(["diff", "--format", "json", &saved, &saved])).success();
+        let diff: serde_json::Value = serde_json::from_str(&diff).unwrap();
+        assert_eq!(diff["totals"][0]["messages"]["after"]["median"], 124.5);
+    }
+}

@@ -82,6 +82,7 @@ fn row(logged: &LogRow, name: &Name) -> Row {
             histogram: Vec::new(),
         }),
         printed: (printed != Printed::default()).then(|| Box::new(printed)),
+        unrequested: None,
     }
 }
 

@@ -120,6 +120,19 @@ impl TimelineEncoder {
         time
     }
 
+    /// An interval whose end has no time is left without an end.
+    fn drop_interval(&mut self, on: &RecordedConnection, event: Event<'_>) {
+        let Some(state) = self.tracks.get_mut(&on.number) else { return };
+        match event {
+            Event::Answered(_) | Event::Unanswered(_) => state.query = None,
+            Event::Ended(..) | Event::Unfinished(_) => {
+                state.compilation = None;
+                self.filter.take_held(state);
+            }
+            _ => {}
+        }
+    }
+
     /// A recording has no present but its last message.
     fn present(&mut self, now: Option<Timestamp>, sink: &mut dyn RecordSink) -> Micros {
         if self.filter.window.is_none() {
@@ -144,7 +157,7 @@ impl Encoder for TimelineEncoder {
         types: &TypeTable,
         sink: &mut dyn RecordSink,
     ) {
-        let Some(time) = time else { return };
+        let Some(time) = time else { return self.drop_interval(on, event) };
         let time = self.place(time, on.source, on.number, sink).max(self.stopped);
         let (state, filter) = (self.tracks.entry(on.number).or_default(), &mut self.filter);
         // A clock that steps back stands still instead, so that no interval ends before it starts.
@@ -191,6 +204,10 @@ impl Encoder for TimelineEncoder {
     fn dump(&mut self, now: Option<Timestamp>, sink: &mut dyn RecordSink) {
         let time = self.present(now, sink);
         self.filter.point(&mut TrackState { time, ..TrackState::default() }, "dump", sink);
+    }
+
+    fn held_back(&mut self, time: Timestamp) {
+        self.axis.held_back = Some(time);
     }
 
     fn stop(&mut self, now: Option<Timestamp>, sink: &mut dyn RecordSink) {

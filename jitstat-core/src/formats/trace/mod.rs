@@ -128,7 +128,12 @@ impl<'a> TraceReader<'a> {
         let origin = Origin { source: Source::Trace, numbering: numbering.clone(), address: None };
         let mut feed = recorder.feed(origin);
         let start = self.header.start.unwrap_or_default();
-        let mut filter = PeriodFilter { period, ..PeriodFilter::default() };
+        // Rows are in the order in which they were counted, so the first need not be the earliest.
+        if let Some(start) = self.header.start {
+            recorder.announce_held_back(start);
+        }
+        let mut filter =
+            PeriodFilter { period, start: self.header.start, ..PeriodFilter::default() };
         let mut batch = Vec::with_capacity(BATCH);
         let mut roles_applied = 0;
         while let Some(mut observation) = self.next_observation()? {
@@ -215,6 +220,8 @@ impl<'a> TraceReader<'a> {
 #[derive(Default)]
 struct PeriodFilter {
     period: Period,
+    /// As the trace states it.
+    start: Option<Timestamp>,
     /// The time of the first row, and the period as counted from it.
     first: Option<(Timestamp, Window)>,
     has_passed_end: bool,
@@ -226,7 +233,10 @@ impl PeriodFilter {
             return Ok(true);
         }
         let time = time.ok_or(TraceError::NoTimes)?;
-        let (first, window) = *self.first.get_or_insert_with(|| (time, self.period.window(time)));
+        let (first, window) = *self.first.get_or_insert_with(|| {
+            let first = time.or_held_back(self.start);
+            (first, self.period.window(first))
+        });
         if self.period.needs_dates() && !first.is_wall_clock() {
             return Err(TraceError::NoDates);
         }

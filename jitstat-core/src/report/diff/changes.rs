@@ -242,6 +242,7 @@ struct RunTable<'a> {
     table: &'a Table,
     /// Its compilations, or 1 where raw counts are compared.
     divisor: f64,
+    per_compilation: bool,
     is_exhaustive: bool,
     ids_agree: bool,
 }
@@ -258,7 +259,7 @@ impl<'a> MatchedTables<'a> {
             let table = run.snapshot.total.table(sender)?;
             let divisor = if per_compilation { run.compilations(&[sender])? as f64 } else { 1.0 };
             let is_exhaustive = is_exhaustive(table, ids_agree);
-            Some(RunTable { table, divisor, is_exhaustive, ids_agree })
+            Some(RunTable { table, divisor, per_compilation, is_exhaustive, ids_agree })
         };
         let tables = |runs: &'a [ComparedRun]| runs.iter().filter_map(table).collect();
         Self { sender, before: tables(before), after: tables(after) }
@@ -274,7 +275,7 @@ impl<'a> MatchedTables<'a> {
             let messages = self.compare(|run| sum(names.iter().map(|name| run.messages(name))));
             (messages, self.compare(|run| sum(names.iter().map(|name| run.bytes(name)))))
         } else {
-            (self.compare(|run| Some(run.table.messages())), self.compare(RunTable::all_bytes))
+            (self.compare(RunTable::all_messages), self.compare(RunTable::all_bytes))
         };
         let judged = |pair: Compared| Judged {
             pair,
@@ -325,6 +326,7 @@ impl RunTable<'_> {
     fn messages(&self, name: &str) -> Option<u64> {
         match self.table.types.get(name) {
             _ if !is_one_type(name, self.ids_agree) => None,
+            Some(row) if self.per_compilation => Some(row.requested_count()),
             Some(row) => Some(row.count),
             None => self.is_exhaustive.then_some(0),
         }
@@ -332,12 +334,23 @@ impl RunTable<'_> {
 
     fn bytes(&self, name: &str) -> Option<u64> {
         self.messages(name)?;
-        self.table.types.get(name).map_or(self.table.sized.then_some(0), Row::bytes)
+        let bytes = if self.per_compilation { Row::requested_bytes } else { Row::bytes };
+        self.table.types.get(name).map_or(self.table.sized.then_some(0), bytes)
+    }
+
+    fn all_messages(&self) -> Option<u64> {
+        Some(if self.per_compilation {
+            self.table.requested_messages()
+        } else {
+            self.table.messages()
+        })
     }
 
     /// Old logs have sizes but no line with their total.
     fn all_bytes(&self) -> Option<u64> {
-        self.table.bytes.or_else(|| sum(self.table.types.values().map(Row::bytes)))
+        let stated =
+            if self.per_compilation { self.table.requested_bytes() } else { self.table.bytes };
+        stated.or_else(|| sum(self.table.types.values().map(Row::bytes)))
     }
 }
 

@@ -14,7 +14,7 @@ type TestRow<'a> = (&'a str, u64, u64);
 fn table(rows: &[TestRow]) -> Table {
     let row = |&(name, count, sum): &TestRow| {
         let sizes = Some(Measure { count, sum, ..Measure::default() });
-        (name.into(), Row { count, sizes, printed: None })
+        (name.into(), Row { count, sizes, ..Row::default() })
     };
     Table {
         bytes: Some(rows.iter().map(|(_, _, sum)| sum).sum()),

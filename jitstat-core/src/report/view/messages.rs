@@ -145,6 +145,8 @@ impl SortedTable<'_> {
         }
         lead.extend(volume.map(|volume| format!(", {}", bytes(volume))));
         if let Some(compilations) = self.compilations {
+            let (messages, volume) =
+                (self.table.requested_messages(), self.table.requested_bytes());
             lead += &format!("; {} messages", rate(messages as f64 / compilations as f64));
             lead.extend(volume.map(|volume| format!(" and {}", bytes(volume / compilations))));
             lead += " per compilation";
@@ -166,7 +168,7 @@ impl SortedTable<'_> {
         vec![
             Cell::Count(sum.count),
             Cell::share(total(rows.iter().map(|(_, it)| it.weight)), self.weight),
-            Cell::per_compilation(sum.count, self.compilations),
+            Cell::per_compilation(sum.requested_count(), self.compilations),
             Cell::known(sum.bytes(), Cell::Bytes),
             Cell::share(sum.bytes(), self.table.bytes),
             size(sum.mean().map(|mean| mean.round() as u64)),

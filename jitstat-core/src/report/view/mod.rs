@@ -253,8 +253,8 @@ fn key_figures(snapshot: &Snapshot) -> Vec<KeyFigure> {
     let directions = directions(tally);
     let ended = tally.compilations.as_ref().map(|all| all.ended_where(|_, _| true));
     let mean_us = ended.and_then(|ended| ended.duration_us.mean());
-    let messages_each = per_compilation(tally, |table| Some(table.messages()));
-    let bytes_each = per_compilation(tally, |table| table.bytes);
+    let messages_each = per_compilation(tally, |table| Some(table.requested_messages()));
+    let bytes_each = per_compilation(tally, Table::requested_bytes);
     let figure = |label, value, detail: Option<String>| KeyFigure {
         label,
         value,

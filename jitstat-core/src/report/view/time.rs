@@ -215,13 +215,14 @@ fn batching(tally: &Tally, timing: &Timing, top: usize) -> Option<Section> {
 
 fn slowest(timing: &Timing, top: usize) -> Option<Section> {
     let client = right("client").priority(Priority::Low);
-    let columns = [left("start"), TIME, client, LEVEL, OUTCOME, TRIPS, left("longest wait")];
+    let columns =
+        [left("start"), TIME, client, LEVEL, OUTCOME, TRIPS, left("most waited for, in all")];
     // As the label, a long name gets a line of its own.
     let has_methods = timing.slowest.iter().any(|slow| slow.method.is_some());
     let label = has_methods.then_some(left("method"));
     let mut grid = Grid::new(label.into_iter().chain(columns)).in_order_of(TIME);
     for slow in timing.slowest.iter().take(top) {
-        let longest = slow.dominant_query.as_ref();
+        let dominant = slow.dominant_query.as_ref();
         let method = Cell::known(slow.method.as_ref(), |method| Cell::Name(method.to_string()));
         let cells = [
             Cell::Moment(slow.start),
@@ -230,7 +231,7 @@ fn slowest(timing: &Timing, top: usize) -> Option<Section> {
             Cell::level(slow.level),
             Cell::words(slow.outcome.name()),
             Cell::Count(slow.round_trips),
-            Cell::known(longest, |(name, us)| Cell::Wait(Micros(*us), name.to_string())),
+            Cell::known(dominant, |(name, us)| Cell::Wait(Micros(*us), name.to_string())),
         ];
         let row = grid.push(has_methods.then_some(method).into_iter().chain(cells));
         row.subject = slow.client.map(Subject::Client);

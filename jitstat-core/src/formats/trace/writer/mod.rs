@@ -90,6 +90,10 @@ impl Encoder for TraceEncoder {
         }
     }
 
+    fn held_back(&mut self, time: Timestamp) {
+        self.axis.held_back = Some(time);
+    }
+
     fn stop(&mut self, _now: Option<Timestamp>, sink: &mut dyn RecordSink) {
         self.write_held(sink);
     }
