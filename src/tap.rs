@@ -110,9 +110,9 @@ impl TappedConnection {
     }
 
     /// One end has closed its side, which ends a compilation in flight, whatever the other does.
-    pub(crate) fn half_close(&mut self) {
+    pub(crate) fn half_close(&mut self, sender: Sender, time: Option<Timestamp>) {
         if let Some(feed) = self.recording.feed.as_mut().filter(|_| self.recording.counting) {
-            feed.lose_compilations();
+            feed.lose_compilations(time.filter(|_| sender == Sender::Client));
         }
     }
 

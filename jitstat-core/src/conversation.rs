@@ -229,15 +229,21 @@ impl Conversation {
     }
 
     /// An end has closed, so what is in flight is lost, unless its ending may be what was missed.
-    pub fn lose_compilations(&mut self, emit: &mut impl Listener) {
+    /// `time` is that of the client's close. If it was waiting for the server, the compilation
+    /// lasted until then, and else until its last message.
+    pub fn lose_compilations(&mut self, time: Option<Timestamp>, emit: &mut impl Listener) {
         if self.missed.contains(&true) {
             return;
         }
+        let time = time.filter(|_| self.query.is_none());
         if let Some(query) = self.query.take() {
             emit(Event::Unanswered(&query), self.latest);
         }
-        if let Some(compilation) = self.compilation.take() {
-            emit(Event::Ended(Ending::LOST, Some(&compilation)), self.latest);
+        if let Some(mut compilation) = self.compilation.take() {
+            if let Some((start, end)) = compilation.start.zip(time) {
+                compilation.duration = compilation.duration.and(end.checked_since(start));
+            }
+            emit(Event::Ended(Ending::LOST, Some(&compilation)), time.or(self.latest));
         }
         for _ in 0..std::mem::take(&mut self.overlapping) {
             emit(Event::Ended(Ending::LOST, None), self.latest);
@@ -245,7 +251,7 @@ impl Conversation {
     }
 
     pub fn close(&mut self, emit: &mut impl Listener) {
-        self.lose_compilations(emit);
+        self.lose_compilations(None, emit);
         self.leave(emit);
     }
 

@@ -220,7 +220,7 @@ impl<'a> Forwarder<'a> {
         closed: Sender,
         other: impl Future<Output = Result<Sender, ForwardError>>,
     ) -> Result<(), ForwardError> {
-        self.with_tap(TappedConnection::half_close);
+        self.with_tap(|tapped| tapped.half_close(closed, Some(clock::now())));
         let (open, limit) = (closed.peer(), self.relay.timeouts.stall);
         let mut rest = pin!(join(self.socket(open).close(), other));
         let silence = || Duration::from(clock::now().since(self.seen.lock().last_read));

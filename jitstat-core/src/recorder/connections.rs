@@ -190,9 +190,14 @@ impl Connection {
         conversation.miss_messages(sender, &mut |event, time| events.count(event, time));
     }
 
-    pub fn lose_compilations(&mut self, counters: &mut Counters, totals: &mut Totals) {
+    pub fn lose_compilations(
+        &mut self,
+        time: Option<Timestamp>,
+        counters: &mut Counters,
+        totals: &mut Totals,
+    ) {
         let (conversation, mut events) = self.without_message(counters, totals);
-        conversation.lose_compilations(&mut |event, time| events.count(event, time));
+        conversation.lose_compilations(time, &mut |event, time| events.count(event, time));
     }
 
     /// It has ended, and a compilation in flight is lost.

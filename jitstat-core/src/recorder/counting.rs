@@ -130,11 +130,11 @@ impl LiveStatistics {
         }
     }
 
-    pub fn lose_compilations(&mut self, feed: FeedId) {
+    pub fn lose_compilations(&mut self, feed: FeedId, time: Option<Timestamp>) {
         for key in self.connections.of_feed(feed) {
             if let Some(connection) = self.connections.get_mut(key) {
                 let counters = self.clients.counters_of(connection.client);
-                connection.lose_compilations(counters, &mut self.totals);
+                connection.lose_compilations(time, counters, &mut self.totals);
             }
         }
     }

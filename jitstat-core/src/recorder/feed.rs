@@ -55,7 +55,7 @@ enum Job {
     /// So many of the queue's messages.
     Record(usize),
     Miss(Sender),
-    Lose,
+    Lose(Option<Timestamp>),
     Close,
     Forget,
     LeaveOpen,
@@ -209,7 +209,7 @@ impl Recorder {
                     state.record(feed, messages.split_off(..count).unwrap_or_default(), None);
                 }
                 Job::Miss(sender) => state.statistics.miss_messages(feed, sender),
-                Job::Lose => state.statistics.lose_compilations(feed),
+                Job::Lose(time) => state.statistics.lose_compilations(feed, time),
                 Job::Forget => state.statistics.forget_feed(feed),
                 Job::LeaveOpen => {
                     state.feeds.remove(&feed);
@@ -313,8 +313,8 @@ impl Feed {
     }
 
     /// Its connections can end no compilation any more, though messages may still come.
-    pub fn lose_compilations(&mut self) {
-        self.recorder.submit(self.id, Job::Lose);
+    pub fn lose_compilations(&mut self, time: Option<Timestamp>) {
+        self.recorder.submit(self.id, Job::Lose(time));
     }
 
     /// Follows its connections no longer, and gives their compilations no outcome.

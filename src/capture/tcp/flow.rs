@@ -332,7 +332,7 @@ fn decode(decoding: &mut Decoding, counting: &mut Counting) -> impl Deliver {
                 connection.packet(sender, &[], missing, None);
             }
             Delivery::Gap(missing) => connection.gap(sender, missing, time.exact()),
-            Delivery::Close => connection.half_close(),
+            Delivery::Close => connection.half_close(sender, time.exact()),
         }
         decoding.latest = time.at;
         if counting.first_message.is_none() && connection.messages() > 0 {

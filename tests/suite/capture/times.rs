@@ -130,7 +130,8 @@ fn a_compilation_is_lost_when_its_jvm_closes_though_the_server_never_does() {
     let (before, rest) = around_a_request();
     let last = before.iter().rfind(|packet| !packet.is_from_server()).unwrap();
     let sequence = last.sequence.wrapping_add(last.payload.len() as u32);
-    let close = Tcp { sequence, flags: FIN | ACK, payload: Vec::new(), ..last.clone() };
+    let time_us = before.iter().rfind(|it| !it.payload.is_empty()).unwrap().time_us + 30_000_000;
+    let close = Tcp { time_us, sequence, flags: FIN | ACK, payload: Vec::new(), ..last.clone() };
     // The server wakes up, and ends the compilation for nobody.
     let code = rest.iter().rfind(|it| it.is_from_server() && !it.payload.is_empty()).unwrap();
     let code = Tcp { payload: code.payload.clone(), ..rest[0].clone() };
@@ -138,6 +139,7 @@ fn a_compilation_is_lost_when_its_jvm_closes_though_the_server_never_does() {
     let in_flight = |snapshot: &Snapshot| snapshot.total.compilations.as_ref().unwrap().in_flight;
     assert_eq!((in_flight(&waiting), in_flight(&closed)), (1, 0));
     assert_eq!([outcomes(&closed), outcomes(&woken)], [[1, 0, 1, 2]; 2]);
+    assert_eq!(closed.total.timing.as_ref().unwrap().slowest[0].duration_us, 30_000_000);
     assert_eq!(woken.total.messages(), closed.total.messages() + 1);
 }
 
