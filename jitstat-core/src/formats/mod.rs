@@ -1,6 +1,7 @@
 //! Snapshots, traces, timelines and OpenJ9's logs, over `Read` and `Write`.
 
 pub mod encoder;
+mod envelope;
 #[cfg(test)]
 mod in_memory;
 pub mod lines;

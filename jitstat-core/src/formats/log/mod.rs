@@ -4,7 +4,6 @@
 //! `scanner` adds it to a partial table, of one of the `processes`. `figures` makes a snapshot of the
 //! table that is wanted.
 
-mod envelope;
 mod figures;
 mod line;
 mod processes;
@@ -16,10 +15,10 @@ use std::io::{self, Read};
 use std::mem;
 use std::num::NonZeroUsize;
 
-use envelope::Envelopes;
 use line::{FooterKind, TableLine};
 use scanner::Scanner;
 
+use super::envelope::Envelopes;
 use super::lines::{Lines, TextLine};
 use crate::catalog::Naming;
 use crate::fmt::counted;

@@ -1,10 +1,10 @@
 //! Takes a line out of what a container runtime, a log collector or a terminal wrapped it in.
 //!
-//! Plain prefixes, such as timestamps, stay: a table's lines are recognised anywhere in a line.
+//! Plain prefixes, such as timestamps, stay: what is read is recognised anywhere in a line.
 
 use std::borrow::Cow;
 
-use crate::formats::lines::MAX_LINE_BYTES;
+use super::lines::MAX_LINE_BYTES;
 
 #[derive(Debug, Default)]
 pub struct Envelopes {
