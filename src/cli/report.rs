@@ -33,7 +33,8 @@ pub struct ReportArguments {
 }
 
 pub fn run(arguments: ReportArguments) -> anyhow::Result<ExitCode> {
-    let ReportArguments { inputs, since, cut, report, reading } = arguments;
+    let ReportArguments { mut inputs, since, cut, report, mut reading } = arguments;
+    reading.take_verbose_logs(&mut inputs);
     refuse_stdin_twice(since.iter().chain(&inputs).chain(&reading.method_names))?;
     let (mut reader, period) = (reading.reader()?, cut.period()?);
     reader.inspect |= report.implies_inspection();

@@ -4,6 +4,7 @@ use std::io::{self, Read};
 
 use foldhash::{HashMap, HashSet};
 
+use super::envelope::Envelopes;
 use super::lines::{Lines, TextLine};
 use crate::observation::{Method, Unnamed};
 use crate::snapshot::{Client, Snapshot};
@@ -17,10 +18,6 @@ const ENTRY_BYTES: usize = 128;
 pub enum VerboseLogError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error(
-        "it has no line \"Client sending compReq\"; start the client JVM with -Xjit:verbose={{JITServer|compilePerformance}},vlog=FILE"
-    )]
-    NoRequests,
     #[error("its names take more than 256 MiB; give only the logs of the JVMs that were observed")]
     TooLarge,
 }
@@ -42,35 +39,45 @@ struct JvmLog {
 }
 
 impl VerboseLog {
-    /// Adds one more file.
+    /// Adds one more file, which may be of a JVM that made no request.
     pub fn read(&mut self, input: impl Read) -> Result<(), VerboseLogError> {
-        let mut lines = Lines::new(input);
+        let (mut lines, mut envelopes) = (Lines::new(input), Envelopes::default());
         let mut jvm = JvmLog::default();
-        let jvms_before = self.jvms.len();
         while let Some(line) = lines.next_line()? {
-            let TextLine::Text(line) = line else { continue };
-            let kept = if let Some((sequence, name)) = request(line) {
-                let entry = jvm.requests.entry(sequence).or_insert_with(|| Some(name.to_owned()));
-                // A name that was not UTF-8 has been altered.
-                entry.take_if(|first| first != name || name.contains(char::REPLACEMENT_CHARACTER));
-                name
-            } else if let Some((name, address)) = result(line) {
-                jvm.addresses.entry(name.to_owned()).or_default().insert(address);
-                name
-            } else if let Some(uid) = uid(line) {
-                self.keep(std::mem::take(&mut jvm));
-                jvm.uid = Some(uid);
-                ""
-            } else {
-                continue;
-            };
-            self.bytes += ENTRY_BYTES + kept.len();
+            if let TextLine::Text(line) = line {
+                envelopes.open(line, &mut |line| self.read_line(line, &mut jvm));
+            }
             if self.bytes > MAX_BYTES {
                 return Err(VerboseLogError::TooLarge);
             }
         }
+        envelopes.finish(&mut |line| self.read_line(line, &mut jvm));
         self.keep(jvm);
-        if self.jvms.len() == jvms_before { Err(VerboseLogError::NoRequests) } else { Ok(()) }
+        Ok(())
+    }
+
+    /// Whether no file has had a request.
+    pub fn is_empty(&self) -> bool {
+        self.jvms.is_empty()
+    }
+
+    fn read_line(&mut self, line: &str, jvm: &mut JvmLog) {
+        let kept = if let Some((sequence, name)) = request(line) {
+            let entry = jvm.requests.entry(sequence).or_insert_with(|| Some(name.to_owned()));
+            // A name that was not UTF-8 has been altered.
+            entry.take_if(|first| first != name || name.contains(char::REPLACEMENT_CHARACTER));
+            name
+        } else if let Some((name, address)) = result(line) {
+            jvm.addresses.entry(name.to_owned()).or_default().insert(address);
+            name
+        } else if let Some(uid) = uid(line) {
+            self.keep(std::mem::take(jvm));
+            jvm.uid = Some(uid);
+            ""
+        } else {
+            return;
+        };
+        self.bytes += ENTRY_BYTES + kept.len();
     }
 
     /// Names what the wire did not, and leaves a note for each client that no log fits.
@@ -148,9 +155,11 @@ fn result(line: &str) -> Option<(&str, u64)> {
     Some((name, u64::from_str_radix(after.split(' ').next()?, 16).ok()?))
 }
 
-/// As the JVM writes it, or as a heading in a file of several logs: `# client 2 uid 1234`.
+/// As the JVM writes it at its start, and anew when it is restored from a checkpoint. Or as a heading
+/// in a file of several logs: `# client 2 uid 1234`.
 fn uid(line: &str) -> Option<u64> {
     let heading = || line.strip_prefix("# client ")?.split_once(" uid ");
-    let (_, uid) = line.split_once("Identifier for current client JVM: ").or_else(heading)?;
+    let stated = ["Identifier for current client JVM: ", "CHECKPOINT RESTORE: clientUID = "];
+    let (_, uid) = stated.iter().find_map(|words| line.split_once(words)).or_else(heading)?;
     uid.trim().parse().ok()
 }

@@ -12,6 +12,7 @@ use jitstat_core::formats::verbose_log::VerboseLog;
 use jitstat_core::recorder::Limits;
 use jitstat_core::snapshot::Snapshot;
 
+use self::file::{FileKind, InputFile};
 use self::location::Location;
 pub use self::location::{identity, name, names};
 use self::reader::Input;
@@ -83,7 +84,26 @@ impl InputFlags {
             read().with_context(|| format!("cannot read {} as a verbose log", name(path)))?;
             reader.inspect = true;
         }
+        ensure!(
+            self.method_names.is_empty() || !reader.method_names.is_empty(),
+            "no file of --method-names has a line \"Client sending compReq\"; start the client JVM with -Xjit:verbose={{JITServer|compilePerformance}},vlog=FILE"
+        );
         Ok(reader)
+    }
+
+    /// After `--method-names client.vlog.*`, the shell has made inputs of all its files but the first.
+    pub fn take_verbose_logs(&mut self, inputs: &mut Vec<PathBuf>) {
+        let is_text = |path: &PathBuf| {
+            let kind = path
+                .is_file()
+                .then(|| InputFile::open(path, None).ok())
+                .flatten()
+                .map(|file| file.kind);
+            matches!(kind, Some(FileKind::Log | FileKind::Empty))
+        };
+        if !self.method_names.is_empty() && inputs.len() > 1 && !inputs.iter().all(is_text) {
+            self.method_names.extend(inputs.extract_if(.., |path| is_text(path)));
+        }
     }
 }
 

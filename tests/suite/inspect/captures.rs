@@ -273,3 +273,44 @@ fn crashes_and_lost_connections_count_as_failures() {
         assert_eq!(sum(&report_csv(&["--by", by, &capture]), "failures"), 3, "{by}");
     }
 }
+
+#[test]
+fn verbose_logs_name_every_method_however_they_were_saved_and_given() {
+    let (recording, scratch) = (KnownRecording::named("unloading"), tempfile::tempdir().unwrap());
+    let file = |name: &str, contents: &[u8]| {
+        fs::write(scratch.path().join(name), contents).unwrap();
+        scratch.path().join(name).display().to_string()
+    };
+    let capture =
+        file("late.pcap", &recording.capture(|index| index > recording.packets.len() / 2));
+    let text = String::from_utf8(unpacked(&recording.folder.join("client.vlog.gz"))).unwrap();
+    let (heading, lines) = text.split_once('\n').unwrap();
+    let uid = heading.rsplit(' ').next().unwrap();
+    let start = |uid| format!("#JITServer: Identifier for current client JVM: {uid}\n");
+    let log = start(uid) + lines;
+    let in_docker = |line| format!("{}\n", serde_json::json!({ "log": line, "stream": "stderr" }));
+    let restore =
+        format!("#CHECKPOINT RESTORE: oldClientUID = 42\n#CHECKPOINT RESTORE: clientUID = {uid}\n");
+
+    let [plain, idle, empty] = [("plain", &*log), ("idle", &start("7")), ("empty", "")]
+        .map(|(name, text)| file(name, text.as_bytes()));
+    let docker =
+        file("docker", String::from_iter(log.split_inclusive('\n').map(in_docker)).as_bytes());
+    let restored = file("restored", (start("42") + &restore + lines).as_bytes());
+    let pasted = file("pasted", log.replace(" seqNo", "\u{a0}seqNo").as_bytes());
+    let other = data("methods/client.vlog.gz");
+    // As a shell expands `--method-names client.vlog.*`.
+    for logs in [
+        &[&docker][..],
+        &[&restored],
+        &[&pasted],
+        &[&other, &plain],
+        &[&idle, &plain],
+        &[&plain, &idle, &empty],
+    ] {
+        let mut arguments = vec!["--by", "method", "--method-names"];
+        arguments.extend(logs.iter().chain([&&capture]).map(|path| path.as_str()));
+        let table = report_csv(&arguments);
+        assert!(table.len() > 20 && table.iter().all(|row| !row[1].starts_with("0x")), "{logs:?}");
+    }
+}
