@@ -1,11 +1,13 @@
 //! Message names: the catalog, and `--types`.
 
+use std::process::{Command, Stdio};
+
 use jitstat_core::catalog::{Edition, Naming, Release};
 use jitstatd::grpc::proto::Message;
 use jitstatd::grpc::proto::message::Type;
 
 use crate::caller::{batch, message, record};
-use crate::support::{Daemon, jitstat, jitstatd, run, shared};
+use crate::support::{Daemon, jitstat, jitstatd, program_path, run, shared};
 
 #[test]
 #[ignore = "needs the reference list of message types"]
@@ -123,4 +125,11 @@ fn a_status_is_that_of_the_clients_release_once_the_server_has_accepted_it() {
     assert!(accepted.contains("status 56 compilationAOTCachePersistenceFailure"), "{accepted}");
     assert!(!accepted.contains("mismatch"), "{accepted}");
     assert!(report_on(&[heading, &failure].concat(), &[]).contains("version mismatch"));
+}
+
+#[test]
+fn a_list_of_types_without_an_end_is_refused_at_the_limit() {
+    let mut endless = Command::new("timeout");
+    endless.arg("60").arg(program_path("jitstatd")).args(["--types", "/dev/zero"]);
+    run(endless.stderr(Stdio::piped())).refused("larger than 20 MiB");
 }

@@ -2,16 +2,22 @@
 
 use std::io::Read;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 
 use super::lines::{Lines, TextLine};
 use crate::catalog::TypeList;
 
 /// Holds 65,536 names of the greatest length.
-const MAX_FILE_BYTES: usize = 20 << 20;
+const MAX_FILE_BYTES: u64 = 20 << 20;
 
 pub fn parse(input: impl Read) -> anyhow::Result<TypeList> {
-    let mut lines = Lines::new(input);
+    let mut bytes = Vec::new();
+    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_BYTES,
+        "it is larger than 20 MiB; is this a list of types?"
+    );
+    let mut lines = Lines::new(&bytes[..]);
     let mut text = String::new();
     while let Some(line) = lines.next_line()? {
         match line {
@@ -19,9 +25,6 @@ pub fn parse(input: impl Read) -> anyhow::Result<TypeList> {
             TextLine::TooLong => {
                 bail!("line {} is longer than 1 MiB; is this a list of types?", lines.number())
             }
-        }
-        if text.len() > MAX_FILE_BYTES {
-            bail!("it is larger than 20 MiB; is this a list of types?");
         }
     }
     TypeList::parse(&text).map_err(anyhow::Error::msg)
