@@ -7,6 +7,7 @@ mod screen;
 mod state;
 
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -19,6 +20,7 @@ use jitstat_core::report::view::{Cell, Grid, RowKind, Section, SectionId, left, 
 use jitstat_core::snapshot::{Scope, Snapshot};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use rustix::termios::{Winsize, tcgetwinsize, tcsetwinsize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
@@ -66,14 +68,26 @@ pub(crate) fn show(mut watched: Watched, count: u64, color: bool) -> anyhow::Res
     thread::Builder::new()
         .spawn(move || signals.forever().all(|it| sender.send(TopEvent::Signal(it)).is_ok()))?;
 
+    give_terminal_a_size();
     // This also restores the terminal at a panic.
-    let shown = ratatui::try_init().and_then(|mut terminal| {
+    let shown = ratatui::try_init().and_then(|terminal| {
+        // Dropping one that has closed prints an error to it, which panics.
+        let mut terminal = ManuallyDrop::new(terminal);
         thread::Builder::new()
             .spawn(move || while keys.send(TopEvent::Terminal(event::read())).is_ok() {})?;
         let shown = interact(&mut terminal, state, screen, &events, &scopes, count);
         shown.and(terminal.show_cursor())
     });
     shown.and(ratatui::try_restore()).context("cannot use the terminal")
+}
+
+/// A serial line, and `docker exec` at first, state 0 by 0.
+fn give_terminal_a_size() {
+    if let Ok(size) = tcgetwinsize(io::stdout())
+        && (size.ws_col == 0 || size.ws_row == 0)
+    {
+        let _ = tcsetwinsize(io::stdout(), Winsize { ws_col: 80, ws_row: 24, ..size });
+    }
 }
 
 fn interact(

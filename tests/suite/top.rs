@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::sync::Arc;
 use std::thread;
@@ -28,14 +29,11 @@ struct Top {
 
 impl Top {
     fn start(arguments: &[&str], variables: &[(&str, &str)]) -> Self {
-        let terminal = File::from(
-            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap(),
-        );
-        pty::grantpt(&terminal).and_then(|()| pty::unlockpt(&terminal)).unwrap();
-        let name = pty::ptsname(&terminal, Vec::new()).unwrap();
-        let flags =
-            rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
-        let device = || rustix::fs::open(&name, flags, rustix::fs::Mode::empty()).unwrap();
+        Self::on_terminal_of(size(80, 24), arguments, variables)
+    }
+
+    fn on_terminal_of(size: Winsize, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
+        let (terminal, device) = pseudo_terminal();
         let mut command = jitstat();
         command.arg("top").args(arguments).stdin(device()).stdout(device());
         command.env("TERM", "xterm").env_remove("NO_COLOR").envs(variables.iter().copied());
@@ -47,7 +45,7 @@ impl Top {
                 Ok(rustix::process::ioctl_tiocsctty(std::os::fd::BorrowedFd::borrow_raw(0))?)
             });
         }
-        tcsetwinsize(&terminal, size(80, 24)).unwrap();
+        tcsetwinsize(&terminal, size).unwrap();
         let screen = Arc::new(Mutex::new(vt100::Parser::new(24, 80, 0)));
         let (mut output, parser) = (terminal.try_clone().unwrap(), screen.clone());
         thread::spawn(move || {
@@ -118,6 +116,17 @@ impl Drop for Top {
             let _ = writeln!(std::io::stderr(), "{}", self.lines().join("\n"));
         }
     }
+}
+
+/// The terminal's own end, and what opens the device that a program gets.
+fn pseudo_terminal() -> (File, impl Fn() -> OwnedFd) {
+    let terminal = File::from(
+        pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap(),
+    );
+    pty::grantpt(&terminal).and_then(|()| pty::unlockpt(&terminal)).unwrap();
+    let name = pty::ptsname(&terminal, Vec::new()).unwrap();
+    let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
+    (terminal, move || rustix::fs::open(&name, flags, rustix::fs::Mode::empty()).unwrap())
 }
 
 fn size(ws_col: u16, ws_row: u16) -> Winsize {
@@ -315,4 +324,28 @@ fn a_lost_connection_is_a_failure() {
     let block = run(jitstat().args(flags)).success();
     let failures = block.lines().find_map(|line| line.strip_prefix("Failures")).unwrap();
     assert_eq!(numbers(failures).last(), Some(&1.0), "{block}");
+}
+
+#[test]
+fn a_terminal_without_a_size_is_taken_for_80_by_24() {
+    let daemon = Daemon::start(&[]);
+    let top = Top::on_terminal_of(size(0, 0), &[&daemon.grpc()], &[]);
+    assert!(top.lines()[23].contains("q quit"));
+}
+
+#[test]
+fn a_terminal_that_closes_without_a_signal_gives_2() {
+    let (daemon, (mut terminal, device)) = (Daemon::start(&[]), pseudo_terminal());
+    tcsetwinsize(&terminal, size(80, 24)).unwrap();
+    let mut command = jitstat();
+    command.args(["top", "--interval", "50ms", &daemon.grpc()]).env("TERM", "xterm");
+    #[allow(unsafe_code)]
+    // SAFETY: between fork and exec this makes one system call, and allocates nothing.
+    unsafe {
+        command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?));
+    }
+    let top = Process::spawn(command.stdin(device()).stdout(device()).stderr(device()));
+    terminal.read_exact(&mut [0; 200]).unwrap();
+    drop(terminal);
+    top.wait().exited(2);
 }
