@@ -39,6 +39,8 @@ pub fn unpacked(input: impl Read + Send + 'static) -> io::Result<Reader> {
             let stream = Stream::new_stream_decoder(MAX_XZ_MEMORY, CONCATENATED)?;
             Ok(Box::new(XzDecoder::new_stream(input, stream)))
         }
+        // pzstd starts with a frame to be skipped, which niffler does not know.
+        [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Ok(Box::new(zstd::Decoder::new(input)?)),
         // It also takes any text that starts with BZ for bzip2.
         _ if head.len() < MAGIC_BYTES || head.starts_with(b"BZ") => Ok(Box::new(input)),
         _ => Ok(niffler::send::get_reader(Box::new(input)).map_err(io::Error::other)?.0),

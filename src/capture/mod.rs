@@ -15,6 +15,7 @@ mod survey;
 mod tcp;
 
 use std::io;
+use std::path::PathBuf;
 
 pub use file::{CaptureFile, CaptureStream, is_capture, misread, read, read_files, with_progress};
 pub use interface::{CatchUp, Interface, InterfaceWatcher};
@@ -36,6 +37,13 @@ impl Default for CaptureOptions {
     }
 }
 
+/// The user who ran sudo, and as whom the process runs once an interface is open.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub name: String,
+    pub home: PathBuf,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum CaptureError {
     #[error("it is empty; if tcpdump feeds it, see what tcpdump said")]
@@ -52,6 +60,8 @@ pub enum CaptureError {
     ThroughTerminal,
     #[error("other text comes before the capture in it; keep tcpdump's stderr apart, without 2>&1")]
     TextInFront,
+    #[error("it is a tar archive; unpack it, and give the files that it holds")]
+    Archive,
     #[error(
         "its link type is {0}, which cannot be read; capture on an Ethernet, loopback or raw IP interface, or with -i any"
     )]

@@ -146,6 +146,17 @@ impl Segment {
     }
 }
 
+/// A connection's first bytes, without the header that a load balancer may put there in the PROXY
+/// protocol, as a line of text or in binary.
+pub fn without_proxy_header(bytes: &[u8]) -> &[u8] {
+    let length = match bytes.strip_prefix(b"\r\n\r\n\0\r\nQUIT\n") {
+        Some(&[_, _, high, low, ..]) => 16 + usize::from(u16::from_be_bytes([high, low])),
+        _ if bytes.starts_with(b"PROXY ") => memchr::memchr(b'\n', bytes).map_or(0, |end| end + 1),
+        _ => 0,
+    };
+    bytes.get(length..).unwrap_or(bytes)
+}
+
 /// How far one sequence number is ahead of another.
 pub fn ahead(number: u32, of: u32) -> i64 {
     i64::from(number.wrapping_sub(of) as i32)
@@ -157,7 +168,12 @@ pub const GENEVE_PORT: u16 = 6081;
 /// What a tunnel that carries Ethernet has for an EtherType.
 pub const BRIDGED_ETHERNET: EtherType = EtherType(0x6558);
 /// Each of GRE's checksum, key and sequence number adds 4 bytes to its header.
-pub const GRE_OPTIONS: [u8; 3] = [0x80, 0x20, 0x10];
+pub const GRE_OPTIONS: [u8; 3] = [0x80, 0x20, GRE_SEQUENCE];
+pub const GRE_SEQUENCE: u8 = 0x10;
+/// A switch's mirror. Type I has no header; type II has 8 bytes, and a sequence number in GRE's.
+pub const ERSPAN: EtherType = EtherType(0x88be);
+/// It has 12 bytes, and 8 more if the last bit of those is set.
+pub const ERSPAN_III: EtherType = EtherType(0x22eb);
 pub const MAX_NESTED_TUNNELS: usize = 3;
 pub const UDP_HEADER_BYTES: usize = 8;
 pub const ETHERNET_HEADER_BYTES: usize = 14;
@@ -266,7 +282,14 @@ fn ip_in_tunnel(protocol: IpNumber, bytes: &[u8]) -> Result<&[u8], Skipped> {
         IpNumber::GRE => {
             let [flags, _] = field(bytes, 0)?;
             let options = GRE_OPTIONS.iter().filter(|&option| flags & option != 0).count();
-            ip_by_type(ether_type(bytes, 2)?, after(bytes, 4 + 4 * options)?)
+            let rest = after(bytes, 4 + 4 * options)?;
+            let mirror_header = match ether_type(bytes, 2)? {
+                ERSPAN if flags & GRE_SEQUENCE == 0 => 0,
+                ERSPAN => 8,
+                ERSPAN_III => field(rest, 11).map(|[last]| if last & 1 == 0 { 12 } else { 20 })?,
+                kind => return ip_by_type(kind, rest),
+            };
+            ip_by_type(BRIDGED_ETHERNET, after(rest, mirror_header)?)
         }
         IpNumber::UDP => {
             let port = field(bytes, 2).map_or(0, u16::from_be_bytes);

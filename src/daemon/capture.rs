@@ -13,7 +13,8 @@ use tokio::task::spawn_blocking;
 use super::flags::CaptureFlags;
 use super::start::{Context, Task};
 use crate::capture::{
-    self, CaptureError, CaptureFile, CaptureOptions, CaptureStream, CatchUp, Interface, TICK,
+    self, Caller, CaptureError, CaptureFile, CaptureOptions, CaptureStream, CatchUp, Interface,
+    TICK,
 };
 use crate::log::tracepoint;
 use crate::unpack;
@@ -53,6 +54,10 @@ impl PacketInput {
             OpenedInput::Interface(_) => format!("packets on interface {}", self.name),
             _ => format!("packets from {}", self.name),
         }
+    }
+
+    pub fn caller(&self) -> Option<&Caller> {
+        if let OpenedInput::Interface(interface) = &self.opened { interface.caller() } else { None }
     }
 
     pub fn is_live(&self) -> bool {

@@ -97,6 +97,8 @@ pub struct DaemonFlags {
 pub struct CaptureFlags {
     /// Watch JITServer's packets on this network interface, or with `any` on all; needs Linux, and
     /// root or CAP_NET_RAW
+    ///
+    /// Under sudo, the daemon becomes the user who ran sudo once the interface is open.
     #[arg(long, value_name = "NAME|any", conflicts_with = "capture")]
     pub interface: Option<String>,
 

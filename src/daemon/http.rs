@@ -1,7 +1,7 @@
 //! The metrics port, and what each path answers. A connection carries one request, and has a deadline.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,9 +9,12 @@ use anyhow::Context as _;
 use axum::Router;
 use axum::body::HttpBody;
 use axum::extract::{Query, State};
-use axum::http::header::{ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{
+    ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_TYPE, HOST, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Request, StatusCode};
-use axum::middleware::map_response;
+use axum::middleware::{map_request_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use futures_util::TryFutureExt;
@@ -22,13 +25,13 @@ use jitstat_core::fmt::quoted;
 use jitstat_core::formats::snapshot::to_json;
 use jitstat_core::report::html::{LivePage, PageQuery};
 use jitstat_core::report::metrics::{self, Exposition};
-use jitstat_core::snapshot::Snapshot;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
 
+use super::flags::HttpFlags;
 use super::host;
 use super::start::{Context, Task};
 use crate::clock;
@@ -43,16 +46,46 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// Accepting fails when descriptors run out, and would fail again at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-/// `clients` is how many get series of their own.
 pub fn start(
     listener: std::net::TcpListener,
     context: &Context,
     page: LivePage,
-    clients: usize,
+    flags: &HttpFlags,
 ) -> anyhow::Result<Task> {
     let listener = TcpListener::from_std(listener).context("cannot serve --metrics")?;
-    tracepoint!(listening(SERVICE, listener.local_addr()?));
-    Ok(Box::pin(accept(listener, router(context, page, clients))))
+    let address = listener.local_addr()?;
+    tracepoint!(listening(SERVICE, address));
+    let mut router = router(context, page, flags.metrics_clients.into());
+    if address.ip().to_canonical().is_loopback() {
+        let given = flags.metrics.clone().unwrap_or_default();
+        router = router.layer(map_request_with_state(given, check_host));
+    } else {
+        tracepoint!(metrics_exposed(address));
+    }
+    Ok(Box::pin(accept(listener, router)))
+}
+
+/// A web page could point its own name at loopback, and then read the replies as its own. It cannot
+/// do that with an address, with `localhost`, or with the name that `--metrics` was `given`.
+async fn check_host<B>(
+    State(given): State<String>,
+    request: Request<B>,
+) -> Result<Request<B>, (StatusCode, &'static str)> {
+    let name = |authority: &[u8]| {
+        let authority = Authority::try_from(authority).ok()?;
+        Some(authority.host().trim_matches(['[', ']']).to_ascii_lowercase())
+    };
+    let is_ours = |host: &String| {
+        host == "localhost"
+            || host.parse::<IpAddr>().is_ok()
+            || Some(host) == name(given.as_bytes()).as_ref()
+    };
+    match request.headers().get(HOST) {
+        Some(host) if !name(host.as_bytes()).as_ref().is_some_and(is_ours) => {
+            Err((StatusCode::FORBIDDEN, OTHER_HOST))
+        }
+        _ => Ok(request),
+    }
 }
 
 async fn accept(listener: TcpListener, router: Router) -> anyhow::Result<()> {
@@ -110,6 +143,8 @@ async fn serve(stream: TcpStream, peer: SocketAddr, router: Router) {
     }
 }
 
+const OTHER_HOST: &str =
+    "on loopback, ask for localhost or an IP address; have a proxy send one as Host\n";
 const NOT_FOUND: &str = "not found; there are /, /metrics, /snapshot and /healthz\n";
 
 struct Routes {
@@ -154,36 +189,42 @@ async fn health(State(routes): State<Arc<Routes>>) -> (StatusCode, &'static str)
 async fn scrape(State(routes): State<Arc<Routes>>, headers: HeaderMap) -> Response {
     let accept = headers.get_all(ACCEPT).iter().filter_map(|line| line.to_str().ok());
     let exposition = Exposition::accepted(&accept.collect::<Vec<_>>().join(","));
-    let render = move |routes: &Routes, snapshot: &Snapshot| {
+    let render = move |routes: &Routes, asked| {
+        let snapshot = routes.context.statistics.read_own_since(asked);
         let process = host::process(routes.started);
-        metrics::render(snapshot, routes.clients, &process, exposition)
+        metrics::render(&snapshot, routes.clients, &process, exposition)
     };
     routes.reply(exposition.content_type(), render).await
 }
 
 async fn live_page(State(routes): State<Arc<Routes>>, Query(query): Query<PageQuery>) -> Response {
-    let render = move |routes: &Routes, snapshot: &Snapshot| {
-        routes.page.render(&query, snapshot, clock::now()).map(String::into_bytes)
+    let render = move |routes: &Routes, asked| {
+        let snapshot = routes.context.statistics.read_since(asked);
+        routes.page.render(&query, &snapshot, clock::now()).map(String::into_bytes)
     };
     routes.reply("text/html; charset=utf-8", render).await
 }
 
 async fn download(State(routes): State<Arc<Routes>>) -> Response {
-    routes.reply("application/json", |_, snapshot| Ok(to_json(snapshot).into_bytes())).await
+    let render = |routes: &Routes, asked| {
+        Ok(to_json(&routes.context.statistics.read_since(asked)).into_bytes())
+    };
+    routes.reply("application/json", render).await
 }
 
 impl Routes {
+    /// `render` gets the instant at which the reply was asked for.
     async fn reply(
         self: Arc<Self>,
         content_type: &'static str,
-        render: impl FnOnce(&Self, &Snapshot) -> anyhow::Result<Vec<u8>> + Send + 'static,
+        render: impl FnOnce(&Self, Instant) -> anyhow::Result<Vec<u8>> + Send + 'static,
     ) -> Response {
         let asked = Instant::now();
         let turn = self.rendering.clone().lock_owned().await;
         let rendered = spawn_blocking(move || {
             // A peer that hangs up does not stop this work, so the turn ends only with it.
             let _turn = turn;
-            render(&self, &self.context.statistics.read_since(asked))
+            render(&self, asked)
         });
         match rendered.await.unwrap_or_else(|panic| Err(panic.into())) {
             Ok(body) => ([(CONTENT_TYPE, content_type)], body).into_response(),

@@ -14,6 +14,7 @@ use signal_hook::low_level::siginfo::{Cause, Origin};
 use signal_hook::low_level::signal_name;
 use tokio::sync::mpsc;
 
+use crate::capture::Caller;
 use crate::log::tracepoint;
 
 const STOPPING: [i32; 3] = [SIGTERM, SIGINT, SIGHUP];
@@ -118,9 +119,14 @@ impl CannotRun {
 }
 
 impl Child {
-    pub fn spawn(command: &[OsString]) -> Result<Option<Self>, CannotRun> {
+    pub fn spawn(command: &[OsString], caller: Option<&Caller>) -> Result<Option<Self>, CannotRun> {
         let Some((program, arguments)) = command.split_first() else { return Ok(None) };
-        match Command::new(program).args(arguments).spawn() {
+        let mut command = Command::new(program);
+        if let Some(Caller { name, home }) = caller {
+            // sudo has set these to root's.
+            command.env("HOME", home).env("USER", name).env("LOGNAME", name);
+        }
+        match command.args(arguments).spawn() {
             Ok(child) => Ok(Some(Self(Pid::from_child(&child)))),
             Err(error) => Err(CannotRun { program: program.clone(), error }),
         }

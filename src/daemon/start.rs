@@ -20,6 +20,7 @@ use super::snapshot_file::{self, SnapshotWriter};
 use super::statistics::Statistics;
 use super::{http, writers};
 use crate::capture::CatchUp;
+use crate::log::tracepoint;
 
 /// The whole life of a part. An error stops the daemon, as does the end of a source's input.
 pub type Task = BoxFuture<'static, anyhow::Result<()>>;
@@ -57,6 +58,11 @@ pub fn start(
     capture: Option<PacketInput>,
     recorder: Arc<Recorder>,
 ) -> anyhow::Result<Parts> {
+    let caller = capture.as_ref().and_then(PacketInput::caller);
+    if let Some(caller) = caller {
+        tracepoint!(user_changed(caller.name));
+    }
+
     // Check and acquire everything.
     let naming = flags.names.naming()?;
     let report = flags.report.options(&[Format::Openj9, Format::Summary])?;
@@ -102,13 +108,12 @@ pub fn start(
     let page = LivePage::new(&report.view, waiting_for.into_iter().flatten().collect());
     let dumps = Dumps::new(report, &context)?;
     // Only running a command shows that it can be run. Its connections wait in the ports' backlogs.
-    let command = Child::spawn(&flags.command)?;
+    let command = Child::spawn(&flags.command, caller)?;
 
     // Only now touch the user's files. Writers come before the sources that they must see.
     let writers = writers.start(&context)?;
     let snapshot_file = snapshot_file.map(|file| file.start(&context)).transpose()?;
-    let clients = flags.http.metrics_clients.into();
-    let http = metrics.map(|port| http::start(port, &context, page, clients)).transpose()?;
+    let http = metrics.map(|port| http::start(port, &context, page, &flags.http)).transpose()?;
     let sources = [
         grpc.map(|grpc| grpc.start(&context)).transpose()?,
         relay.map(|relay| relay.start(&context)).transpose()?,

@@ -18,15 +18,37 @@ pub struct Statistics {
     run: String,
     started: Timestamp,
     earlier: Option<Snapshot>,
-    /// With the instant at which it was begun.
-    latest: Mutex<Option<(Instant, Arc<Snapshot>)>>,
+    latest: Latest,
+    latest_own: Latest,
+}
+
+/// A snapshot, with the instant at which it was begun.
+#[derive(Default)]
+struct Latest(Mutex<Option<(Instant, Arc<Snapshot>)>>);
+
+impl Latest {
+    /// Readers that have waited since before a snapshot was begun all share it.
+    fn since(&self, asked: Instant, take: impl FnOnce() -> Snapshot) -> Arc<Snapshot> {
+        let mut latest = self.0.lock();
+        latest.take_if(|(began, _)| *began <= asked);
+        let (_, snapshot) = latest.get_or_insert_with(|| (Instant::now(), Arc::new(take())));
+        snapshot.clone()
+    }
 }
 
 impl Statistics {
     pub fn new(recorder: Arc<Recorder>, packets: CatchUp, earlier: Option<Snapshot>) -> Self {
         let started = clock::now();
         let run = format!("{:016x}{:016x}", fastrand::u64(..), fastrand::u64(..) ^ started.0);
-        Self { recorder, packets, run, started, earlier, latest: Mutex::default() }
+        Self {
+            recorder,
+            packets,
+            run,
+            started,
+            earlier,
+            latest: Latest::default(),
+            latest_own: Latest::default(),
+        }
     }
 
     /// A snapshot that is no older than this call, which blocks.
@@ -34,12 +56,19 @@ impl Statistics {
         self.read_since(Instant::now())
     }
 
-    /// Readers that have waited since before a snapshot was begun all share it.
+    /// One that is no older than the instant at which it was asked for.
     pub fn read_since(&self, asked: Instant) -> Arc<Snapshot> {
-        let mut latest = self.latest.lock();
-        latest.take_if(|(began, _)| *began <= asked);
-        let (_, snapshot) = latest.get_or_insert_with(|| (Instant::now(), Arc::new(self.take())));
-        snapshot.clone()
+        self.latest.since(asked, || match &self.earlier {
+            Some(earlier) => earlier.followed_by(self.take(), self.recorder.limits()),
+            None => self.take(),
+        })
+    }
+
+    /// Only what this process has counted, for metrics. What was resumed may be a little behind the
+    /// last scrape, and Prometheus would take all of it for new.
+    pub fn read_own_since(&self, asked: Instant) -> Arc<Snapshot> {
+        let Some(earlier) = &self.earlier else { return self.read_since(asked) };
+        self.latest_own.since(asked, || self.take().numbered_after(earlier))
     }
 
     fn take(&self) -> Snapshot {
@@ -47,10 +76,7 @@ impl Statistics {
         let watched = Span { start: self.started, end: clock::now() };
         let mut live = self.recorder.read(Some(watched));
         live.set_run(&self.run, watched);
-        match &self.earlier {
-            Some(earlier) => earlier.followed_by(live, self.recorder.limits()),
-            None => live,
-        }
+        live
     }
 }
 

@@ -96,6 +96,8 @@ declare! {
     46 server_crashed(connection) WARN 0 [wire] "connection {connection}: a compilation thread of the server crashed";
     47 file_set_aside(path, old) INFO 1 [lifecycle, files] "kept the existing {path} as {old}";
     48 snapshot_too_large(path, size, limit) WARN 0 [files, snapshot] "{path} has {size}, so reading or resuming it needs a --max-snapshot-size above {limit}";
+    49 metrics_exposed(address) WARN 0 [http] "--metrics on {address} is reachable beyond loopback, so anyone who reaches it can read all figures, with clients' UIDs and methods' names";
+    50 user_changed(user) INFO 1 [lifecycle] "running as {user}, who ran sudo; to stay root, use `sudo env -u SUDO_UID jitstatd`";
 }
 
 /// The table that `jitstat tracepoints` prints.

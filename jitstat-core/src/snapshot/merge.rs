@@ -172,7 +172,7 @@ impl Snapshot {
         for last in coverage.0.values_mut().filter_map(|intervals| intervals.last_mut()) {
             last.end = last.end.max(now);
         }
-        number_after(self, &mut live);
+        live = live.numbered_after(self);
         let old: BTreeSet<Name> = by_weight(self).into_iter().collect();
         let new = by_weight(&live).into_iter().filter(|name| !old.contains(name));
         let past_limit = new.skip(usize::from(limits.types).saturating_sub(old.len())).collect();
@@ -185,6 +185,26 @@ impl Snapshot {
         fold_longest_idle(&mut resumed, limits.clients);
         resumed.limit_methods(limits.methods);
         resumed
+    }
+
+    /// A client that comes back has its old number, and new ones follow the last that was given out.
+    pub fn numbered_after(mut self, earlier: &Self) -> Self {
+        let by_uid: BTreeMap<u64, u64> = earlier
+            .clients
+            .iter()
+            .filter_map(|client| Some((client.uid?, client.number)))
+            .collect();
+        let returned: BTreeMap<u64, u64> = (self.clients.iter())
+            .filter_map(|client| Some((client.number, *by_uid.get(&client.uid?)?)))
+            .collect();
+        let highest = earlier.clients.iter().map(|client| client.number).max().unwrap_or(0);
+        let folded = earlier.folded.as_ref().map_or(0, |folded| folded.clients);
+        let given_out = highest.max(folded.saturating_add(earlier.clients.len() as u64));
+        self.renumber_clients(|number| {
+            let among_new = number.saturating_sub(returned.range(..number).count() as u64);
+            returned.get(&number).copied().or(Some(given_out.saturating_add(among_new)))
+        });
+        self
     }
 
     /// Adds all but the coverage, which the caller knows how to join. Clients pair up by number.
@@ -307,22 +327,6 @@ fn in_order_of_first_message(clients: &[Client]) -> BTreeMap<u64, u64> {
         (first_seen(client), client.uid, client.uid.is_none().then(|| content(client)))
     });
     clients.iter().map(|client| client.number).zip(1..).collect()
-}
-
-/// A client that comes back has its old number, and new ones follow the last that was given out.
-fn number_after(earlier: &Snapshot, live: &mut Snapshot) {
-    let by_uid: BTreeMap<u64, u64> =
-        earlier.clients.iter().filter_map(|client| Some((client.uid?, client.number))).collect();
-    let returned: BTreeMap<u64, u64> = (live.clients.iter())
-        .filter_map(|client| Some((client.number, *by_uid.get(&client.uid?)?)))
-        .collect();
-    let highest = earlier.clients.iter().map(|client| client.number).max().unwrap_or(0);
-    let folded = earlier.folded.as_ref().map_or(0, |folded| folded.clients);
-    let given_out = highest.max(folded.saturating_add(earlier.clients.len() as u64));
-    live.renumber_clients(|number| {
-        let among_new = number.saturating_sub(returned.range(..number).count() as u64);
-        returned.get(&number).copied().or(Some(given_out.saturating_add(among_new)))
-    });
 }
 
 /// The types, most worth keeping first: those that start or end compilations, then the commonest.

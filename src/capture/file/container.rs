@@ -204,10 +204,14 @@ impl FileFormat {
 const SECTION_THROUGH_TERMINAL: &[u8] = b"\r\n\r\r\r\n";
 /// What tcpdump says on stderr before its first packet fits in this.
 const BANNER_BYTES: usize = 1024;
+const TAR_MAGIC_AT: usize = 257;
 const SAMPLED_LINES: usize = 20;
 
 /// What an input that starts with `head` is, if it is a capture that was saved in a wrong way.
 pub fn misread(head: &[u8]) -> Option<CaptureError> {
+    if head.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) {
+        return Some(CaptureError::Archive);
+    }
     let front = &head[..head.len().min(BANNER_BYTES)];
     if memmem::find(front, SECTION_THROUGH_TERMINAL).is_some() && front.contains(&0) {
         return Some(CaptureError::ThroughTerminal);

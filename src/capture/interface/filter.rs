@@ -12,13 +12,14 @@ use libc::{
 use socket2::SockFilter;
 
 use crate::capture::packet::{
-    BRIDGED_ETHERNET, ETHERNET_HEADER_BYTES, GENEVE_PORT, GRE_OPTIONS, MAX_NESTED_TUNNELS,
-    UDP_HEADER_BYTES, VXLAN_PORTS,
+    BRIDGED_ETHERNET, ERSPAN, ERSPAN_III, ETHERNET_HEADER_BYTES, GENEVE_PORT, GRE_OPTIONS,
+    GRE_SEQUENCE, MAX_NESTED_TUNNELS, UDP_HEADER_BYTES, VXLAN_PORTS,
 };
 
 /// Twice what the decoder reads of a message, since a short one may come before it in its packet.
 pub const HEAD_BYTES: u32 = 256;
 pub const WHOLE_PAYLOAD: u32 = 256 << 10;
+const MAX_HEADER_BYTES: u32 = 512;
 const SYN_FIN_RST: u32 = 0x07;
 /// Places in the program's scratch memory.
 const PROTOCOL: u32 = 0;
@@ -52,6 +53,17 @@ impl PacketFilter {
         program.emit(BPF_RET | BPF_A, 0);
         program.link()
     }
+
+    /// A few instructions, which pass every IP packet with room for any headers before its payload.
+    pub fn passing_all(&self) -> Vec<SockFilter> {
+        let mut program = Assembler::default();
+        program.ip_only();
+        program.label(Jump::Ip);
+        program.emit(BPF_RET, self.payload_bytes + MAX_HEADER_BYTES);
+        program.label(Jump::Ignore);
+        program.emit(BPF_RET, 0);
+        program.link()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,6 +75,8 @@ enum Jump {
     Transport,
     Udp,
     Gre,
+    ErspanIii,
+    Mirrored,
     Geneve,
     Vxlan,
     ByType,
@@ -85,6 +99,9 @@ impl Assembler {
         self.unless(BPF_JEQ, libc::PACKET_OUTGOING.into(), Jump::Over);
         self.load(BPF_ABS, ancillary(libc::SKF_AD_HATYPE));
         self.if_any([libc::ARPHRD_LOOPBACK], Jump::Ignore);
+        // One that leaves with its VLAN tag in it has the tag's protocol, but starts after the tag.
+        self.load(BPF_ABS, ancillary(libc::SKF_AD_PROTOCOL));
+        self.if_any([EtherType::VLAN_TAGGED_FRAME.0, EtherType::PROVIDER_BRIDGING.0], Jump::Ip);
         self.label(Jump::Over);
         self.load(BPF_ABS, ancillary(libc::SKF_AD_PROTOCOL));
         self.emit(BPF_ST, PROTOCOL);
@@ -102,6 +119,7 @@ impl Assembler {
         self.field(BPF_B, 0);
         self.compute(BPF_RSH, 4);
         self.when(BPF_JEQ, 6, Jump::Ipv6);
+        self.unless(BPF_JEQ, 4, Jump::Ignore);
         self.store(BPF_B, 9, PROTOCOL);
         self.field(BPF_H, 6);
         self.when(BPF_JSET, 0x1fff, Jump::LaterFragment);
@@ -176,6 +194,7 @@ impl Assembler {
             self.skip(4);
             self.label(Jump::Over);
         }
+        self.erspan();
 
         self.label(Jump::ByType);
         let headers =
@@ -188,6 +207,26 @@ impl Assembler {
             self.label(Jump::Over);
         }
         self.ip_by_type();
+    }
+
+    /// Skips the header of a mirror, if GRE carries one.
+    fn erspan(&mut self) {
+        self.load(BPF_MEM, PROTOCOL);
+        self.if_any([ERSPAN_III.0], Jump::ErspanIii);
+        self.unless(BPF_JEQ, ERSPAN.0.into(), Jump::ByType);
+        self.load(BPF_MEM, FLAGS);
+        self.unless(BPF_JSET, GRE_SEQUENCE.into(), Jump::Mirrored);
+        self.skip(8);
+        self.jump(Jump::Mirrored);
+
+        self.label(Jump::ErspanIii);
+        self.field(BPF_B, 11);
+        self.compute(BPF_LSH, 1);
+        self.skip_words(0x02, 12);
+
+        self.label(Jump::Mirrored);
+        self.load(BPF_IMM, BRIDGED_ETHERNET.0.into());
+        self.emit(BPF_ST, PROTOCOL);
     }
 
     fn tcp(&mut self, ports: &[u16], discovers: bool) {

@@ -3,6 +3,7 @@
 mod device;
 mod filter;
 mod ring;
+mod sudo;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,9 +17,9 @@ use jitstat_core::snapshot::{Loss, Losses};
 use parking_lot::Mutex;
 use ring::{BLOCK_TIMEOUT, Ring};
 
-use super::CaptureOptions;
 use super::reader::{PacketReader, TICK};
 use super::servers::assumed_ports;
+use super::{Caller, CaptureOptions};
 use crate::capture::interface::device::{Device, LinkState};
 use crate::clock;
 use crate::log::tracepoint;
@@ -33,6 +34,8 @@ const BLOCKS_AT_ONCE: usize = 16;
 const MAX_CATCH_UP: Duration = Duration::from_secs(2);
 /// How long traffic may take to show, before the user is told that there is none.
 const SILENCE: Duration = Duration::from_secs(3);
+const FILTER_REFUSED: &str =
+    "the kernel refuses our packet filter; raise net.core.optmem_max, or give fewer --capture-port";
 
 /// An interface whose packets collect in the kernel's ring until it is watched.
 pub struct Interface {
@@ -41,6 +44,7 @@ pub struct Interface {
     ring: Ring,
     filter: PacketFilter,
     options: CaptureOptions,
+    caller: Option<Caller>,
     shared: CatchUp,
 }
 
@@ -66,7 +70,8 @@ struct RingReader {
 }
 
 impl Interface {
-    /// Gives up `CAP_NET_RAW`. Only threads that start later lose it too, so call this before any.
+    /// Gives up `CAP_NET_RAW`, and under sudo root. Only threads that start later lose the capability
+    /// too, so call this before any.
     pub fn open(
         name: &str,
         options: &CaptureOptions,
@@ -77,7 +82,7 @@ impl Interface {
         let filter = PacketFilter { discovers: options.ports.is_empty(), payload_bytes };
         let program = filter.program(assumed_ports(&options.ports));
         let attached = device.socket.attach_filter(&program);
-        attached.context("the kernel refuses our packet filter; give fewer --capture-port")?;
+        attached.context(FILTER_REFUSED)?;
         let ring = match whole_payloads {
             true => Ring::new(&device.socket, WHOLE_PAYLOAD_BLOCK_BYTES, WHOLE_PAYLOAD_BLOCKS),
             false => Ring::new(&device.socket, BLOCK_BYTES, BLOCKS),
@@ -90,8 +95,13 @@ impl Interface {
             ring,
             filter,
             options: options.clone(),
+            caller: sudo::become_caller().context("cannot become the user who ran sudo")?,
             shared: CatchUp::default(),
         })
+    }
+
+    pub fn caller(&self) -> Option<&Caller> {
+        self.caller.as_ref()
     }
 
     pub fn catch_up(&self) -> CatchUp {
@@ -99,7 +109,7 @@ impl Interface {
     }
 
     pub fn watch(self, recorder: &Arc<Recorder>, naming: &Naming) -> io::Result<InterfaceWatcher> {
-        let Self { device, state, ring, filter, options, shared } = self;
+        let Self { device, state, ring, filter, options, shared, .. } = self;
         tracepoint!(capture_reading(format_args!("the interface {}", device.name)));
         let device = Arc::new(device);
         let mut reader = PacketReader::new(recorder, naming, &options);
@@ -212,10 +222,18 @@ impl RingReader {
         let packets: u64 = blocks.take(BLOCKS_AT_ONCE).sum();
         self.read += packets;
         if let Some(ports) = self.reader.wanted_ports() {
-            // If this fails, the packets that start messages still come.
-            if self.device.socket.attach_filter(&self.filter.program(ports)).is_ok() {
-                self.reader.filter_changed(clock::now());
+            let (socket, program) = (&self.device.socket, self.filter.program(ports));
+            // The kernel needs room for the old filter and the new at once, so a tiny one may have to
+            // come between. That one passes more than is wanted, and the reader passes over the rest.
+            let attached = socket.attach_filter(&program).or_else(|_| {
+                socket
+                    .attach_filter(&self.filter.passing_all())
+                    .and_then(|()| socket.attach_filter(&program))
+            });
+            if let Err(error) = attached {
+                tracepoint!(capture_damaged(format_args!("{FILTER_REFUSED}: {error}")));
             }
+            self.reader.filter_changed(clock::now());
         }
         packets > 0
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jitstat_core::catalog::Naming;
 use jitstat_core::recorder::Recorder;
 
-use super::CaptureOptions;
+use super::{Caller, CaptureOptions};
 
 pub enum Interface {}
 
@@ -20,6 +20,10 @@ impl Interface {
         anyhow::bail!(
             "--interface needs Linux; here, let tcpdump capture: tcpdump -U --immediate-mode -s 256 -w - 'tcp port 38400' | jitstatd --capture -"
         )
+    }
+
+    pub fn caller(&self) -> Option<&Caller> {
+        match *self {}
     }
 
     pub fn catch_up(&self) -> CatchUp {

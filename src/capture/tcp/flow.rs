@@ -5,7 +5,9 @@ use jitstat_core::time::{Micros, Period, Timestamp, Window};
 use jitstat_core::wire::Start;
 
 use super::reassembly::{Deliver, Delivery, REACH, Reassembly};
-use crate::capture::packet::{CapturePoint, EndPair, PacketTime, Segment, SocketEnd, ahead, pair};
+use crate::capture::packet::{
+    CapturePoint, EndPair, PacketTime, Segment, SocketEnd, ahead, pair, without_proxy_header,
+};
 use crate::tap::{Tap, TappedConnection};
 
 /// How long, in the capture's time, a packet may be displaced by capturing or merging.
@@ -325,7 +327,10 @@ fn decode(decoding: &mut Decoding, counting: &mut Counting) -> impl Deliver {
         let (window, offset) = counting.place(time.at);
         connection.set_counting(window.contains(offset));
         match delivery {
-            Delivery::Bytes { captured, uncaptured } => {
+            Delivery::Bytes { mut captured, uncaptured } => {
+                if connection.messages() == 0 {
+                    captured = without_proxy_header(captured);
+                }
                 connection.packet(sender, captured, uncaptured, time.exact());
             }
             Delivery::Gap(missing) if Some(decoding.latest) <= counting.filtered_until => {

@@ -26,7 +26,8 @@ use crate::{capture, unpack};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
-const EMPTY: &str = "it is empty; OpenJ9 prints its table to stderr, and only with TR_PrintJITServerMsgStats=1 in its environment";
+const EMPTY: &str =
+    "it is empty; see what the program that was to write it said, and whether it has ended";
 
 /// The settings with which inputs are read. Its errors name the input.
 #[derive(Debug)]
@@ -172,7 +173,7 @@ impl InputReader {
                 recorder.set_inspects(self.inspect);
                 capture::read(file.content, recorder, &self.naming, &self.packets.options(period))?;
             }
-            FileKind::Empty => bail!("it is empty"),
+            FileKind::Empty => bail!(EMPTY),
             kind => {
                 let totals = || {
                     anyhow!(

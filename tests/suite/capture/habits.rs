@@ -185,3 +185,52 @@ fn a_capture_that_starts_mid_run_has_one_name_for_each_type() {
     let text = report("summary", &path);
     assert!(text.contains("Slowest compilations") && !text.contains("#0"), "{text}");
 }
+
+#[test]
+fn a_load_balancers_proxy_header_is_passed_over() {
+    let line = b"PROXY TCP4 192.0.2.9 192.0.2.1 40000 38400\r\n".to_vec();
+    let binary = [&b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c"[..], &[9; 12]].concat();
+    for (header, is_apart) in [(&line, false), (&line, true), (&binary, false), (&binary, true)] {
+        let (mut packets, mut begun) = (Vec::new(), Vec::new());
+        for mut packet in tiny() {
+            if begun.contains(&packet.client_port()) {
+                packet.renumber(header.len() as u32, 0);
+            } else if !packet.payload.is_empty() {
+                begun.push(packet.client_port());
+                let first = if is_apart { header.len() } else { usize::MAX };
+                packet.payload.splice(..0, header.iter().copied());
+                if let Some(rest) = packet.payload.get(first..).map(<[u8]>::to_vec) {
+                    packets.push(Tcp { payload: header.clone(), ..packet.clone() });
+                    packet.renumber(header.len() as u32, 0);
+                    packet.payload = rest;
+                }
+            }
+            packets.push(packet);
+        }
+        Reading::of(&packets).assert_is_tiny();
+    }
+}
+
+#[test]
+fn an_archive_or_an_empty_file_gets_its_cause_and_no_advice_for_logs() {
+    let (folder, pcap) = (tempfile::tempdir().unwrap(), unpacked(data("tiny/capture.pcap.gz")));
+    let mut tar = [b"run.pcap".to_vec(), vec![0; 1528], pcap.clone()].concat();
+    tar[257..262].copy_from_slice(b"ustar");
+    for (file, cause) in [
+        (compressed(&tar, niffler::Format::Gzip), "tar archive"),
+        (tar, "tar archive"),
+        (Vec::new(), "is empty"),
+    ] {
+        let path = written(&folder, &[file]);
+        for refusal in
+            [run(jitstat().arg("report").args(&path)), run(jitstatd().arg("--capture").args(&path))]
+        {
+            assert!(!refusal.refused(cause).stderr.contains("TR_Print"));
+        }
+    }
+    // pzstd puts a frame that is to be skipped before each of its own.
+    let frame = compressed(&pcap, niffler::Format::Zstd);
+    let skipped = [0x184d_2a50, 4, frame.len() as u32].map(u32::to_le_bytes).concat();
+    let path = written(&folder, &[[skipped, frame].concat()]);
+    assert_eq!(report("openj9", &path), expected_table(data("tiny/server.log")));
+}

@@ -1,6 +1,9 @@
 //! `jitstatd --interface`, in network namespaces.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::net::UnixDatagram;
 use std::process::{Command, Stdio};
 
 use jitstat_core::snapshot::Loss;
@@ -9,7 +12,8 @@ use super::network::Namespace;
 use super::tunnels::{Tunnel, fragments, over_ipv6};
 use super::*;
 use crate::support::{
-    Daemon, Signal, eventually, expected_table, jitstat, jitstatd, program_path, run, shared,
+    Daemon, Process, Signal, eventually, expected_table, jitstat, jitstatd, program_path, run,
+    shared,
 };
 
 const NET_RAW: u64 = 1 << 13;
@@ -278,4 +282,96 @@ fn a_reading_straight_after_traffic_has_all_of_it() {
         });
         assert_eq!(snapshot.total.messages(), 3181 * u64::from(round));
     }
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn metrics_beyond_loopback_get_a_warning_and_answer_to_any_name() {
+    Namespace::new().within(|| {
+        let daemon = Daemon::start(&["--metrics", "0.0.0.0:38701"]);
+        let request =
+            ureq::get("http://127.0.0.1:38701/metrics").header("Host", "jitserver.example");
+        assert_eq!(request.config().proxy(None).build().call().unwrap().status(), 200);
+        let log = daemon.stop().exited(0).stderr;
+        assert!(
+            log.contains("WARN") && log.contains("0.0.0.0:38701 is reachable beyond loopback"),
+            "{log}"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root and iproute2"]
+fn under_sudo_the_daemon_its_files_and_its_command_are_the_callers() {
+    const NOBODY: u32 = 65534;
+    let (namespace, folder) = (Namespace::new(), tempfile::tempdir().unwrap());
+    chown(&folder, Some(NOBODY), None).unwrap();
+    let mut command = jitstatd();
+    command.env("SUDO_UID", NOBODY.to_string()).env("SUDO_GID", NOBODY.to_string());
+    command.current_dir(&folder).args([
+        "--interface",
+        "lo",
+        "--snapshot",
+        "s.json",
+        "--record",
+        "t.tsv",
+    ]);
+    let script =
+        "cat /proc/$PPID/task/*/status /proc/self/status >&2; echo $USER $HOME >&2; exec sleep 600";
+    let daemon = namespace
+        .within(|| Daemon::spawn(command.args(["--format", "openj9", "--", "sh", "-c", script])));
+    daemon.process.logged("nobody /nonexistent");
+    namespace.play(&tiny(), "127.0.0.1:38400", &namespace.listen(38400));
+    let finished = daemon.stop();
+    assert_eq!(finished.stdout, expected_table(data("tiny/server.log")));
+
+    let is_id = |line: &&str| ["Uid:", "Gid:", "Groups:"].iter().any(|key| line.starts_with(key));
+    let ids =
+        finished.stderr.lines().filter(is_id).flat_map(|line| line.split_whitespace().skip(1));
+    assert_eq!(BTreeSet::from_iter(ids), ["65534"].into());
+    for file in ["s.json", "t.tsv"] {
+        assert_eq!(fs::metadata(folder.path().join(file)).unwrap().uid(), NOBODY);
+    }
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and socat"]
+fn packets_that_leave_with_a_vlan_tag_in_them_are_read() {
+    let ([near, far], folder) = ([(); 2].map(|()| Namespace::new()), tempfile::tempdir().unwrap());
+    near.link(&far, "trunk", "192.0.2");
+    let (daemon, path) = (near.watch("trunk", &["--listen", "0"]), folder.path().join("frames"));
+    let mut socat = Command::new("socat");
+    socat.args(["-u", &format!("UNIX-RECV:{}", path.display()), "INTERFACE:trunk"]);
+    let _socat = near.within(|| Process::spawn(&mut socat));
+    let frames = UnixDatagram::unbound().unwrap();
+    eventually("socat", || frames.connect(&path).ok());
+    for packet in tiny().iter().flat_map(|packet| packet.split(1400)) {
+        frames.send(&[&[2; 12][..], &[0x81, 0, 0, 7, 0x08, 0], &packet.ip()].concat()).unwrap();
+    }
+    // Frames keep their order, and the socket holds fewer than this.
+    for _ in 0..1000 {
+        frames.send(&[2; 64]).unwrap();
+    }
+    assert_tiny(daemon);
+}
+
+#[test]
+#[ignore = "needs root, iproute2, and Linux 6.8, where optmem_max is a namespace's own"]
+fn a_filter_is_replaced_where_the_kernel_has_room_for_only_one() {
+    let namespace = Namespace::new();
+    namespace.run("echo 14000 >/proc/sys/net/core/optmem_max");
+    let mut command = jitstatd();
+    command.args(["--interface", "lo", "--by", "method", "--format", "csv"]);
+    let (daemon, listener) =
+        (namespace.within(|| Daemon::spawn(&mut command)), namespace.listen(9999));
+    namespace.play(&tiny()[..10], "127.0.0.1:9999", &listener);
+    daemon.process.logged("found a JITServer");
+    let packets = files::parse(&unpacked(data("methods/capture.pcap.gz")));
+    namespace.play(&packets, "127.0.0.1:9999", &listener);
+    let methods = daemon.stop().success();
+    let named = methods.lines().filter(|row| row.starts_with("2,") && !row.starts_with("2,0x"));
+    assert_eq!(named.count(), 224);
+
+    namespace.run("echo 2000 >/proc/sys/net/core/optmem_max");
+    namespace.within(|| run(&mut command)).refused("optmem_max");
 }

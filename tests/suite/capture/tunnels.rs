@@ -19,16 +19,21 @@ pub enum Tunnel {
     /// With a key and a sequence number.
     Gre,
     GreWithEthernet,
+    /// A switch's mirror, of type 1, 2 or 3.
+    Erspan(u8),
 }
 
 impl Tunnel {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::Vxlan(4789),
         Self::Vxlan(8472),
         Self::Geneve,
         Self::IpInIp,
         Self::Gre,
         Self::GreWithEthernet,
+        Self::Erspan(1),
+        Self::Erspan(2),
+        Self::Erspan(3),
     ];
 
     /// In an IPv4 packet from loopback to loopback.
@@ -49,6 +54,13 @@ impl Tunnel {
             Self::IpInIp => (if is_v4 { 4 } else { 41 }, ip.to_vec()),
             Self::Gre => (47, [&[0x30, 0][..], &ether_type, &[7; 8], ip].concat()),
             Self::GreWithEthernet => (47, [&[0, 0, 0x65, 0x58][..], &ethernet].concat()),
+            Self::Erspan(1) => (47, [&[0, 0, 0x88, 0xbe][..], &ethernet].concat()),
+            Self::Erspan(2) => {
+                (47, [&[0x10, 0, 0x88, 0xbe][..], &[7; 4], &[0x10; 8], &ethernet].concat())
+            }
+            Self::Erspan(_) => {
+                (47, [&[0x10, 0, 0x22, 0xeb][..], &[7; 4], &[0x20; 12], &ethernet].concat())
+            }
         };
         let words =
             [0x4500, 20 + payload.len() as u16, id, 0, 0x4000 | protocol, 0, 0x7f00, 1, 0x7f00, 1];

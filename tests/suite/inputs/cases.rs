@@ -1,5 +1,6 @@
 //! The inputs that people bring, from `../shared`, with the results that its README gives.
 
+use jitstat_core::observation::Method;
 use jitstat_core::snapshot::Tally;
 
 use super::*;
@@ -61,5 +62,29 @@ fn a_tap_that_delays_one_direction_gives_the_table_and_the_outcomes() {
             report(&[&capture]).success().contains("Warning: times are unknown"),
             !has_true_times
         );
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn a_mirror_and_a_load_balancer_give_the_table() {
+    for capture in ["erspan.pcap.gz", "proxy-protocol.pcap.gz"] {
+        let printed = report(&[&case(capture), "--format", "openj9"]).exited(0);
+        assert_eq!(
+            (printed.stdout, &*printed.stderr),
+            (expected_table(data("tiny/server.log")), "")
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn either_verbose_log_names_all_of_a_late_capture() {
+    for log in ["late.docker.vlog.gz", "late.restored.vlog.gz"] {
+        let flags = ["--openj9", "0.56", "--java", "8", "--method-names"];
+        let total = snapshot(&[&flags[..], &[&case(log), &case("late.pcap.gz")]].concat()).total;
+        let methods = total.inspection.unwrap().methods;
+        let named = methods.iter().filter(|(method, _)| matches!(method, Method::Named(_)));
+        assert_eq!(named.map(|(_, cost)| cost.compilations).sum::<u64>(), 42, "{log}");
     }
 }

@@ -9,8 +9,8 @@ use jitstat_core::snapshot::SIZES_MEASURED;
 use prometheus_client::encoding::prometheus_protobuf::prometheus_data_model::MetricFamily;
 use prost::Message;
 
-use super::{FREE_PORT, TINY_MESSAGES, connect, get, replay_tiny, request};
-use crate::support::{Daemon, data, expected_table, jitstatd, run};
+use super::{FREE_PORT, TINY_MESSAGES, connect, get, read_snapshot, replay_tiny, request};
+use crate::support::{Daemon, client_sim, data, eventually, expected_table, jitstatd, run};
 
 const MAX_CONNECTIONS: usize = 128;
 
@@ -171,4 +171,57 @@ fn a_port_in_use_names_its_flag() {
     let taken = TcpListener::bind(FREE_PORT).unwrap();
     let address = taken.local_addr().unwrap().to_string();
     run(jitstatd().args(["--listen", FREE_PORT, "--metrics", &address])).refused("--metrics");
+}
+
+#[test]
+fn on_loopback_it_answers_only_to_names_that_no_web_page_can_have() {
+    let daemon = Daemon::start(&["--metrics", FREE_PORT]);
+    let address = daemon.address("metrics");
+    let status =
+        |path, host: &str| request(address, "GET", path, &format!("Host: {host}\r\n")).status;
+    for path in ["/", "/metrics", "/snapshot"] {
+        for host in ["other.example", "localhost.other.example:80", "127.0.0.1.other.example"] {
+            assert_eq!(status(path, host), 403, "{host}");
+        }
+        for host in [&address.to_string(), "localhost", "LOCALHOST:9999", "[::1]:9999", "192.0.2.1"]
+        {
+            assert_eq!(status(path, host), 200, "{host}");
+        }
+    }
+    assert!(!daemon.stop().exited(0).stderr.contains("WARN"));
+}
+
+#[test]
+fn metrics_count_from_the_start_of_the_process_whatever_was_resumed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = format!("{}/s.json", folder.path().display());
+    let start = || {
+        Daemon::start(&[
+            "--metrics",
+            FREE_PORT,
+            "--metrics-clients",
+            "9",
+            "--snapshot",
+            &path,
+            "--resume",
+            "--every",
+            "10ms",
+        ])
+    };
+    let killed = start();
+    replay_tiny(&killed);
+    eventually("a write", || (read_snapshot(&path).total.messages() > 0).then_some(()));
+    drop(killed);
+
+    let daemon = start();
+    run(client_sim().args(["--server", &daemon.grpc(), "--count", "1", "--seed", "7"])).success();
+    let (metrics, whole) = (get(&daemon, "/metrics"), daemon.snapshot());
+    let own = &whole.clients[1];
+    assert!(whole.total.messages() > own.tally.messages() && !whole.why_partial().is_empty());
+    assert_eq!(metrics.sum("jitstat_messages_total"), own.tally.messages() as f64);
+    assert_eq!(
+        metrics.sum("jitstat_client_messages_total{client=\"2\""),
+        own.tally.messages() as f64
+    );
+    assert_eq!(metrics.sum("jitstat_partial"), 0.0);
 }
