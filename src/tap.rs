@@ -9,7 +9,7 @@ use jitstat_core::observation::{Observation, Sender, Source};
 use jitstat_core::recorder::{Feed, Origin, Recorder};
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::Timestamp;
-use jitstat_core::wire::{Decoder, Foreign, Missed, Server, Sink, Start};
+use jitstat_core::wire::{CONNECTION, Decoder, Foreign, Missed, Server, Sink, Start};
 use strum::EnumCount;
 
 use crate::log::tracepoint;
@@ -118,8 +118,8 @@ impl TappedConnection {
 
     /// For a connection that may go on: a compilation in flight gets no outcome.
     pub(crate) fn forget(mut self) {
-        if let Some(feed) = self.recording.feed.take() {
-            feed.forget();
+        if let Some(feed) = &mut self.recording.feed {
+            feed.forget(CONNECTION);
         }
     }
 

@@ -145,8 +145,8 @@ impl Connections {
         self.entries.remove(&key)
     }
 
-    pub fn remove_idlest(&mut self) -> Option<Box<Connection>> {
-        self.remove(*self.entries.front()?.0)
+    pub fn idlest(&self) -> Option<ConnectionKey> {
+        Some(*self.entries.front()?.0)
     }
 }
 

@@ -139,12 +139,10 @@ impl LiveStatistics {
         }
     }
 
-    pub fn forget_feed(&mut self, feed: FeedId) {
-        for key in self.connections.of_feed(feed) {
-            if let Some(connection) = self.connections.remove(key) {
-                let counters = self.clients.counters_of(connection.client);
-                connection.leave(counters, &mut self.totals);
-            }
+    pub fn forget(&mut self, key: ConnectionKey) {
+        if let Some(connection) = self.connections.remove(key) {
+            let counters = self.clients.counters_of(connection.client);
+            connection.leave(counters, &mut self.totals);
         }
     }
 
@@ -199,9 +197,8 @@ impl LiveStatistics {
 
     #[cold]
     fn forget_connection(&mut self) {
-        let Some(connection) = self.connections.remove_idlest() else { return };
-        let counters = self.clients.counters_of(connection.client);
-        connection.leave(counters, &mut self.totals);
+        let Some(idlest) = self.connections.idlest() else { return };
+        self.forget(idlest);
         self.totals.losses.add(Loss::ForgottenConnections, 1);
         self.totals.tell(Diagnostic::LimitReached {
             what: "connections to follow",

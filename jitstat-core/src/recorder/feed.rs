@@ -1,13 +1,14 @@
 //! The recorder's lock, and the two ways through it: waiting for it, or leaving work in a queue.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::connections::FeedId;
+use super::connections::{ConnectionKey, FeedId};
 use super::counting::{FeedState, LiveStatistics, Origin};
 use super::observer::Observer;
 use super::reading;
@@ -57,7 +58,7 @@ enum Job {
     Miss(Sender),
     Lose(Option<Timestamp>),
     Close,
-    Forget,
+    Forget(NonZeroU64),
     LeaveOpen,
 }
 
@@ -210,7 +211,7 @@ impl Recorder {
                 }
                 Job::Miss(sender) => state.statistics.miss_messages(feed, sender),
                 Job::Lose(time) => state.statistics.lose_compilations(feed, time),
-                Job::Forget => state.statistics.forget_feed(feed),
+                Job::Forget(id) => state.statistics.forget(ConnectionKey { feed, id }),
                 Job::LeaveOpen => {
                     state.feeds.remove(&feed);
                 }
@@ -317,9 +318,9 @@ impl Feed {
         self.recorder.submit(self.id, Job::Lose(time));
     }
 
-    /// Follows its connections no longer, and gives their compilations no outcome.
-    pub fn forget(self) {
-        self.recorder.submit(self.id, Job::Forget);
+    /// Follows a connection no longer, and gives its compilation no outcome.
+    pub fn forget(&mut self, connection: NonZeroU64) {
+        self.recorder.submit(self.id, Job::Forget(connection));
     }
 
     /// Whether any of its connections has a compilation in flight.

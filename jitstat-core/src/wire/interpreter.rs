@@ -18,6 +18,8 @@ use crate::observation::{Observation, Sender};
 use crate::snapshot::stored_hash;
 use crate::time::Timestamp;
 
+/// A decoder has one connection, which its observations call this.
+pub const CONNECTION: NonZeroU64 = NonZeroU64::MIN;
 /// Each pair that releases have had: `compilationRequest` and `clientSessionTerminate`.
 const REQUEST_AND_TERMINATE_IDS: [(u16, u16); 3] = [(5, 7), (6, 8), (8, 10)];
 /// In 0.20. No other message with a request's id comes near.
@@ -104,7 +106,7 @@ impl Interpreter {
         self.asked = (sender == Sender::Server && !role.is_final()).then_some(type_id);
         message.client = self.client;
         message.time = time;
-        message.connection = Some(NonZeroU64::MIN);
+        message.connection = Some(CONNECTION);
         (message, numbering)
     }
 

@@ -169,3 +169,13 @@ fn the_age_of_a_compilation_does_not_step_with_the_wall_clock() {
     let age = age(&daemon.snapshot_when(|snapshot| age(snapshot).is_some())).unwrap();
     assert!(age < HOUR_US / 2, "{age}");
 }
+
+#[test]
+fn a_compilation_that_is_in_flight_when_a_trace_ends_is_not_lost_in_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let [capture, recorded] = ["capture", "trace"].map(|name| folder.path().join(name));
+    std::fs::write(&capture, files::pcap(&around_a_request().0)).unwrap();
+    run(jitstatd().arg("--capture").arg(&capture).arg("--record").arg(&recorded)).success();
+    let json = run(jitstat().args(["report", "--format", "json"]).arg(&recorded)).success();
+    assert_eq!(outcomes(&serde_json::from_str(&json).unwrap()), [1, 0, 0, 1]);
+}

@@ -12,6 +12,7 @@ use crate::time::Timestamp;
 const FORMAT_VERSION: u32 = 1;
 const MAX_REASON_BYTES: usize = 200;
 const MAX_ROLES: usize = 1024;
+const MAX_OPEN: usize = 1 << 20;
 const SEPARATORS: [u8; 4] = *b"\t,;|";
 const REQUIRED: [Column; 3] = [Column::Sender, Column::Type, Column::Bytes];
 /// That of `jitstatd --record`.
@@ -30,6 +31,8 @@ pub struct TraceHeader {
     pub has_missed: bool,
     /// The writer says so at the start, and takes it back at the end, unless it is killed.
     pub is_incomplete: bool,
+    /// The connections on which a compilation was still in flight at the end.
+    pub open: Vec<NonZeroU64>,
     /// Why the writer stopped early.
     pub cut: Option<String>,
     /// From here on, a name that starts with a quotation mark is a JSON string.
@@ -69,6 +72,9 @@ impl TraceHeader {
                 "names" => self.has_json_names = value == "json",
                 "missed" => self.has_missed = value == "yes",
                 "complete" => self.is_incomplete = value == "no",
+                "open" if self.open.len() < MAX_OPEN => {
+                    self.open.extend(value.parse::<NonZeroU64>())
+                }
                 "lost" => {
                     self.lost_rows = self.lost_rows.saturating_add(value.parse().unwrap_or(0))
                 }

@@ -108,7 +108,8 @@ impl<'a> TraceReader<'a> {
             .map(|observation| ParsedRow { type_name: &self.parser.type_name, observation }))
     }
 
-    /// Counts the rows inside `period`. Connections end where the trace does, but not at a cut.
+    /// Counts the rows inside `period`. Connections end where the trace does, but not at a cut, nor
+    /// those that it calls open.
     pub fn record(
         mut self,
         recorder: &Arc<Recorder>,
@@ -159,6 +160,8 @@ impl<'a> TraceReader<'a> {
         self.note_what_is_missing(recorder);
         if filter.has_passed_end || self.header.cut.is_some() || self.header.is_incomplete {
             feed.leave_open();
+        } else {
+            self.header.open.iter().for_each(|&connection| feed.forget(connection));
         }
         Ok(())
     }

@@ -28,6 +28,7 @@ pub struct TraceEncoder {
     held: Vec<TraceRow>,
     has_heading: bool,
     has_json_names: bool,
+    has_stopped: bool,
     /// The version that the file states, and what a reader will make of it.
     stated: Option<(Edition, Arc<Numbering>)>,
     /// The types whose declared roles have been written.
@@ -83,10 +84,14 @@ impl Encoder for TraceEncoder {
         event: Event<'_>,
         _: Option<Timestamp>,
         _: &TypeTable,
-        _: &mut dyn RecordSink,
+        sink: &mut dyn RecordSink,
     ) {
-        if let Event::Closed = event {
-            self.axis.forget(on.number);
+        match event {
+            Event::Closed => self.axis.forget(on.number),
+            Event::Unfinished(_) if self.has_stopped => {
+                sink.heading(&format!("# open={}\n", on.number))
+            }
+            _ => {}
         }
     }
 
@@ -95,6 +100,7 @@ impl Encoder for TraceEncoder {
     }
 
     fn stop(&mut self, _now: Option<Timestamp>, sink: &mut dyn RecordSink) {
+        self.has_stopped = true;
         self.write_held(sink);
     }
 
