@@ -1,77 +1,25 @@
 //! How long the answer to each type of query can be kept, going by the source of OpenJ9's client.
 
-use strum::Display;
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use strum::{Display, EnumString};
 
 use super::{OVERFLOW_TYPE, unnamed_id};
 
-/// Their answers are fixed once a class is loaded. Only these, and profiles, are kept for a client.
-const FACTS_OF_CLASSES: [&str; 31] = [
-    "ClassEnv_flattenedArrayElementSize",
-    "ClassEnv_getITable",
-    "ClassEnv_iTableNext",
-    "ClassEnv_iTableOf",
-    "ClassEnv_iTableRomClass",
-    "ClassEnv_indexedSuperClassOf",
-    "ClassEnv_superClassesOf",
-    "CompInfo_getMethodBytecodeSize",
-    "CompInfo_isJNINative",
-    "CompInfo_isJSR292",
-    "VM_getBytecodePC",
-    "VM_getClassFromMethodBlock",
-    "VM_getClassOfMethod",
-    "VM_getInstanceFieldOffset",
-    "VM_getInterpreterVTableSlot",
-    "VM_getLineNumberForMethodAndByteCodeIndex",
-    "VM_getMethodFromClass",
-    "VM_getMethodSize",
-    "VM_getMethods",
-    "VM_getOSRFrameSizeInBytes",
-    "VM_getROMMethodFromRAMMethod",
-    "VM_getReferenceSlotsInClass",
-    "VM_getResolvedVirtualMethod",
-    "VM_getStaticFieldAddress",
-    "VM_instanceOfOrCheckCastNoCacheUpdate",
-    "VM_isClassArray",
-    "VM_isLambdaFormGeneratedMethod",
-    "VM_isThunkArchetype",
-    "VM_numInterfacesImplemented",
-    "VM_printTruncatedSignature",
-    "VM_scanReferenceSlotsInClassForOffset",
-];
-/// They read the heap, or state that changes while the JVM runs.
-const READ_CHANGING_STATE: [&str; 16] = [
-    "CompInfo_getInvocationCount",
-    "CompInfo_getJ9MethodExtra",
-    "CompInfo_getJ9MethodStartPC",
-    "CompInfo_getPCIfCompiled",
-    "CompInfo_isCompiled",
-    "VM_classInitIsFinished",
-    "VM_dereferenceStaticAddress",
-    "VM_getArrayLengthInElements",
-    "VM_getClassFromJavaLangClass",
-    "VM_getInt32FieldAt",
-    "VM_getInt64FieldAt",
-    "VM_getJ2IThunk",
-    "VM_getObjectClass",
-    "VM_getObjectClassAt",
-    "VM_getVFTEntry",
-    "VM_needsInvokeExactJ2IThunk",
-];
-/// They have the client make a mirror, though their names do not say so.
-const MAKE_MIRRORS: [&str; 12] = [
-    "mirrorResolvedJ9Method",
-    "CodeGenerator_assignKeepaliveConstRefLabels",
-    "CodeGenerator_getConstProvenanceEdges",
-    "ResolvedMethod_getMultipleResolvedMethods",
-    "ResolvedMethod_getResolvedDynamicMethod",
-    "ResolvedMethod_getResolvedHandleMethod",
-    "ResolvedMethod_getResolvedImplementorMethods",
-    "ResolvedMethod_getResolvedVirtualMethod",
-    "ResolvedRelocatableMethod_createResolvedRelocatableJ9Method",
-    "VM_createMethodHandleArchetypeSpecimen",
-    "VM_targetMethodFromInvokeCacheArrayMemberNameObj",
-    "runFEMacro_invokeDirectHandleDirectCall",
-];
+static LISTED: LazyLock<HashMap<&str, Trust>> = LazyLock::new(|| {
+    let (mut listed, mut trust) = (HashMap::default(), Trust::UnknownType);
+    for line in
+        include_str!("trust.txt").lines().filter(|it| !it.is_empty() && !it.starts_with('#'))
+    {
+        match line.strip_suffix(':') {
+            Some(heading) => trust = heading.parse().unwrap_or_default(),
+            None => drop(listed.insert(line, trust)),
+        }
+    }
+    listed
+});
+
 /// After the family's prefix.
 const WRITING_VERBS: [&str; 10] = [
     "set",
@@ -85,15 +33,9 @@ const WRITING_VERBS: [&str; 10] = [
     "increase",
     "compareAndSwap",
 ];
-/// They write, though their names do not say so.
-const WRITE: [&str; 3] = [
-    "AOTCache_getRAMClassFromClassRecordBatch",
-    "SharedCache_rememberClass",
-    "getUnloadedClassRangesAndCHTable",
-];
 
 /// What the repeats of a query type are worth.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Display, EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum Trust {
     All,
@@ -116,18 +58,14 @@ pub enum Trust {
 
 impl Trust {
     pub fn of(name: &str) -> Self {
-        let (family, verb) = name.split_once('_').unwrap_or_default();
-        match (family, verb) {
+        if let Some(&listed) = LISTED.get(name) {
+            return listed;
+        }
+        match name.split_once('_').map_or("", |(_family, verb)| verb) {
             _ if unnamed_id(name).is_some() || name == OVERFLOW_TYPE => Self::UnknownType,
-            _ if FACTS_OF_CLASSES.contains(&name) => Self::All,
-            _ if READ_CHANGING_STATE.contains(&name) => Self::ChangingState,
-            _ if verb.contains("AndMirror") || MAKE_MIRRORS.contains(&name) => Self::MakesMirrors,
-            _ if WRITE.contains(&name) || WRITING_VERBS.iter().any(|it| verb.starts_with(it)) => {
-                Self::Writes
-            }
-            ("IProfiler", "profilingSample" | "searchForMethodSample") => Self::Profile,
-            ("VM", "getClassFromSignature" | "getSystemClassFromClassName") => Self::ClassByName,
-            (_, "fieldAttributes" | "staticAttributes") => Self::JunkInAnswers,
+            verb if verb.contains("AndMirror") => Self::MakesMirrors,
+            verb if WRITING_VERBS.iter().any(|it| verb.starts_with(it)) => Self::Writes,
+            "fieldAttributes" | "staticAttributes" => Self::JunkInAnswers,
             _ => Self::OneCompilation,
         }
     }
@@ -169,6 +107,22 @@ impl Trust {
             }
             Self::Writes => "no answer holds: the query changes something in the client",
             Self::UnknownType => "the type has no name, so what its repeats mean is unknown",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::{OLD_JAVA, Release};
+
+    #[test]
+    fn every_listed_type_is_in_a_release_and_under_a_heading() {
+        let names =
+            Vec::from_iter(Release::all().iter().flat_map(|it| it.types.names(OLD_JAVA)).flatten());
+        assert!(LISTED.len() > 60);
+        for (&name, &trust) in LISTED.iter() {
+            assert!(names.contains(&name.into()) && trust != Trust::UnknownType, "{name}");
         }
     }
 }
