@@ -18,6 +18,11 @@ pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+pub fn is_tar(head: &[u8]) -> bool {
+    head.get(257..)
+        .is_some_and(|rest| rest.starts_with(b"ustar\0") || rest.starts_with(b"ustar  \0"))
+}
+
 /// `-` is stdin.
 pub fn open(path: &Path) -> io::Result<Reader> {
     if is_stdin(path) { unpacked(io::stdin()) } else { unpacked(File::open(path)?) }

@@ -10,6 +10,7 @@ use pcap_parser::PcapHeader;
 use super::records::{self, FileRecord, MAX_PACKET_BYTES, PcapngSection, is_capture, starts_file};
 use crate::capture::CaptureError;
 use crate::capture::packet::{Packet, can_read, link_name};
+use crate::unpack;
 
 /// Stays in the processor's cache between the kernel's copy and our reading of it.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -204,12 +205,11 @@ impl FileFormat {
 const SECTION_THROUGH_TERMINAL: &[u8] = b"\r\n\r\r\r\n";
 /// What tcpdump says on stderr before its first packet fits in this.
 const BANNER_BYTES: usize = 1024;
-const TAR_MAGIC_AT: usize = 257;
 const SAMPLED_LINES: usize = 20;
 
 /// What an input that starts with `head` is, if it is a capture that was saved in a wrong way.
 pub fn misread(head: &[u8]) -> Option<CaptureError> {
-    if head.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(b"ustar")) {
+    if unpack::is_tar(head) {
         return Some(CaptureError::Archive);
     }
     let front = &head[..head.len().min(BANNER_BYTES)];

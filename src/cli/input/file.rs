@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use jitstat_core::formats::trace::{self, TraceReader};
 use jitstat_core::formats::{lines, snapshot};
 
-use crate::{capture, unpack};
+use crate::capture::{self, CaptureError};
+use crate::unpack;
 
 /// Enough to tell any kind of input from the others.
 const HEAD_BYTES: usize = 64 * 1024;
@@ -45,6 +46,7 @@ impl InputFile {
         let kind = match &head[..] {
             [] => FileKind::Empty,
             head if capture::is_capture(head) => FileKind::Capture,
+            head if unpack::is_tar(head) => bail!(CaptureError::Archive),
             head if snapshot::is_snapshot(head) => FileKind::Snapshot,
             // An application's output can resemble a trace's heading, so a malformed one may be a log.
             head if trace::is_trace(head) && TraceReader::new(head).is_ok() => FileKind::Trace,

@@ -216,6 +216,8 @@ fn an_archive_or_an_empty_file_gets_its_cause_and_no_advice_for_logs() {
     let (folder, pcap) = (tempfile::tempdir().unwrap(), unpacked(data("tiny/capture.pcap.gz")));
     let mut tar = [b"run.pcap".to_vec(), vec![0; 1528], pcap.clone()].concat();
     tar[257..262].copy_from_slice(b"ustar");
+    // A log beside the capture would give a table of its own.
+    tar.extend(fs::read(data("tiny/server.log")).unwrap());
     for (file, cause) in [
         (compressed(&tar, niffler::Format::Gzip), "tar archive"),
         (tar, "tar archive"),
