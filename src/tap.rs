@@ -109,6 +109,11 @@ impl TappedConnection {
         self.decoder.gap(sender, missing, time, &mut self.recording);
     }
 
+    /// The next message need not follow the last, so no time or outcome may come from the two.
+    pub(crate) fn lose_order(&mut self) {
+        Sender::BOTH.into_iter().for_each(|sender| self.recording.missed_messages(sender));
+    }
+
     /// One end has closed its side, which ends a compilation in flight, whatever the other does.
     pub(crate) fn half_close(&mut self, sender: Sender, time: Option<Timestamp>) {
         if let Some(feed) = self.recording.feed.as_mut().filter(|_| self.recording.counting) {

@@ -292,7 +292,7 @@ impl Flow {
     }
 
     pub fn is_skewed(&self) -> bool {
-        self.reassembly.is_skewed
+        self.reassembly.is_skewed()
     }
 
     pub fn has_heard(&self, sender: Sender) -> bool {
@@ -337,6 +337,7 @@ fn decode(decoding: &mut Decoding, counting: &mut Counting) -> impl Deliver {
                 connection.packet(sender, &[], missing, None);
             }
             Delivery::Gap(missing) => connection.gap(sender, missing, time.exact()),
+            Delivery::Unordered => connection.lose_order(),
             Delivery::Close => connection.half_close(sender, time.exact()),
         }
         decoding.latest = time.at;

@@ -23,6 +23,8 @@ pub enum Delivery<'a> {
         uncaptured: u64,
     },
     Gap(u64),
+    /// What was just delivered has no known place among the other direction's bytes.
+    Unordered,
     /// The sender has closed its side.
     Close,
 }
@@ -74,11 +76,11 @@ pub struct Reassembly {
     /// Whether an acknowledgement has matched the bytes seen, or has advanced as a real one does.
     /// Until then, they may be a rewriting tool's filler.
     acks_are_true: bool,
-    /// One direction was waited for in vain, so the capture may leave it out.
-    has_given_up_on_unheard: bool,
+    /// One direction was waited for in vain. The capture leaves it out, or has it far too late.
+    is_unordered: bool,
     has_repeats: bool,
     /// The two directions are dated by different clocks, so only the client's gives times.
-    pub is_skewed: bool,
+    is_skewed: bool,
 }
 
 impl TcpDirection {
@@ -118,6 +120,11 @@ impl Reassembly {
 
     pub fn stalled_segments(&self) -> usize {
         self.stalled_segments
+    }
+
+    /// Whether both directions were captured, but cannot be timed against each other.
+    pub fn is_skewed(&self) -> bool {
+        self.is_skewed || (self.is_unordered && self.directions.iter().all(|it| it.is_heard))
     }
 
     /// Whether any packet of this sender was captured.
@@ -176,9 +183,9 @@ impl Reassembly {
         if is_awaited && let Some(answer) = self.directions[sender.peer()].first_waiting() {
             // If it was answered before it was seen, its time is from another clock.
             let is_late = !answer.is_duplicate && answer.follows >= end && answer.time.at < time.at;
-            run.time.is_exact &= !is_late;
             // Where all is captured twice, it only stands in for a packet that was missed.
             self.is_skewed |= is_late && segment.length > 0 && !self.has_repeats;
+            run.time.is_exact &= !is_late || self.is_skewed;
         }
         self.deliver(sender, &run, bytes, deliver);
         if is_awaited {
@@ -190,7 +197,7 @@ impl Reassembly {
     /// Stops waiting for the oldest gap.
     pub fn give_up(&mut self, deliver: &mut impl Deliver) {
         let Some((sender, run)) = self.next_in_line() else { return };
-        self.has_given_up_on_unheard |= !self.directions[sender.peer()].is_heard;
+        self.is_unordered |= run.follows > 0 && !self.directions[sender.peer()].is_heard;
         if let Some(theirs) = self.directions[sender.peer()].first_waiting() {
             self.skip_to(sender.peer(), run.follows.min(theirs.start), run.time, deliver);
         } else {
@@ -239,7 +246,7 @@ impl Reassembly {
         let is_repeat = run.end <= ours.next && (ours.finished || !run.fin);
         // A FIN is acknowledged like a byte.
         let seen = theirs.next + i64::from(theirs.finished);
-        let is_its_turn = run.follows <= seen || (self.has_given_up_on_unheard && !theirs.is_heard);
+        let is_its_turn = run.follows <= seen || self.is_unordered;
         is_repeat || (!run.is_duplicate && run.start <= ours.next && is_its_turn)
     }
 
@@ -254,6 +261,9 @@ impl Reassembly {
             direction.next = run.end;
             direction.delivered = time.exact().unwrap_or(direction.delivered);
             to(sender, Delivery::Bytes { captured, uncaptured }, time);
+            if self.is_unordered {
+                to(sender, Delivery::Unordered, time);
+            }
         }
         if run.fin && !std::mem::replace(&mut direction.finished, true) {
             to(sender, Delivery::Close, time);
@@ -309,8 +319,7 @@ impl Reassembly {
         }
     }
 
-    /// A single acknowledged byte that was never seen is a FIN, and a direction that was never seen
-    /// has no gap.
+    /// A single acknowledged byte that was never seen is a FIN.
     fn skip_acknowledged(
         &mut self,
         sender: Sender,
@@ -318,7 +327,10 @@ impl Reassembly {
         time: PacketTime,
         out: &mut impl Deliver,
     ) {
-        if self.directions[sender].is_heard && to > self.directions[sender].next + 1 {
+        if !self.is_unordered
+            && self.directions[sender].is_heard
+            && to > self.directions[sender].next + 1
+        {
             self.skip_to(sender, to, time, out);
         }
     }

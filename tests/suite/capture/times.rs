@@ -39,7 +39,21 @@ fn a_direction_that_lags_keeps_the_outcomes_and_gives_no_wrong_time() {
         );
         let timing = reading.snapshot.total.timing.clone().unwrap_or_default();
         assert_eq!((timing.round_trips_us().count, timing.first_reply_us.count), (0, 0), "{case}");
+        let span = reading.snapshot.span.unwrap().duration().0;
+        assert_eq!(Some(span), tiny_trace().last().unwrap().time_us, "{case}");
         assert!(reading.notes().starts_with("warning: times are unknown"), "{}", reading.notes());
+    }
+}
+
+#[test]
+fn a_direction_that_lags_for_longer_than_it_is_awaited_loses_no_message_and_no_compilation() {
+    for from_server in [true, false] {
+        let lag_us =
+            |packet: &Tcp| if packet.is_from_server() == from_server { 5_000_000 } else { 0 };
+        let reading = Reading::of(&merged(&[&changed(&tiny(), |it| it.time_us += lag_us(it))]));
+        assert_eq!((reading.rows.len(), reading.losses()), (3181, vec![]));
+        assert_eq!(outcomes(&reading.snapshot), [92, 1, 0, 93]);
+        assert!(reading.notes().contains("warning: times are unknown"), "{}", reading.notes());
     }
 }
 
