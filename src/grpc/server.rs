@@ -110,7 +110,7 @@ async fn accept(
         tokio::spawn(async move {
             if let Some(socket) = greet(socket, address, tls, &config).await {
                 tracepoint!(connection_opened(SERVICE, address));
-                let _ = greeted.send(Ok(Connection { socket, address, _place: place }));
+                let _ = greeted.send(Ok(Connection { socket, address, place: Some(place) }));
             }
         });
     }
@@ -159,11 +159,13 @@ async fn greet(
 struct Connection {
     socket: Socket,
     address: SocketAddr,
-    _place: OwnedSemaphorePermit,
+    place: Option<OwnedSemaphorePermit>,
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
+        // Once the log says so, the next connection must find the place free.
+        drop(self.place.take());
         tracepoint!(connection_closed(SERVICE, self.address, "closed"));
     }
 }
