@@ -45,6 +45,11 @@ pub fn run(arguments: MergeArguments) -> anyhow::Result<ExitCode> {
     let (mut merger, mut tables) = (Merger::default(), Vec::<LogTable>::new());
     for input in &inputs {
         let read = reader.read(input)?;
+        ensure!(
+            !read.leaves_out_processes,
+            "{0} holds the tables of several processes, and the sum would have only the last; name the last table of each, as in {0}#1 {0}#2",
+            name(input)
+        );
         let process = read.process;
         let snapshot = remarked(read);
         if let Some(process) = process.filter(|_| snapshot.total.messages() > 0) {

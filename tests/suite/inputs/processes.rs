@@ -36,6 +36,7 @@ fn the_tables_before_and_after_a_restart_are_two_runs() {
         let [first, second] = [1, 2].map(|number| format!("{path}#{number}"));
         report(&["--since", &first, &second]).refused("different processes");
 
+        merge(&[&path], &scratch.path("sum")).refused("several processes");
         merge(&[&first, &second], &scratch.path("sum")).success();
         assert_eq!(snapshot(&[&scratch.path("sum")]).total.messages(), 7_616 + 126_051);
         let compared = run(jitstat().args(["diff", "--format", "json", &first, &second])).success();
