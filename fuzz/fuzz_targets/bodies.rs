@@ -118,6 +118,12 @@ libfuzzer_sys::fuzz_target!(|input: BodiesInput<'_>| {
     let (inspected, piece) = (|| Server::inspected(naming(), 1), usize::from(input.piece) + 1);
     let whole = decode(&input, inspected(), usize::MAX);
     assert_eq!(decode(&input, inspected(), piece), whole);
-    let counted = whole.into_iter().map(|it| Observation { method: None, digest: None, is_null: false, unloads: false, ..it });
+    let counted = whole.into_iter().map(|it| Observation {
+        method: None,
+        digest: None,
+        is_null: false,
+        unloads: false,
+        ..it
+    });
     assert_eq!(Vec::from_iter(counted), decode(&input, Server::new(naming()), piece));
 });
