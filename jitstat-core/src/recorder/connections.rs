@@ -80,7 +80,7 @@ impl Connections {
         connection.recorded.client = client.or(connection.recorded.client);
         connection.follow(message, counters, totals);
         if !connection.conversation.has_had_request() {
-            self.starts_late |= continues_a_compilation(message, totals);
+            self.starts_late = self.starts_late || continues_a_compilation(message, totals);
             if self.starts_late {
                 let unrequested = &mut counters.unrequested[message.observation.sender as usize];
                 unrequested
@@ -153,10 +153,13 @@ impl Connections {
 /// Only a capture and a trace keep a request and its queries on one connection for certain.
 fn continues_a_compilation(message: &TypedMessage<'_>, totals: &Totals) -> bool {
     let TypedMessage { of_type, origin, .. } = message;
+    if !matches!(origin.source, Source::Capture | Source::Trace) || !of_type.is_openj9 {
+        return false;
+    }
     let stands_alone =
         matches!(of_type.role, Role::ConnectionTerminate | Role::SessionTerminate | Role::Reply)
             || &**totals.types.name(of_type.index) == "AOTCacheMap_request";
-    matches!(origin.source, Source::Capture | Source::Trace) && of_type.is_openj9 && !stands_alone
+    !stands_alone
 }
 
 impl Connection {
