@@ -240,9 +240,8 @@ pub struct MatchedTables<'a> {
 
 struct RunTable<'a> {
     table: &'a Table,
-    /// Its compilations, or 1 where raw counts are compared.
-    divisor: f64,
-    per_compilation: bool,
+    /// `None` where raw counts are compared.
+    compilations: Option<u64>,
     is_exhaustive: bool,
     ids_agree: bool,
 }
@@ -257,9 +256,10 @@ impl<'a> MatchedTables<'a> {
         let ids_agree = ids_agree(before.iter().chain(after));
         let table = |run: &'a ComparedRun| {
             let table = run.snapshot.total.table(sender)?;
-            let divisor = if per_compilation { run.compilations(&[sender])? as f64 } else { 1.0 };
+            let compilations =
+                if per_compilation { Some(run.compilations(&[sender])?) } else { None };
             let is_exhaustive = is_exhaustive(table, ids_agree);
-            Some(RunTable { table, divisor, per_compilation, is_exhaustive, ids_agree })
+            Some(RunTable { table, compilations, is_exhaustive, ids_agree })
         };
         let tables = |runs: &'a [ComparedRun]| runs.iter().filter_map(table).collect();
         Self { sender, before: tables(before), after: tables(after) }
@@ -318,7 +318,9 @@ impl<'a> MatchedTables<'a> {
     }
 
     fn compare(&self, amount: impl Fn(&RunTable<'a>) -> Option<u64>) -> Compared {
-        Compared::of(&self.before, &self.after, |run| Some(amount(run)? as f64 / run.divisor))
+        Compared::of(&self.before, &self.after, |run| {
+            Some(amount(run)? as f64 / run.compilations.unwrap_or(1) as f64)
+        })
     }
 }
 
@@ -326,7 +328,7 @@ impl RunTable<'_> {
     fn messages(&self, name: &str) -> Option<u64> {
         match self.table.types.get(name) {
             _ if !is_one_type(name, self.ids_agree) => None,
-            Some(row) if self.per_compilation => Some(row.requested_count()),
+            Some(row) if self.compilations.is_some() => Some(row.requested_count()),
             Some(row) => Some(row.count),
             None => self.is_exhaustive.then_some(0),
         }
@@ -334,22 +336,24 @@ impl RunTable<'_> {
 
     fn bytes(&self, name: &str) -> Option<u64> {
         self.messages(name)?;
-        let bytes = if self.per_compilation { Row::requested_bytes } else { Row::bytes };
+        let bytes = if self.compilations.is_some() { Row::requested_bytes } else { Row::bytes };
         self.table.types.get(name).map_or(self.table.sized.then_some(0), bytes)
     }
 
     fn all_messages(&self) -> Option<u64> {
-        Some(if self.per_compilation {
-            self.table.requested_messages()
-        } else {
-            self.table.messages()
-        })
+        match self.compilations {
+            Some(_) => Some(self.table.requested_messages()),
+            None => Some(self.table.messages()),
+        }
     }
 
     /// Old logs have sizes but no line with their total.
     fn all_bytes(&self) -> Option<u64> {
-        let stated =
-            if self.per_compilation { self.table.requested_bytes() } else { self.table.bytes };
+        let stated = if self.compilations.is_some() {
+            self.table.requested_bytes()
+        } else {
+            self.table.bytes
+        };
         stated.or_else(|| sum(self.table.types.values().map(Row::bytes)))
     }
 }
