@@ -93,16 +93,18 @@ impl InputFlags {
 
     /// After `--method-names client.vlog.*`, the shell has made inputs of all its files but the first.
     pub fn take_verbose_logs(&mut self, inputs: &mut Vec<PathBuf>) {
+        if self.method_names.is_empty() || inputs.len() < 2 {
+            return;
+        }
         let is_text = |path: &PathBuf| {
-            let kind = path
-                .is_file()
-                .then(|| InputFile::open(path, None).ok())
-                .flatten()
-                .map(|file| file.kind);
-            matches!(kind, Some(FileKind::Log | FileKind::Empty))
+            path.is_file()
+                && InputFile::open(path, None)
+                    .is_ok_and(|file| matches!(file.kind, FileKind::Log | FileKind::Empty))
         };
-        if !self.method_names.is_empty() && inputs.len() > 1 && !inputs.iter().all(is_text) {
-            self.method_names.extend(inputs.extract_if(.., |path| is_text(path)));
+        let (logs, others): (Vec<_>, Vec<_>) = inputs.iter().cloned().partition(is_text);
+        if !others.is_empty() {
+            self.method_names.extend(logs);
+            *inputs = others;
         }
     }
 }
