@@ -86,11 +86,11 @@ impl Supervisor {
         self.drain(drain).await;
         let failed = self.failed.clone();
         self.finish().await;
-        command_status.filter(|&status| status != 0).unwrap_or(if failed.is_cancelled() {
-            EXIT_ERROR
-        } else {
-            0
-        })
+        match command_status {
+            Some(status) if status != 0 => status,
+            _ if failed.is_cancelled() => EXIT_ERROR,
+            _ => 0,
+        }
     }
 
     /// Serves until it is time to stop. Returns the status of the command, if that has ended.
