@@ -173,3 +173,9 @@ fn messages(rows: &[SeenRow]) -> Vec<(String, String, u32)> {
     messages.sort();
     messages
 }
+
+fn live_capture() -> (capture::CaptureStream, Arc<Recorder>) {
+    let recorder = Recorder::new(Limits::default());
+    let options = CaptureOptions::default();
+    (capture::CaptureStream::new(&recorder, &Naming::default(), &options), recorder)
+}

@@ -166,12 +166,6 @@ fn capture_with_a_gap() -> (Vec<u8>, u64) {
     (files::pcap(&packets), messages - 1)
 }
 
-fn live_capture() -> (capture::CaptureStream, Arc<Recorder>) {
-    let recorder = Recorder::new(Limits::default());
-    let options = CaptureOptions::default();
-    (capture::CaptureStream::new(&recorder, &Naming::default(), &options), recorder)
-}
-
 #[test]
 fn messages_behind_a_gap_are_counted_after_a_tick_without_packets() {
     let (stream, recorder) = live_capture();

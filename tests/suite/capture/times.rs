@@ -6,7 +6,6 @@ use std::time::SystemTime;
 
 use jitstat_core::catalog::Outcome;
 use jitstat_core::time::Timestamp;
-use jitstatd::capture::CaptureStream;
 
 use super::packets::{ACK, FIN};
 use super::*;
@@ -118,8 +117,7 @@ fn around_a_request() -> (Vec<Tcp>, Vec<Tcp>) {
 
 /// The figures after each part of a live capture.
 fn watch<const N: usize>(parts: [Vec<Tcp>; N]) -> [Snapshot; N] {
-    let recorder = Recorder::new(Limits::default());
-    let stream = CaptureStream::new(&recorder, &Naming::default(), &CaptureOptions::default());
+    let (stream, recorder) = live_capture();
     parts.map(|packets| {
         stream.read(&files::pcap(&packets)[..], true).unwrap();
         stream.tick();
