@@ -222,7 +222,7 @@ fn explain(cause: UnnamedCause) -> (&'static str, &'static str) {
         UnnamedCause::Malformed => ("malformed", "their requests or classes are malformed"),
         UnnamedCause::UnknownLayout => (
             "unknown_layout",
-            "their release is unknown, newer than this jitstat, or older than OpenJ9 0.32",
+            "their requests have another layout than those of OpenJ9 0.32 and later",
         ),
         UnnamedCause::Limit => (
             "limit",

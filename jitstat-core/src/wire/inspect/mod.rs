@@ -18,7 +18,7 @@ use crate::observation::{Method, Observation, Sender, Unnamed, UnnamedCause};
 
 /// OpenJ9 0.32.
 const FIRST_KNOWN_LAYOUT: Protocol = Protocol { major: 1, minor: 37 };
-/// From 0.44 on. Where no version was seen, this id shows that the layout is a known one.
+/// From 0.44 on. Where no version was seen, a lower id shows a release that may be too old.
 const LATEST_REQUEST_ID: u16 = 8;
 /// `compilationCode`, which is large and tells nothing.
 const CODE_ID: u16 = 0;
@@ -109,26 +109,35 @@ impl RequestFacts {
         client: Option<NonZeroU64>,
     ) -> Self {
         let protocol = numbering.edition().protocol;
-        let is_known = protocol.map_or(header.type_id == LATEST_REQUEST_ID, |protocol| {
-            let newest = Release::all().last().map_or(protocol, |release| release.protocol);
-            (FIRST_KNOWN_LAYOUT..=newest).contains(&protocol)
-        });
         // Older releases have the method one item sooner or later, but always as the first object.
         let address = (METHOD_ITEM - 1..=METHOD_ITEM + 1)
             .find_map(|index| facts.number(index, OBJECT, POINTER_BYTES));
         let sequence = facts.number(SEQUENCE_ITEM, UINT32, 4).map(|number| number as u32);
         let is_numbered = protocol.is_none_or(|protocol| protocol.minor > 0);
         let sequence = if is_numbered { sequence } else { None };
+
+        let place = address.and_then(|address| place_of_method(address, facts));
+        // Up to 0.43 a request has 24 items, and the index is one sooner.
+        let stated_index = facts.number(if header.items == 24 { 18 } else { 19 }, UINT32, 4);
+        let agrees = place.is_some_and(|(_, index)| Some(u64::from(index)) == stated_index);
+        let is_too_old = protocol
+            .map_or(header.type_id < LATEST_REQUEST_ID, |protocol| protocol < FIRST_KNOWN_LAYOUT);
+        let is_catalogued = protocol.zip(Release::all().last());
+        let is_catalogued = is_catalogued.is_some_and(|(it, newest)| it <= newest.protocol);
+        // The layout of any other protocol is believed where the request bears it out.
+        let is_known = !is_too_old && (is_catalogued || agrees);
+
         let kind = facts.number(KIND_ITEM, OBJECT, 4).or(facts.number(KIND_ITEM, UINT32, 4));
         let thunk = is_known && kind.is_some_and(|kind| kind & METHOD_HANDLE_THUNK != 0);
-        let cause = match is_known {
-            true => facts.flaw.unwrap_or(UnnamedCause::Malformed),
-            false => UnnamedCause::UnknownLayout,
+        let cause = match facts.flaw {
+            Some(flaw) if !is_too_old => flaw,
+            _ if is_known => UnnamedCause::Malformed,
+            _ => UnnamedCause::UnknownLayout,
         };
         Self {
             unnamed: Unnamed { address, sequence, thunk, cause },
             origin: if is_known { client.zip(sequence) } else { None },
-            place: address.and_then(|address| place_of_method(address, facts, header)),
+            place: place.filter(|_| agrees || stated_index.is_none()),
         }
     }
 
@@ -175,21 +184,13 @@ impl RequestFacts {
 }
 
 /// The class of the request's method at `address`, and the method's index there.
-fn place_of_method(
-    address: u64,
-    facts: &BodyFacts,
-    header: &Header,
-) -> Option<(ClassAddresses, u32)> {
+fn place_of_method(address: u64, facts: &BodyFacts) -> Option<(ClassAddresses, u32)> {
     let class = facts.own_class?;
     let offset = address.checked_sub(class.methods)?;
-    let index = offset / METHOD_BYTES;
-    // Up to 0.43 a request has 24 items, and the index is one sooner.
-    let stated = facts.number(if header.items == 24 { 18 } else { 19 }, UINT32, 4);
-    let agrees = offset.is_multiple_of(METHOD_BYTES) && stated.is_none_or(|stated| stated == index);
-    if !agrees || is_damaged(facts) {
+    if !offset.is_multiple_of(METHOD_BYTES) || is_damaged(facts) {
         return None;
     }
-    Some((class, index.try_into().ok()?))
+    Some((class, (offset / METHOD_BYTES).try_into().ok()?))
 }
 
 /// What came before missing bytes is sound. What came before wrong ones may be wrong too.

@@ -49,6 +49,12 @@ fn compile(server: &Arc<Server>, request: &CompilationRequest) -> Result<String,
     connect(server).request(request).finish()
 }
 
+fn stating(minor: u32, mut frame: Vec<u8>) -> Vec<u8> {
+    let request = WRITER.request(&CompilationRequest { minor, ..old().request(1) });
+    frame[4..12].copy_from_slice(&request[4..12]);
+    frame
+}
+
 fn old() -> JavaClass {
     JavaClass::new(0x4000, "a/Old", &["first", "second"])
 }
@@ -175,12 +181,35 @@ fn a_lost_or_cut_request_without_news_costs_no_other_name() {
 }
 
 #[test]
-fn only_known_layouts_are_named_but_any_has_digests() {
-    for (minor, is_named) in [(59, true), (90, true), (105, true), (0, true), (400, false)] {
+fn an_unknown_protocol_is_named_only_where_the_stated_index_agrees() {
+    let changes: [fn(&mut Vec<BodyItem>); 5] = [
+        |items| items[19] = Uint32(0),
+        |items| items.insert(15, Bool(true)),
+        |items| items.insert(9, Uint32(1)),
+        |items| items.truncate(19),
+        // As if a method took 64 bytes.
+        |items| items[3] = Pointer(old().method_address(2)),
+    ];
+    for minor in [140, 0] {
+        let request = CompilationRequest { minor, index: 1, ..old().request(1) };
+        assert_eq!(compile(&inspected(), &request).unwrap(), "a/Old.second()V");
+        for change in changes {
+            let mut items = WRITER.request_items(&request);
+            change(&mut items);
+            let frame = stating(minor, WRITER.frame(REQUEST_ID, &items));
+            let name = connect(&inspected()).bytes(Sender::Client, &frame).finish();
+            assert_eq!(name, Err(UnnamedCause::UnknownLayout));
+        }
+    }
+}
+
+#[test]
+fn every_protocol_from_0_32_on_has_names_and_digests() {
+    for minor in [59, 90, 105, 0, 400] {
         let mut connection = connect(&inspected());
         connection.request(&CompilationRequest { minor, ..old().request(1) });
         connection.ask(&[Pointer(1)], &[Bool(true)]);
-        assert_eq!(connection.finish().err(), (!is_named).then_some(UnnamedCause::UnknownLayout));
+        assert_eq!(connection.finish().unwrap(), "a/Old.first()V");
         assert!(connection.found.messages[1].0.digest.is_some());
     }
     // 0.31 and 0.32, whose requests have another id and 24 items.
@@ -188,8 +217,7 @@ fn only_known_layouts_are_named_but_any_has_digests() {
         let request = CompilationRequest { minor, index: 1, ..old().request(1) };
         let mut items = WRITER.request_items(&request);
         items.splice(18.., [1, 9, 9, 9, 9, 9].map(Uint32));
-        let mut frame = WRITER.frame(6, &items);
-        frame[4..12].copy_from_slice(&WRITER.request(&request)[4..12]);
+        let frame = stating(minor, WRITER.frame(6, &items));
         let found = connect(&inspected()).bytes(Sender::Client, &frame).end();
         assert_eq!(method(&found).ok().as_deref(), expected);
     }
@@ -200,7 +228,7 @@ fn a_malformed_request_costs_its_name_and_nothing_else() {
     let with = |index: usize, item: BodyItem| {
         let mut items = WRITER.request_items(&old().request(1));
         items[index] = item;
-        WRITER.frame(REQUEST_ID, &items)
+        stating(89, WRITER.frame(REQUEST_ID, &items))
     };
     let with_class = |change: fn(&mut Vec<u8>)| {
         let Tuple(mut elements) = WRITER.class_tuple(&old(), true) else { panic!() };
