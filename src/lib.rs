@@ -15,6 +15,8 @@ pub mod flags;
 #[doc(hidden)]
 pub mod grpc;
 #[doc(hidden)]
+pub mod jdk;
+#[doc(hidden)]
 pub mod log;
 mod output;
 #[doc(hidden)]

@@ -1,6 +1,6 @@
 //! Numbers and users' text, for display.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 
 use textwrap::WordSplitter;
 
@@ -23,6 +23,16 @@ pub fn count(value: u64) -> String {
 /// `1 client`, `2 clients`
 pub fn counted(value: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
+}
+
+/// `a, b and 5 more`
+pub(crate) fn listed(items: &[impl Borrow<str>], at_most: usize) -> String {
+    match items.split_at_checked(at_most) {
+        Some((named, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", named.join(", "), count(rest.len() as u64))
+        }
+        _ => items.join(", "),
+    }
 }
 
 /// `68 B`, `11.7 KiB`

@@ -3,17 +3,16 @@
 pub(crate) mod report;
 pub mod values;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::value_parser;
 use jitstat_core::catalog::{Naming, Release};
-use jitstat_core::formats::{snapshot, type_file};
+use jitstat_core::formats::snapshot;
 use jitstat_core::recorder::Limits;
 use jitstat_core::time::Period;
 
 use crate::capture::CaptureOptions;
-use crate::unpack;
+use crate::jdk;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Names")]
@@ -27,22 +26,19 @@ pub struct NameFlags {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(8..4096), hide_short_help = true)]
     java: Option<u16>,
 
-    /// Name types from your own MessageTypes.hpp, or from a file with one name per line
+    /// Name types from a JDK's folder, its libj9jit29.so, a MessageTypes.hpp, or a list of names
     ///
-    /// It outranks the built-in names. The header's `#if defined(J9VM_OPT_METHOD_HANDLE)` block counts
-    /// on Java 8 and 11; run a header with other conditions through `cpp -P` first. A list is
-    /// numbered from 0, and its blank lines and # comments do not count.
-    #[arg(long, value_name = "FILE")]
+    /// It outranks the built-in names, and those of the JDKs that run on this host. A library is
+    /// only read, never loaded. The header's `#if defined(J9VM_OPT_METHOD_HANDLE)` block counts
+    /// on Java 8 and 11; run a header with other conditions through `cpp -P` first. A list has one
+    /// name on each line, is numbered from 0, and its blank lines and # comments do not count.
+    #[arg(long, value_name = "JDK|FILE")]
     types: Option<PathBuf>,
 }
 
 impl NameFlags {
     pub fn naming(&self) -> anyhow::Result<Naming> {
-        let read = |path: &Path| {
-            let types = unpack::open(path).map_err(Into::into).and_then(type_file::parse);
-            types.with_context(|| format!("cannot read the types in {}", path.display()))
-        };
-        let types = self.types.as_deref().map(read).transpose()?;
+        let types = self.types.as_deref().map(jdk::read_types).transpose()?;
         Ok(Naming { release: self.openj9, java: self.java, types })
     }
 }

@@ -25,6 +25,13 @@ pub type Name = Arc<str>;
 /// The row that counts the types past the limit.
 pub const OVERFLOW_TYPE: &str = "(overflow)";
 
+/// Stands beside files as a source of names.
+pub(crate) const CATALOG: &str = "the built-in catalog";
+
+/// In the order of their ids. OpenJ9 0.30 to 0.61 print each under the other's name.
+pub(crate) const SWAPPED_NAMES: [&str; 2] =
+    ["VM_getMemberNameFieldKnotIndexFromMethodHandleKnotIndex", "VM_isMethodHandleExpectedType"];
+
 pub const MAX_NAME_BYTES: usize = 256;
 
 /// The largest id that a frame can carry.

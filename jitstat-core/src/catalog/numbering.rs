@@ -24,6 +24,8 @@ pub struct Numbering {
     /// The likeliest id of each name, for sources that give names.
     ids: HashMap<Name, u32>,
     doubt: Option<String>,
+    /// Where the names are from, unless that is the catalog.
+    file: Option<Name>,
     /// Nothing has said that the traffic is OpenJ9's.
     assumed: bool,
     /// The roles that another compiler gave to its names.
@@ -128,6 +130,10 @@ impl Numbering {
         self.doubt.as_deref()
     }
 
+    pub(crate) fn file(&self) -> Option<&Name> {
+        self.file.as_ref()
+    }
+
     /// Reads the level in a request's optimisation plan.
     pub fn level(&self, hotness: u8) -> Level {
         match Level::VARIANTS.get(usize::from(hotness)) {
@@ -186,6 +192,11 @@ impl Naming {
         java: Option<u16>,
         request_id: Option<u32>,
     ) -> Arc<Numbering> {
+        let listed_id = self.types.as_ref().and_then(TypeList::request_id);
+        if listed_id.zip(request_id).is_some_and(|(listed, sent)| listed != sent) {
+            // The list is not of this client, which the server is about to refuse.
+            return Self { types: None, ..*self }.stated(protocol, java, request_id);
+        }
         let edition = Edition { protocol: Some(protocol), release: None, java };
         let speaking: Vec<_> = Release::speaking(protocol).collect();
         let chosen = self.release.filter(|chosen| speaking.iter().any(|r| ptr::eq(*r, *chosen)));
@@ -208,7 +219,7 @@ impl Naming {
             return self.newer(edition, request_id);
         };
         let doubt = format!(
-            "protocol {protocol} was never released, so types are shown by id from where its neighbours differ; give the build's MessageTypes.hpp with --types"
+            "protocol {protocol} was never released, so types are shown by id from where its neighbours differ; give the build's JDK with --types"
         );
         self.agreed(edition, &[before, after], Some(doubt))
     }
@@ -245,7 +256,7 @@ impl Naming {
             numbering.roles[id] = Role::Request;
         }
         numbering.doubt = Some(format!(
-            "{} is newer than this jitstat's catalog, so its type ids are uncertain; give the build's MessageTypes.hpp with --types",
+            "{} is newer than this jitstat's catalog, so its type ids are uncertain; give the build's JDK with --types",
             numbering.edition.describe()
         ));
         Arc::new(numbering)
@@ -271,6 +282,7 @@ impl Naming {
         let is_one_of_them = candidates.iter().all(|it| Some(it.protocol) == edition.protocol);
         let mut numbering = Numbering::of(edition, tables.pop().unwrap_or_default());
         numbering.assumed = false;
+        numbering.file = self.types.as_ref().and_then(|types| types.file.clone());
         let mut is_disputed = false;
         for (id, (name, role)) in numbering.names.iter_mut().zip(&mut numbering.roles).enumerate() {
             // The few types that start and end compilations keep their ids across many releases.
@@ -291,11 +303,7 @@ impl Naming {
 
 /// The releases that give a request this id: all of them, if it is unknown.
 fn releases_with_request(id: Option<u32>) -> impl Iterator<Item = &'static Release> {
-    Release::all().iter().filter(move |release| {
-        let request =
-            release.types.numbered(NEW_JAVA).find(|&(_, name)| &**name == Role::REQUEST_NAME);
-        id.is_none_or(|id| request.is_some_and(|(its, _)| its == id as usize))
-    })
+    Release::all().iter().filter(move |release| id.is_none() || release.types.request_id() == id)
 }
 
 #[cfg(test)]

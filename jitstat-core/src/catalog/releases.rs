@@ -40,7 +40,7 @@ impl Release {
             let known: Vec<_> = Self::all().iter().flat_map(Self::series).collect();
             let (oldest, newest) = (known.first().unwrap_or(&""), known.last().unwrap_or(&""));
             format!(
-                "{} is not a known OpenJ9 release ({oldest} to {newest}); for another build, give its MessageTypes.hpp with --types",
+                "{} is not a known OpenJ9 release ({oldest} to {newest}); for another build, give its JDK with --types",
                 quoted(version)
             )
         })

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{MAX_NAME_BYTES, MAX_TYPE_ID, Name};
+use super::{MAX_NAME_BYTES, MAX_TYPE_ID, Name, Role};
 use crate::fmt::quoted;
 
 /// A release has two numberings: that of Java 8 and 11, and that of 17 and later.
@@ -16,6 +16,8 @@ const END_MARKER: &str = "MessageType_MAXTYPE";
 #[derive(Clone, Debug, Default)]
 pub struct TypeList {
     pub(super) entries: Vec<Entry>,
+    /// The file that it was read from, for the report.
+    pub file: Option<Name>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,6 +38,12 @@ pub(super) enum Javas {
 }
 
 impl TypeList {
+    /// Numbers names by their position.
+    pub(crate) fn of<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        let entry = |name: &str| Entry { name: name.into(), javas: Javas::All, id: None };
+        Self { entries: names.into_iter().map(entry).collect(), file: None }
+    }
+
     /// Reads a `MessageTypes.hpp`, or one name per line.
     pub fn parse(text: &str) -> Result<Self, String> {
         let code = without_comments(text);
@@ -65,6 +73,11 @@ impl TypeList {
             names[id] = Some(name.clone());
         }
         names
+    }
+
+    pub(super) fn request_id(&self) -> Option<u32> {
+        let request = self.numbered(NEW_JAVA).find(|&(_, name)| &**name == Role::REQUEST_NAME);
+        request.map(|(id, _)| id as u32)
     }
 
     pub(super) fn numbered(&self, java: u16) -> impl Iterator<Item = (usize, &Name)> {

@@ -4,6 +4,7 @@ pub mod encoder;
 mod envelope;
 #[cfg(test)]
 mod in_memory;
+pub mod jit_library;
 pub mod lines;
 pub mod log;
 pub mod snapshot;

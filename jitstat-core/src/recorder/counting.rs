@@ -284,6 +284,7 @@ impl FeedState {
             self.types.clear();
         }
         let of_type = types.look_up(&self.origin.numbering, id);
+        types.note_origin(&self.origin.numbering, id, self.origin.source);
         self.types.insert(id, of_type);
         of_type
     }

@@ -47,6 +47,7 @@ pub fn snapshot(statistics: &LiveStatistics, watched: Option<Span>) -> Snapshot 
         span,
         observed_by: statistics.observed_by.clone(),
         numberings,
+        names_from: types.names_from.clone(),
         notes,
         losses: totals.losses.nonzero(),
         open_connections: statistics.connections.len() as u64,

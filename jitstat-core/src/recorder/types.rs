@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::catalog::{self, Edition, Name, Numbering, OVERFLOW_TYPE, Role, Trust};
+use crate::catalog::{self, CATALOG, Edition, Name, Numbering, OVERFLOW_TYPE, Role, Trust};
 use crate::conversation::{MessageType, PhaseTimes, TypeIndex};
+use crate::observation::Source;
 use crate::snapshot::{Family, Phases, Worker};
 
 const MAX_FAMILIES: usize = 64;
@@ -33,6 +34,8 @@ pub struct TypeTable {
     /// The id that each type had in each numbering.
     ids: BTreeMap<Edition, HashMap<TypeIndex, u32>>,
     doubts: BTreeSet<String>,
+    /// As in a snapshot.
+    pub(super) names_from: BTreeSet<Name>,
 }
 
 #[derive(Debug)]
@@ -112,6 +115,17 @@ impl TypeTable {
         let family = self.entries[usize::from(index.0)].family;
         let trust = Trust::of(self.name(index));
         MessageType { index, role, trust, family, is_openj9: !numbering.is_assumed() }
+    }
+
+    /// Notes where the name of an id that was read from `source` is from.
+    pub(super) fn note_origin(&mut self, numbering: &Numbering, id: u32, source: Source) {
+        // Other sources may carry names, and every build agrees on the types that have a role.
+        let is_from_catalog =
+            matches!(source, Source::Capture | Source::Relay) && numbering.role(id) == Role::Query;
+        let origin = numbering.file().cloned().or(is_from_catalog.then(|| CATALOG.into()));
+        if numbering.name(id).is_some() && self.names_from.len() < MAX_EDITIONS {
+            self.names_from.extend(origin);
+        }
     }
 
     /// For a name whose id is unknown or uncertain.

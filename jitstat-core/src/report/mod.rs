@@ -12,6 +12,7 @@ mod text;
 pub mod view;
 
 use self::view::{View, alerts, clients, methods, one_type, repeats};
+use crate::catalog::CATALOG;
 use crate::fmt::printable_json;
 use crate::observation::Sender;
 use crate::snapshot::Snapshot;
@@ -188,6 +189,9 @@ impl RenderOptions {
         warnings.extend(alerts::empty(snapshot).map(|empty| format!("empty: {empty}")));
         warnings.extend(alerts::breakdowns(snapshot));
         warnings.extend(alerts::losses(snapshot));
+        if snapshot.names_from.iter().any(|source| &**source != CATALOG) {
+            notes.extend(alerts::names_from(snapshot));
+        }
         notes.extend(alerts::plain_notes(snapshot).cloned().chain(alerts::missing_roles(snapshot)));
         if self.view.drill_downs() > 0 && !self.formats.contains(&Format::Csv) {
             notes.push("--by, --type and --repeats shape only summary, csv and html".to_owned());

@@ -218,6 +218,7 @@ impl Snapshot {
         for (edition, ids) in other.numberings {
             self.numberings.entry(edition).or_default().extend(ids);
         }
+        self.names_from.extend(other.names_from);
         self.notes.extend(other.notes);
         add_entries(&mut self.losses, &other.losses, add_count);
         add_count(&mut self.open_connections, &other.open_connections);

@@ -64,6 +64,9 @@ pub struct Snapshot {
     pub observed_by: BTreeSet<Source>,
     /// The (id, name) of each type seen, by the numbering that it was seen in.
     pub numberings: BTreeMap<Edition, BTreeSet<(u32, Name)>>,
+    /// What gave ids their names: files, or the catalog.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub names_from: BTreeSet<Name>,
     /// What a reader of the figures should know.
     pub notes: BTreeSet<String>,
     /// By [`Loss::key`]; a loss that did not happen is left out.
@@ -159,6 +162,7 @@ impl Default for Snapshot {
             missing: BTreeSet::new(),
             observed_by: BTreeSet::new(),
             numberings: BTreeMap::new(),
+            names_from: BTreeSet::new(),
             notes: BTreeSet::new(),
             losses: BTreeMap::new(),
             open_connections: 0,

@@ -67,6 +67,7 @@ impl Snapshot {
             missing: self.missing.clone(),
             observed_by: self.observed_by.clone(),
             numberings: self.numberings.clone(),
+            names_from: self.names_from.clone(),
             notes: self.notes.clone(),
             losses: self.losses.clone(),
             total: self.total.clone(),

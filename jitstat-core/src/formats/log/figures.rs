@@ -7,8 +7,8 @@ use std::ptr;
 use super::line::{FooterKind, SizeColumns, TableForm, is_known};
 use super::scanner::{LogRow, PartialTable};
 use crate::catalog::{
-    Edition, NEW_JAVA, Name, Naming, Numbering, OLD_JAVA, OVERFLOW_TYPE, Release, Role, unnamed,
-    unnamed_id,
+    Edition, NEW_JAVA, Name, Naming, Numbering, OLD_JAVA, OVERFLOW_TYPE, Release, Role,
+    SWAPPED_NAMES, unnamed, unnamed_id,
 };
 use crate::fmt::{count, counted};
 use crate::observation::{Sender, Source};
@@ -20,8 +20,6 @@ const EARLY_HIGH_ID: u16 = 300;
 const PRINTED_PRECISION: f64 = 1e-6;
 /// In these protocols, of 0.30 to 0.61, OpenJ9 prints each of two types under the other's name.
 const SWAPPING_MINORS: RangeInclusive<u16> = 34..=103;
-const SWAPPED: [&str; 2] =
-    ["VM_getMemberNameFieldKnotIndexFromMethodHandleKnotIndex", "VM_isMethodHandleExpectedType"];
 /// Up to 0.21, sizes leave out the length of a frame.
 const LAST_MINOR_WITH_SHORT_SIZES: u16 = 5;
 
@@ -195,7 +193,7 @@ fn name_rows(parsed: &PartialTable, naming: &Naming) -> NamedRows {
         candidates = agreeing(parsed, naming, |_| false);
     } else if swapping == candidates.len() {
         names = names.iter().map(|name| swap(name).into()).collect();
-    } else if swapping > 0 && names.iter().any(|name| SWAPPED.contains(&&**name)) {
+    } else if swapping > 0 && names.iter().any(|name| SWAPPED_NAMES.contains(&&**name)) {
         notes.push("OpenJ9 0.30 to 0.61 swap the names of two method handle types, and the table may be of one of those; settle it with --openj9");
     }
     let is_early = |release: &Release| release.protocol.minor <= LAST_MINOR_WITH_SHORT_SIZES;
@@ -277,7 +275,7 @@ fn swaps(release: &Release) -> bool {
 }
 
 fn swap(name: &str) -> &str {
-    match SWAPPED {
+    match SWAPPED_NAMES {
         [a, b] | [b, a] if name == a => b,
         _ => name,
     }

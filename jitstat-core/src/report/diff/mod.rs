@@ -7,7 +7,6 @@ mod formats;
 mod tests;
 mod view;
 
-use std::borrow::Borrow;
 use std::collections::BTreeSet;
 
 pub use self::changes::Tolerance;
@@ -17,7 +16,7 @@ use self::changes::{
 use self::costs::{MethodChanges, TimeChanges};
 pub use self::formats::DiffFormat;
 use super::view::alerts::{self, sent_by};
-use crate::fmt;
+use crate::fmt::{self, listed};
 use crate::observation::{Sender, Source};
 use crate::snapshot::{Completeness, OVERFLOW_TYPE, Snapshot, Table};
 
@@ -430,15 +429,5 @@ impl Comparison<'_> {
         }
         labels.dedup();
         (!labels.is_empty()).then(|| listed(&labels, LABELS_NAMED))
-    }
-}
-
-/// `a, b and 5 more`
-fn listed(items: &[impl Borrow<str>], at_most: usize) -> String {
-    match items.split_at_checked(at_most) {
-        Some((named, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", named.join(", "), fmt::count(rest.len() as u64))
-        }
-        _ => items.join(", "),
     }
 }

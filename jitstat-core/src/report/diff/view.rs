@@ -2,8 +2,8 @@
 
 use super::changes::{Compared, Judged, Metric, TrafficChange, TypeChange, Verdict, origin};
 use super::costs::{DurationChange, MethodChange, MethodChanges, TimeChanges, WaitChange};
-use super::{ComparedRun, Comparison, listed};
-use crate::fmt::{count, counted};
+use super::{ComparedRun, Comparison};
+use crate::fmt::{count, counted, listed};
 use crate::observation::Level;
 use crate::report::view::alerts::is_other_compiler;
 use crate::report::view::grid::{Unit, signed_percent};

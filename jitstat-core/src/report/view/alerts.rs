@@ -4,7 +4,7 @@ use strum::VariantArray;
 
 use super::{Finding, Tone, compilation_count};
 use crate::catalog::{Edition, FailureReason, Outcome, Role};
-use crate::fmt::{count, counted, moment};
+use crate::fmt::{count, counted, listed, moment};
 use crate::observation::{Sender, Source};
 use crate::snapshot::{Completeness, Snapshot, Tally, total};
 
@@ -200,4 +200,11 @@ pub fn origin(snapshot: &Snapshot) -> Option<String> {
     let start = snapshot.span.map(|span| span.start).filter(|start| start.is_wall_clock());
     let since = start.map(|start| format!("; since {}", moment(start))).unwrap_or_default();
     (!parts.is_empty()).then(|| format!("From {}{since}", parts.join("; ")))
+}
+
+/// `Type names from /opt/jdk/lib/default/libj9jit29.so`
+pub fn names_from(snapshot: &Snapshot) -> Option<String> {
+    const SOURCES_SHOWN: usize = 3;
+    let sources = Vec::from_iter(snapshot.names_from.iter().cloned());
+    (!sources.is_empty()).then(|| format!("Type names from {}", listed(&sources, SOURCES_SHOWN)))
 }

@@ -203,7 +203,10 @@ impl View {
         Ok(Self {
             headline: Finding::plain(headline(snapshot)),
             input: options.input.clone(),
-            origin: Vec::from_iter(alerts::origin(snapshot)),
+            origin: alerts::origin(snapshot)
+                .into_iter()
+                .chain(alerts::names_from(snapshot))
+                .collect(),
             coverage: Some(alerts::coverage(snapshot)),
             alerts: alerts::all(snapshot),
             key_figures: key_figures(snapshot),
