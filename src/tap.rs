@@ -1,18 +1,24 @@
 //! Joins the decoder to the recorder, for the relay and for captures.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use jitstat_core::catalog::{Naming, Numbering};
+use hashlink::LruCache;
+use jitstat_core::catalog::{Naming, Numbering, Role};
 use jitstat_core::observation::{Observation, Sender, Source};
 use jitstat_core::recorder::{Feed, Origin, Recorder};
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::Timestamp;
-use jitstat_core::wire::{CONNECTION, Decoder, Foreign, Missed, Server, Sink, Start};
+use jitstat_core::wire::{CONNECTION, Decoder, Foreign, Missed, Server, Sink, Start, client_of};
+use parking_lot::Mutex;
 use strum::EnumCount;
 
+use crate::jdk::RunningJdks;
 use crate::log::tracepoint;
+
+const REMEMBERED_CLIENTS: usize = 1024;
 
 /// One observed JITServer. Its clones share what its connections show about its numbering.
 #[derive(Clone)]
@@ -22,6 +28,21 @@ pub struct Tap {
     server: Arc<Server>,
     /// For each kind of foreign traffic, whether the user has been told.
     explained: Arc<[AtomicBool; Foreign::COUNT]>,
+    /// Present if the connections may be of processes on this host.
+    builds: Option<Arc<Builds>>,
+}
+
+struct Builds {
+    jdks: Arc<RunningJdks>,
+    /// By UID, for the connections of a JVM that are not found: those that were over too soon, or
+    /// came after privileges were dropped.
+    of_clients: Mutex<LruCache<NonZeroU64, Arc<Server>>>,
+}
+
+/// The names of the JDK that runs at one end of a connection.
+pub(crate) struct Build {
+    side: Sender,
+    server: Arc<Server>,
 }
 
 impl Tap {
@@ -30,7 +51,28 @@ impl Tap {
             true => Server::inspected(naming.clone(), recorder.limits().methods),
             false => Server::new(naming.clone()),
         };
-        Self { recorder: recorder.clone(), source, server, explained: Arc::default() }
+        Self { recorder: recorder.clone(), source, server, explained: Arc::default(), builds: None }
+    }
+
+    /// Lets [`Self::find_build`] look among these processes.
+    pub fn with_jdks(self, jdks: Option<Arc<RunningJdks>>) -> Self {
+        let of_clients = Mutex::new(LruCache::new(REMEMBERED_CLIENTS));
+        Self { builds: jdks.map(|jdks| Arc::new(Builds { jdks, of_clients })), ..self }
+    }
+
+    pub(crate) fn finds_builds(&self) -> bool {
+        self.builds.is_some()
+    }
+
+    /// For a connection that was open at `time`. This may block.
+    pub(crate) fn find_build(
+        &self,
+        client: SocketAddr,
+        server: SocketAddr,
+        time: Timestamp,
+    ) -> Option<Build> {
+        let owner = self.builds.as_ref()?.jdks.owner(client, server, time)?;
+        Some(Build { side: owner.side, server: owner.server(&self.server)? })
     }
 
     /// For a second server, which may be of another release.
@@ -55,6 +97,7 @@ impl Tap {
             recording: Recording {
                 tap: self.clone(),
                 client,
+                build: None,
                 feed: None,
                 counting: true,
                 messages: 0,
@@ -70,6 +113,16 @@ pub struct TappedConnection {
 }
 
 impl TappedConnection {
+    /// Takes its names from the build that `find` gives, unless it has one.
+    pub(crate) fn name_by(&mut self, find: impl FnOnce() -> Option<Build>) {
+        if self.recording.build.is_none()
+            && let Some(build) = find()
+        {
+            self.decoder.move_to(build.server.clone());
+            self.recording.build = Some(build);
+        }
+    }
+
     /// Decodes and records the next bytes from `sender`, seen at a Unix time.
     pub fn bytes(&mut self, sender: Sender, bytes: &[u8], time: Option<Timestamp>) {
         self.packet(sender, bytes, 0, time);
@@ -95,6 +148,14 @@ impl TappedConnection {
         uncaptured: u64,
         time: Option<Timestamp>,
     ) {
+        if self.messages() == 0
+            && let Some(builds) = self.recording.tap.builds.clone()
+        {
+            self.name_by(|| {
+                let server = builds.of_clients.lock().get(&client_of(bytes)?)?.clone();
+                Some(Build { side: Sender::Client, server })
+            });
+        }
         self.decoder.bytes(sender, bytes, uncaptured, time, &mut self.recording);
     }
 
@@ -155,6 +216,7 @@ impl Drop for TappedConnection {
 struct Recording {
     tap: Tap,
     client: SocketAddr,
+    build: Option<Build>,
     /// Opened by the first message, so that a probe costs nothing.
     feed: Option<Feed>,
     counting: bool,
@@ -173,6 +235,12 @@ impl Sink for Recording {
     #[inline]
     fn message(&mut self, message: &Observation, numbering: &Arc<Numbering>) {
         self.messages += 1;
+        if let Some(Build { side: Sender::Client, server }) = &self.build
+            && numbering.role(message.type_id) == Role::Request
+            && let Some((builds, uid)) = self.tap.builds.as_ref().zip(message.client)
+        {
+            builds.of_clients.lock().insert(uid, server.clone());
+        }
         if !self.counting {
             return;
         }

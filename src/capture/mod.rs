@@ -16,24 +16,34 @@ mod tcp;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use file::{CaptureFile, CaptureStream, is_capture, misread, read, read_files, with_progress};
 pub use interface::{CatchUp, Interface, InterfaceWatcher};
 use jitstat_core::time::Period;
 pub(crate) use reader::TICK;
 
-#[derive(Clone, Debug)]
+use crate::jdk::RunningJdks;
+
+#[derive(Clone)]
 pub struct CaptureOptions {
     /// The servers' ports. Without any, servers are recognised by a request.
     pub ports: Vec<u16>,
     /// The most that packets behind gaps may take up.
     pub reassembly_bytes: u64,
     pub period: Period,
+    /// For the packets of this host, as they pass.
+    pub jdks: Option<Arc<RunningJdks>>,
 }
 
 impl Default for CaptureOptions {
     fn default() -> Self {
-        Self { ports: Vec::new(), reassembly_bytes: 64 << 20, period: Period::default() }
+        Self {
+            ports: Vec::new(),
+            reassembly_bytes: 64 << 20,
+            period: Period::default(),
+            jdks: None,
+        }
     }
 }
 

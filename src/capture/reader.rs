@@ -45,10 +45,11 @@ pub struct PacketReader {
 
 impl PacketReader {
     pub fn new(recorder: &Arc<Recorder>, naming: &Naming, options: &CaptureOptions) -> Self {
+        let tap = Tap::new(recorder, naming, Source::Capture).with_jdks(options.jdks.clone());
         Self {
             recorder: recorder.clone(),
             fragments: Fragments::default(),
-            servers: Servers::new(Tap::new(recorder, naming, Source::Capture), &options.ports),
+            servers: Servers::new(tap, &options.ports),
             unclaimed: Unclaimed::default(),
             flows: Flows::new(recorder, options),
             filtered_ports: Vec::new(),

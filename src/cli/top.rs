@@ -9,7 +9,7 @@ use clap::ColorChoice;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::time::{Period, Span};
 
-use crate::capture::Interface;
+use crate::capture::{CaptureOptions, Interface};
 use crate::flags::report::colors_stdout;
 use crate::flags::{LimitFlags, NameFlags, PacketFlags, values};
 use crate::grpc::client::SnapshotClient;
@@ -97,8 +97,9 @@ impl TopArguments {
 
     fn watch_interface(&self, name: &str) -> anyhow::Result<Watched> {
         let naming = self.names.naming()?;
-        let interface =
-            Interface::open(name, &self.packets.options(Period::default()), self.inspect)?;
+        let jdks = self.names.running_jdks();
+        let options = CaptureOptions { jdks, ..self.packets.options(Period::default()) };
+        let interface = Interface::open(name, &options, self.inspect)?;
         let recorder = Recorder::new(self.limits.limits());
         recorder.set_inspects(self.inspect);
         let (start, watcher) = (clock::now(), interface.watch(&recorder, &naming)?);

@@ -10,7 +10,7 @@ use jitstat_core::time::Period;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
-use super::flags::CaptureFlags;
+use super::flags::DaemonFlags;
 use super::start::{Context, Task};
 use crate::capture::{
     self, Caller, CaptureError, CaptureFile, CaptureOptions, CaptureStream, CatchUp, Interface,
@@ -33,13 +33,14 @@ enum OpenedInput {
 }
 
 /// Call this before any thread starts: see [`Interface::open`].
-pub fn open(flags: &CaptureFlags, inspect: bool) -> anyhow::Result<Option<PacketInput>> {
-    let options = flags.packets.options(Period::default());
-    if let Some(name) = flags.interface.clone() {
-        let opened = OpenedInput::Interface(Interface::open(&name, &options, inspect)?.into());
-        return Ok(Some(PacketInput { name, opened }));
+pub fn open(flags: &DaemonFlags) -> anyhow::Result<Option<PacketInput>> {
+    let options = flags.capture.packets.options(Period::default());
+    if let Some(name) = flags.capture.interface.clone() {
+        let options = CaptureOptions { jdks: flags.names.running_jdks(), ..options };
+        let interface = Interface::open(&name, &options, flags.inspects())?;
+        return Ok(Some(PacketInput { name, opened: OpenedInput::Interface(interface.into()) }));
     }
-    let Some(path) = flags.capture.clone() else { return Ok(None) };
+    let Some(path) = flags.capture.capture.clone() else { return Ok(None) };
     let name = if unpack::is_stdin(&path) { "stdin".into() } else { path.display().to_string() };
     let opened = match open_regular(&path).with_context(|| cannot_use(&name))? {
         Some(file) => OpenedInput::File(file, options),

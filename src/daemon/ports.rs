@@ -13,7 +13,9 @@ use tokio_rustls::TlsAcceptor;
 use super::flags::{DaemonFlags, GrpcFlags, RelayFlags};
 use super::host;
 use super::start::{Context, Task};
+use crate::flags::NameFlags;
 use crate::grpc::{self, GrpcConfig};
+use crate::jdk::RunningJdks;
 use crate::log::tracepoint;
 use crate::relay::{Relay, RelaySettings, RelayTimeouts, Upstream, UpstreamTls};
 use crate::tap::Tap;
@@ -25,7 +27,7 @@ pub fn open(flags: &DaemonFlags) -> anyhow::Result<(Option<GrpcPort>, Option<Rel
     let sockets = u64::from(address.is_some()) + 2 * u64::from(flags.relay.relay.is_some());
     let connections = host::make_room_for(flags.limits.limits().connections, sockets);
     let grpc = address.map(|address| GrpcPort::open(address, &flags.grpc, connections));
-    Ok((grpc.transpose()?, RelayPort::open(&flags.relay, connections)?))
+    Ok((grpc.transpose()?, RelayPort::open(&flags.relay, &flags.names, connections)?))
 }
 
 /// Checked and bound, but not yet at work.
@@ -80,11 +82,16 @@ pub struct RelayPort {
     listener: TcpListener,
     address: SocketAddr,
     settings: RelaySettings,
+    jdks: Option<Arc<RunningJdks>>,
 }
 
 impl RelayPort {
     /// `None` without `--relay`.
-    fn open(flags: &RelayFlags, max_connections: usize) -> anyhow::Result<Option<Self>> {
+    fn open(
+        flags: &RelayFlags,
+        names: &NameFlags,
+        max_connections: usize,
+    ) -> anyhow::Result<Option<Self>> {
         let (Some(address), Some(upstream)) = (&flags.relay, &flags.upstream) else {
             return Ok(None);
         };
@@ -105,7 +112,7 @@ impl RelayPort {
                 "--upstream {upstream} is the relay's own address; give the JITServer's, and --relay another port"
             );
         }
-        Ok(Some(Self { listener, address, settings }))
+        Ok(Some(Self { listener, address, settings, jdks: names.running_jdks() }))
     }
 
     /// Whether live packets on these ports, or with none on any, would show its traffic again.
@@ -123,7 +130,7 @@ impl RelayPort {
 
     pub fn start(self, context: &Context) -> anyhow::Result<Task> {
         let (recorder, stop) = (context.recorder.clone(), context.stop.clone());
-        let tap = Tap::new(&recorder, &context.naming, Source::Relay);
+        let tap = Tap::new(&recorder, &context.naming, Source::Relay).with_jdks(self.jdks);
         let relay = Relay::start(self.listener, self.settings, recorder, tap, stop)
             .context("cannot start the relay")?;
         let deadline = context.deadline.clone();

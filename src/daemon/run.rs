@@ -36,7 +36,7 @@ pub fn run(
     listen_for_signals: impl FnOnce() -> io::Result<Signals>,
 ) -> anyhow::Result<u8> {
     // Before any thread starts, since each thread keeps the capabilities that it started with.
-    let capture = capture::open(&flags.capture, flags.inspects());
+    let capture = capture::open(flags);
     let signals = listen_for_signals()?;
     let recorder = Recorder::new(flags.limits.limits());
     recorder.set_inspects(flags.inspects());

@@ -4,6 +4,7 @@ pub(crate) mod report;
 pub mod values;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::value_parser;
 use jitstat_core::catalog::{Naming, Release};
@@ -12,7 +13,7 @@ use jitstat_core::recorder::Limits;
 use jitstat_core::time::Period;
 
 use crate::capture::CaptureOptions;
-use crate::jdk;
+use crate::jdk::{self, RunningJdks};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Names")]
@@ -41,6 +42,11 @@ impl NameFlags {
         let types = self.types.as_deref().map(jdk::read_types).transpose()?;
         Ok(Naming { release: self.openj9, java: self.java, types })
     }
+
+    /// Looks at this host's processes, unless `--types` outranks them.
+    pub(crate) fn running_jdks(&self) -> Option<Arc<RunningJdks>> {
+        self.types.is_none().then(RunningJdks::look)
+    }
 }
 
 /// Those of every command that reads packets.
@@ -63,7 +69,7 @@ impl PacketFlags {
     pub fn options(&self, period: Period) -> CaptureOptions {
         let usual = CaptureOptions::default().reassembly_bytes;
         let reassembly_bytes = self.max_reassembly.unwrap_or(usual);
-        CaptureOptions { ports: self.capture_port.clone(), reassembly_bytes, period }
+        CaptureOptions { ports: self.capture_port.clone(), reassembly_bytes, period, jdks: None }
     }
 }
 

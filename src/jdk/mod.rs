@@ -1,13 +1,22 @@
 //! Takes the names of types from a JDK: the one that `--types` gives, or the one that runs.
 
+#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
+mod running;
+
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use jitstat_core::catalog::TypeList;
-use jitstat_core::formats::jit_library::{self, FILE_NAME};
+use jitstat_core::fmt::printable;
+use jitstat_core::formats::jit_library::{self, FILE_NAME, LibraryError};
 use jitstat_core::formats::type_file;
+use jitstat_core::observation::Sender;
+use jitstat_core::wire::Server;
+pub use running::RunningJdks;
 
+use crate::log::tracepoint;
 use crate::unpack;
 
 /// Where the library is in a JDK, in a JDK and a JRE of Java 8, and in the folders below those.
@@ -38,4 +47,45 @@ fn library_in(jdk: &Path) -> anyhow::Result<PathBuf> {
             "it has no lib/*/{FILE_NAME}; give the folder of one OpenJ9 JDK, which holds bin/java"
         )
     })
+}
+
+/// The process at one end of a connection.
+pub struct Owner {
+    pub side: Sender,
+    pid: i32,
+    library: Arc<Library>,
+}
+
+/// The JIT library of running processes.
+struct Library {
+    path: String,
+    types: Result<TypeList, LibraryError>,
+    /// Made for its first connection.
+    server: OnceLock<Option<Arc<Server>>>,
+}
+
+impl Library {
+    fn new(path: &Path, types: Result<TypeList, LibraryError>) -> Arc<Self> {
+        Arc::new(Self { path: path.display().to_string(), types, server: OnceLock::new() })
+    }
+}
+
+impl Owner {
+    /// A server like `template` that has this process's names. `None` if its library has none.
+    pub fn server(&self, template: &Server) -> Option<Arc<Server>> {
+        let Library { path, types, server } = &*self.library;
+        let first_use = || match types {
+            Ok(types) => {
+                tracepoint!(names_found(printable(path), self.pid));
+                let mut types = types.clone();
+                types.file = Some(path.as_str().into());
+                Some(template.with_types(types))
+            }
+            Err(error) => {
+                tracepoint!(library_unusable(printable(path), self.pid, error));
+                None
+            }
+        };
+        server.get_or_init(first_use).clone()
+    }
 }

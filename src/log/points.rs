@@ -98,6 +98,8 @@ declare! {
     48 snapshot_too_large(path, size, limit) WARN 0 [files, snapshot] "{path} has {size}, so reading or resuming it needs a --max-snapshot-size above {limit}";
     49 metrics_exposed(address) WARN 0 [http] "--metrics on {address} is reachable beyond loopback, so anyone who reaches it can read all figures, with clients' UIDs and methods' names";
     50 user_changed(user) INFO 1 [lifecycle] "running as {user}, who ran sudo; to stay root, use `sudo env -u SUDO_UID jitstatd`";
+    51 names_found(library, pid) INFO 1 [wire] "taking type names from {library}, of process {pid}";
+    52 library_unusable(library, pid, error) WARN 1 [wire] "taking type names from the built-in catalog, not from {library} of process {pid}: {error} with --types";
 }
 
 /// The table that `jitstat tracepoints` prints.

@@ -18,6 +18,7 @@ use jitstat_core::time::Timestamp;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -25,10 +26,12 @@ use super::socket::{self, LARGE_READ, RelaySocket, describe, within};
 use super::{Relay, SERVICE};
 use crate::clock;
 use crate::log::tracepoint;
-use crate::tap::TappedConnection;
+use crate::tap::{Build, Tap, TappedConnection};
 
 /// How often the server is checked for a reset while a JVM is in its handshake.
 const SERVER_CHECK: Duration = Duration::from_millis(250);
+/// A connection waits no longer for its names, whatever the host's processes or disks do.
+const FIND_BUILD_TIMEOUT: Duration = Duration::from_secs(1);
 const STOPPING: &str = "the daemon is stopping";
 /// While this many wait for slow peers, reads are small, which bounds what such peers tie up.
 pub(super) const LARGE_READS: usize = (8 << 20) / LARGE_READ;
@@ -44,10 +47,14 @@ pub(super) async fn serve(
     traffic: Option<Arc<Notify>>,
 ) {
     // Boxed, since handshakes take kilobytes that an open connection should not keep.
-    let forwarder = Box::pin(open(client, peer, relay))
-        .await
-        .map(|sockets| Box::new(Forwarder::new(sockets, peer, relay, traffic)));
-    let cause = match forwarder {
+    let opened = Box::pin(async {
+        let sockets = open(client, peer, relay).await?;
+        let build = find_build(&sockets, &relay.tap).await;
+        let mut tapped = relay.tap.open(peer);
+        tapped.name_by(|| build);
+        Ok(Box::new(Forwarder::new(sockets, tapped, peer, relay, traffic)))
+    });
+    let cause = match opened.await {
         Ok(forwarder) => forwarder.run().await,
         Err(cause) => cause,
     };
@@ -86,6 +93,16 @@ async fn open(
         () = stop.cancelled() => Err(STOPPING.to_owned()),
     };
     Ok([accepted.inspect_err(|_| server.close_now())?, server])
+}
+
+/// Of the server, or else of the JVM.
+async fn find_build([client, server]: &[RelaySocket; 2], tap: &Tap) -> Option<Build> {
+    let tap = tap.finds_builds().then(|| tap.clone())?;
+    let ends = |tcp: &TcpStream| tcp.local_addr().ok().zip(tcp.peer_addr().ok());
+    let (from_jvm, to_server, now) = (client.with_tcp(ends), server.with_tcp(ends), clock::now());
+    let legs = [to_server, from_jvm.map(|(relay, jvm)| (jvm, relay))].into_iter().flatten();
+    let find = move || legs.into_iter().find_map(|(from, to)| tap.find_build(from, to, now));
+    timeout(FIND_BUILD_TIMEOUT, spawn_blocking(find)).await.ok()?.ok()?
 }
 
 fn register(socket: std::net::TcpStream) -> io::Result<TcpStream> {
@@ -161,11 +178,12 @@ enum ForwardError {
 impl<'a> Forwarder<'a> {
     fn new(
         sockets: [RelaySocket; 2],
+        tapped: TappedConnection,
         peer: SocketAddr,
         relay: &'a Relay,
         traffic: Option<Arc<Notify>>,
     ) -> Self {
-        let tapped = Some(relay.tap.open(peer));
+        let tapped = Some(tapped);
         let seen = SeenTraffic { tapped, last_read: clock::now(), is_holding: [false; 2] };
         Self { seen: Mutex::new(seen), sockets, peer, relay, traffic }
     }

@@ -39,7 +39,7 @@ const LAST_ACCEPTS: usize = 8192;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 /// Closing is quick, and the final dump should show all that was forwarded.
 const TIME_TO_CLOSE: Duration = Duration::from_millis(250);
-/// For look-ups of the upstream's name.
+/// For look-ups of the upstream's name, and of the JDKs that run.
 const MAX_BLOCKING_THREADS: usize = 8;
 /// A yield that takes this long has lost the core to other work. Then a sleeping worker is the
 /// quicker one, since the scheduler favours it when it wakes.

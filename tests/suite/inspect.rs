@@ -4,6 +4,6 @@ mod advice;
 mod captures;
 mod limits;
 mod live;
-mod recording;
+pub mod recording;
 #[path = "../../jitstat-core/src/wire/tests/requests.rs"]
 mod requests;

@@ -17,6 +17,8 @@ mod html;
 mod inputs;
 mod inspect;
 mod intervals;
+#[cfg(target_os = "linux")]
+mod jdks;
 mod logging;
 #[cfg(feature = "message-size-stats")]
 mod manual;

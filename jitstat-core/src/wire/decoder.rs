@@ -46,6 +46,11 @@ impl Decoder {
         }
     }
 
+    /// The connection has turned out to be one of `server`, whose names it takes.
+    pub fn move_to(&mut self, server: Arc<Server>) {
+        self.interpreter.move_to(server);
+    }
+
     /// Decodes the next `bytes` from `sender`, and passes over the `uncaptured` ones after them.
     pub fn bytes(
         &mut self,

@@ -13,7 +13,7 @@ use super::frame::{
     UINT64, USUAL_ITEMS, Version,
 };
 use super::inspect::Classes;
-use crate::catalog::{Edition, FailureReason, Naming, Numbering, Release, Role};
+use crate::catalog::{Edition, FailureReason, Naming, Numbering, Release, Role, TypeList};
 use crate::observation::{Observation, Sender};
 use crate::snapshot::stored_hash;
 use crate::time::Timestamp;
@@ -40,6 +40,8 @@ pub struct Interpreter {
     server: Arc<Server>,
     numbering: Option<Arc<Numbering>>,
     version: VersionState,
+    /// The version that it stated, and the id of the request that did.
+    stated: Option<(Version, u16)>,
     client: Option<NonZeroU64>,
     /// A level takes four bytes, not one, on big-endian POWER.
     wide_levels: bool,
@@ -53,6 +55,7 @@ impl Interpreter {
             server,
             numbering: None,
             version: VersionState::Unstated,
+            stated: None,
             client: None,
             wide_levels: false,
             asked: None,
@@ -110,6 +113,18 @@ impl Interpreter {
         (message, numbering)
     }
 
+    /// The connection has turned out to be one of `server`, whose names it takes.
+    pub fn move_to(&mut self, server: Arc<Server>) {
+        let numbering = match self.stated {
+            Some((version, request_id)) => server.stated(version, request_id),
+            None => server.unstated(self.client, None),
+        };
+        if let Some(earlier) = self.numbering.replace(numbering.clone()) {
+            earlier.settle(&numbering);
+        }
+        self.server = server;
+    }
+
     /// Accepts a version that the server never answered, since it did not refuse it either.
     pub fn end(&mut self) {
         if let (VersionState::Stated, Some(numbering)) = (self.version, &self.numbering) {
@@ -129,6 +144,7 @@ impl Interpreter {
             self.wide_levels = head.header.is_from_big_endian_power();
             self.numbering = Some(numbering);
             self.version = VersionState::Stated;
+            self.stated = head.header.stated().zip(Some(head.header.type_id));
         } else if let Some(request_id) = implied_request_id(head)
             && self.client.is_none()
         {
@@ -196,6 +212,12 @@ pub fn starts_a_request(packet: &[u8]) -> bool {
         header.stated().is_some() && (is_request_id(header.type_id) || head.starts_with_uid());
     header.is_usual()
         && (is_first || (header.has_clean_words() && RequestKey::read(packet).is_some()))
+}
+
+/// The UID in a connection's first packet.
+pub fn client_of(packet: &[u8]) -> Option<NonZeroU64> {
+    let head = Head { header: Header::read(packet, None)?, bytes: packet, cut: false };
+    head.uid().filter(|_| head.starts_with_uid())
 }
 
 /// Identifies a `compilationRequest`, since a JVM numbers its requests and sends each once.
@@ -301,6 +323,11 @@ impl Server {
             learnt: Mutex::default(),
             classes: self.classes(),
         })
+    }
+
+    /// A second server, whose build has these types.
+    pub fn with_types(&self, types: TypeList) -> Arc<Self> {
+        Self::with(Naming { types: Some(types), ..self.cache.naming }, self.classes())
     }
 
     /// `other` has turned out to be this server behind NAT or a proxy, so it has this numbering.

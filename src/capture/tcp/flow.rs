@@ -107,6 +107,14 @@ impl Flow {
         }
     }
 
+    /// Takes its names from the JDK at either end of `route`, if that runs on this host.
+    pub fn find_build(&mut self, route: &Route, time: Timestamp) {
+        if let Some(decoding) = &mut self.decoding {
+            let (client, server) = (route.client.into(), route.server.into());
+            decoding.connection.name_by(|| self.tap.find_build(client, server, time));
+        }
+    }
+
     /// The fast path: the segment's sender, if it is simply the next one of a flow that has no gap.
     #[inline]
     pub fn sender_if_next(&self, segment: &Segment) -> Option<Sender> {

@@ -185,11 +185,16 @@ impl Flows {
             return None;
         }
         let first = flow.routes[0];
+        if is_opening {
+            flow.find_build(&first, segment.time.at);
+        }
         let fingerprint = Fingerprint::new(id, flow, route, segment, bytes)?;
         let flow_of = |id| self.flows.get(&id).map(Box::as_ref);
         match self.duplicates.check(fingerprint, is_opening, flow_of) {
             Verdict::Duplicate { original, shift } => {
                 let earlier_routes = self.fold(id, original, shift)?;
+                // Behind NAT or a proxy, only this route may lead to the process.
+                self.flows.get_mut(&original)?.find_build(&first, segment.time.at);
                 return Some((original, earlier_routes + route));
             }
             Verdict::SentTwice(server) => self.recorder.note(format!(

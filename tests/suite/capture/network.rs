@@ -77,10 +77,7 @@ impl Namespace {
         for packet in packets {
             let ends = connections.entry(packet.client_port()).or_insert_with(connect);
             let sender = usize::from(packet.is_from_server());
-            for piece in packet.payload.chunks(16 << 10) {
-                ends[sender].write_all(piece).unwrap();
-                ends[1 - sender].read_exact(&mut vec![0; piece.len()]).unwrap();
-            }
+            pass(ends, sender, &packet.payload);
             if packet.flags & FIN != 0 {
                 ends[sender].shutdown(Shutdown::Write).unwrap();
             }
@@ -94,5 +91,13 @@ impl Namespace {
         for packet in packets {
             socket.send_to(&packet, &SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
         }
+    }
+}
+
+/// Writes at one end of a connection, and reads at the other.
+pub fn pass(ends: &mut [TcpStream; 2], sender: usize, bytes: &[u8]) {
+    for piece in bytes.chunks(16 << 10) {
+        ends[sender].write_all(piece).unwrap();
+        ends[1 - sender].read_exact(&mut vec![0; piece.len()]).unwrap();
     }
 }

@@ -10,8 +10,11 @@ use jitstat_core::snapshot::Snapshot;
 use jitstat_core::wire::DEFAULT_PORT;
 use jitstatd::unpack;
 
-use crate::support::{data, jitstat, run, shared_recordings};
+use crate::support::{data, expected_table, jitstat, run, shared_recordings};
 
+/// In the order of their ids.
+pub const SWAPPED: [&str; 2] =
+    ["VM_getMemberNameFieldKnotIndexFromMethodHandleKnotIndex", "VM_isMethodHandleExpectedType"];
 const FILE_HEADER: usize = 24;
 const PACKET_HEADER: usize = 16;
 const ETHERNET_HEADER: usize = 14;
@@ -88,20 +91,31 @@ impl KnownRecording {
 
     #[track_caller]
     pub fn assert_tables(&self, methods: CsvTable, repeats: CsvTable) {
-        let expected = |name| {
-            let text = std::fs::read_to_string(self.folder.join(name)).unwrap();
-            BTreeSet::from_iter(text.lines().map(str::to_owned))
-        };
-        for (name, table, columns) in
-            [("methods.tsv", methods, [0, 1, 2, 4, 5]), ("repeats.tsv", repeats, [0, 1, 2, 3, 4])]
-        {
-            let lines =
-                table.iter().map(|row| columns.map(|column| row[column].as_str()).join("\t"));
-            let (ours, expected) = (BTreeSet::from_iter(lines), expected(name));
-            let differing = Vec::from_iter(ours.symmetric_difference(&expected));
-            assert!(differing.is_empty(), "{}: {differing:#?}", self.file(name));
-            assert_eq!(table.len(), expected.len());
-        }
+        self.assert_methods(&methods);
+        self.assert_columns("repeats.tsv", &repeats, [0, 1, 2, 3, 4]);
+    }
+
+    #[track_caller]
+    pub fn assert_methods(&self, methods: &CsvTable) {
+        self.assert_columns("methods.tsv", methods, [0, 1, 2, 4, 5]);
+    }
+
+    #[track_caller]
+    fn assert_columns(&self, name: &str, table: &CsvTable, columns: [usize; 5]) {
+        let text = std::fs::read_to_string(self.folder.join(name)).unwrap();
+        let expected = BTreeSet::from_iter(text.lines().map(str::to_owned));
+        let lines = table.iter().map(|row| columns.map(|column| row[column].as_str()).join("\t"));
+        let ours = BTreeSet::from_iter(lines);
+        let differing = Vec::from_iter(ours.symmetric_difference(&expected));
+        assert!(differing.is_empty(), "{}: {differing:#?}", self.file(name));
+        assert_eq!(table.len(), expected.len());
+    }
+
+    /// The table that the `server` or the `client` printed, with its two swapped names put right.
+    pub fn table(&self, side: &str) -> String {
+        let table = expected_table(self.file(&format!("{side}.log")));
+        let [first, second] = SWAPPED;
+        table.replace(first, "\0").replace(second, first).replace('\0', second)
     }
 }
 
