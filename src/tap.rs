@@ -11,7 +11,9 @@ use jitstat_core::observation::{Observation, Sender, Source};
 use jitstat_core::recorder::{Feed, Origin, Recorder};
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::Timestamp;
-use jitstat_core::wire::{CONNECTION, Decoder, Foreign, Missed, Server, Sink, Start, client_of};
+use jitstat_core::wire::{
+    Bodies, CONNECTION, Decoder, Foreign, Missed, Server, Sink, Start, client_of,
+};
 use parking_lot::Mutex;
 use strum::EnumCount;
 
@@ -47,8 +49,9 @@ pub(crate) struct Build {
 
 impl Tap {
     pub fn new(recorder: &Arc<Recorder>, naming: &Naming, source: Source) -> Self {
+        let bodies = || Bodies::new(recorder.limits().methods, recorder.has_focus());
         let server = match recorder.inspects() {
-            true => Server::inspected(naming.clone(), recorder.limits().methods),
+            true => Server::inspected(naming.clone(), bodies()),
             false => Server::new(naming.clone()),
         };
         Self { recorder: recorder.clone(), source, server, explained: Arc::default(), builds: None }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use jitstat_core::catalog::Numbering;
 use jitstat_core::observation::{Observation, Sender};
-use jitstat_core::wire::{Decoder, HEADER_BYTES, Missed, Server, Sink, Start};
+use jitstat_core::wire::{Bodies, Decoder, HEADER_BYTES, Missed, Server, Sink, Start};
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use requests::{BodyItem, BodyWriter, CODE_ID, CompilationRequest, JavaClass};
 
@@ -115,12 +115,14 @@ fn decode(input: &BodiesInput<'_>, server: Arc<Server>, piece: usize) -> Vec<Obs
 
 libfuzzer_sys::fuzz_target!(|input: BodiesInput<'_>| {
     let naming = || jitstatd_fuzz::naming(input.frames.len());
-    let (inspected, piece) = (|| Server::inspected(naming(), 1), usize::from(input.piece) + 1);
+    let (inspected, piece) =
+        (|| Server::inspected(naming(), Bodies::new(1, true)), usize::from(input.piece) + 1);
     let whole = decode(&input, inspected(), usize::MAX);
     assert_eq!(decode(&input, inspected(), piece), whole);
     let counted = whole.into_iter().map(|it| Observation {
         method: None,
         digest: None,
+        arguments: None,
         is_null: false,
         unloads: false,
         ..it

@@ -60,10 +60,21 @@ pub struct Observation {
     pub method: Option<Arc<Method>>,
     /// Equal for two queries, or two answers, that hold the same values.
     pub digest: Option<NonZeroU64>,
+    /// Of a query, where one type is looked into.
+    pub arguments: Option<Arc<Arguments>>,
     /// Of an answer whose body was read: its first value is null, false or 0.
     pub is_null: bool,
     /// Of a request whose body was read: classes have been unloaded since the last one, or may have.
     pub unloads: bool,
+}
+
+/// The values of a query. They may be the application's own, so they are never stored.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Arguments {
+    /// Untrusted, and cut if it is long.
+    pub text: String,
+    /// Keeps those apart that differ only past the cut.
+    pub digest: NonZeroU64,
 }
 
 /// A Java method, as far as it is known.
@@ -152,6 +163,7 @@ impl Observation {
             status: None,
             method: None,
             digest: None,
+            arguments: None,
             is_null: false,
             unloads: false,
         }

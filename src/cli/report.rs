@@ -39,6 +39,7 @@ pub fn run(arguments: ReportArguments) -> anyhow::Result<ExitCode> {
     let (mut reader, period) = (reading.reader()?, cut.period()?);
     reader.inspect |= report.implies_inspection();
     let mut options = report.options(&[Format::Summary])?;
+    reader.focus = options.view.focus().map(str::to_owned);
     let mut label = names(&inputs);
 
     // The earlier input is read first, in case both are a running daemon.

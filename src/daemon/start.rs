@@ -66,6 +66,10 @@ pub fn start(
     // Check and acquire everything.
     let naming = flags.names.naming()?;
     let report = flags.report.options(&[Format::Openj9, Format::Summary])?;
+    ensure!(
+        report.view.focus().is_none(),
+        "a daemon keeps no arguments, nor a method's messages by type; give --type with --by method or --repeats to jitstat report, on a capture"
+    );
     let (grpc, relay) = ports::open(flags)?;
     let metrics = flags.http.metrics.as_ref().map(|it| ports::bind(it, "--metrics")).transpose()?;
     ensure!(

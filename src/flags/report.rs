@@ -57,6 +57,9 @@ pub struct ReportFlags {
     by: Grouping,
 
     /// One type in full: its histograms of size and of round-trip time, and who sends it
+    ///
+    /// In `jitstat report` on a capture, it limits --by method to this type's messages, and makes
+    /// --repeats list this query's most repeated arguments.
     #[arg(long = "type", value_name = "NAME")]
     type_name: Option<String>,
 
@@ -100,7 +103,7 @@ impl ReportFlags {
         let view = ViewOptions { input: None, client, top, sort, by, type_name, repeats };
         ensure!(
             view.drill_downs() < 2 || !formats.contains(&Format::Csv),
-            "CSV holds one table, so give only one of --by, --type and --repeats"
+            "CSV holds one table, so give only one of --by and --repeats, and --type not with --by client"
         );
         Ok(RenderOptions { formats, side, detail, color: colors_stdout(color), view })
     }

@@ -126,6 +126,7 @@ fn observation(message: &proto::Message, mut type_named: impl FnMut(&str) -> u32
         status: message.status,
         method: (!message.method.is_empty()).then(|| Method::named(&message.method).into()),
         digest: message.key.as_deref().map(digest),
+        arguments: None,
     }
 }
 

@@ -4,6 +4,7 @@ mod advice;
 mod captures;
 mod limits;
 mod live;
+mod one_type;
 pub mod recording;
 #[path = "../../jitstat-core/src/wire/tests/requests.rs"]
 mod requests;

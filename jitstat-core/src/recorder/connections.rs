@@ -48,7 +48,7 @@ pub struct Connection {
     pub client: Option<ClientKey>,
     /// When its latest request arrived, by the clock that tells a compilation's age.
     pub requested: Option<Timestamp>,
-    asked: AskedQueries,
+    pub asked: AskedQueries,
     largest_message: u32,
 }
 
@@ -69,7 +69,8 @@ impl Connections {
             let mut events = Events { message: Some(message), on: None, asked, counters, totals };
             let mut count = |event: Event<'_>, time| events.count(event, time);
             Conversation::observe_alone(message.observation, message.of_type.role, &mut count);
-            totals.inspections.count_query(message, false, asked, &mut counters.inspection);
+            let Totals { inspections, types, .. } = totals;
+            inspections.count_message(message, false, asked, &mut counters.inspection, types);
             return None;
         };
         if self.entries.back().is_none_or(|(&latest, _)| latest != key) {
@@ -172,7 +173,8 @@ impl Connection {
             .observe(observation, of_type, time, &mut |event, time| events.count(event, time));
 
         let is_compiling = self.conversation.compilation().is_some();
-        totals.inspections.count_query(message, is_compiling, asked, &mut counters.inspection);
+        let Totals { inspections, types, .. } = totals;
+        inspections.count_message(message, is_compiling, asked, &mut counters.inspection, types);
         if of_type.role == Role::Request && self.conversation.compilations_in_flight() == 1 {
             self.requested = received.or(time);
         }
@@ -243,14 +245,8 @@ impl Events<'_> {
         self.totals.count_event(event, self.on, self.message, self.counters);
         let Totals { inspections, types, observers, .. } = self.totals;
         if inspections.is_on {
-            let message = self.message.map(|message| message.observation);
-            inspections.count_event(
-                event,
-                message,
-                self.asked,
-                &mut self.counters.inspection,
-                types,
-            );
+            let counters = &mut self.counters.inspection;
+            inspections.count_event(event, self.message, self.asked, counters, types);
         }
         if let Some(on) = self.on {
             // What a message without a time brings about has none either.

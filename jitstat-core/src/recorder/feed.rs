@@ -139,6 +139,16 @@ impl Recorder {
         self.inspects.store(inspects, Ordering::Relaxed);
     }
 
+    /// Also counts one type for each method, and its queries by their arguments. That stays in
+    /// memory, and is not written with a snapshot. Call it before any source starts.
+    pub fn set_focus(&self, type_name: &str) {
+        self.lock().statistics.totals.inspections.focus = Some(type_name.into());
+    }
+
+    pub fn has_focus(&self) -> bool {
+        self.lock().statistics.totals.inspections.focus.is_some()
+    }
+
     pub fn losses(&self) -> &Arc<Losses> {
         &self.losses
     }

@@ -1,6 +1,7 @@
 //! Counts what message bodies told: the cost of each method, and the queries that were asked again.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -8,10 +9,14 @@ use foldhash::HashMap;
 
 use super::counting::TypedMessage;
 use super::types::{OVERFLOW, TypeTable};
-use crate::catalog::Role;
+use crate::catalog::{Name, Role, unnamed_id};
 use crate::conversation::{Compilation, Event, RoundTrip, TypeIndex};
-use crate::observation::{Level, Method, Observation, Sender};
-use crate::snapshot::{ASKED_TYPES, Inspection, MethodCost, Repeats, RoundTrips, rows_taken};
+use crate::fmt::printable;
+use crate::observation::{Arguments, Level, Method, Observation, Sender};
+use crate::snapshot::{
+    ASKED_TYPES, ByArguments, Inspection, MethodCost, Repeats, RoundTrips, TypeCost, add_arguments,
+    rows_taken,
+};
 use crate::wire::digest;
 
 /// Fills a hash table of 6.25 MiB. A run of javac asks 52,000 distinct queries.
@@ -20,6 +25,8 @@ const SMALLEST_GENERATION: usize = 229_376;
 const QUERIES_PER_METHOD: usize = 11;
 /// In all the compilations that are in flight.
 const MAX_QUERIES_IN_FLIGHT: usize = 200_000;
+/// Distinct arguments of the type in focus, in all clients. It too grows with the limit on methods.
+const ARGUMENTS_PER_METHOD: usize = 5;
 
 /// The figures of one client.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +34,7 @@ pub struct InspectionCounters {
     /// Its methods. The repeats join them once their types have their final names.
     methods: Inspection,
     repeats: HashMap<TypeIndex, Repeats>,
+    arguments: HashMap<TypeIndex, ByArguments>,
     /// Rises whenever a cache for this client would have to be emptied.
     unloadings: u64,
 }
@@ -43,6 +51,9 @@ struct LastAnswer {
 #[derive(Default)]
 pub struct Inspections {
     pub is_on: bool,
+    /// The type that is counted for each method, and by its arguments.
+    pub focus: Option<Name>,
+    arguments_left: usize,
     /// By the hash of each query. The newer generation comes first.
     asked: [HashMap<u64, LastAnswer>; 2],
     generation_size: usize,
@@ -61,11 +72,15 @@ pub struct AskedQueries {
     /// Some of its queries found no room.
     is_partial: bool,
     unanswered: Option<AskedQuery>,
+    /// The messages in focus of the compilation in flight, without their waits.
+    in_focus: HashMap<TypeIndex, TypeCost>,
 }
 
 struct AskedQuery {
     hash: u64,
     index: TypeIndex,
+    /// Present if they have a row.
+    arguments: Option<Arc<Arguments>>,
     repeats_for_client: bool,
     repeats_in_compilation: bool,
     /// The answer that a cache for the client had when it was asked.
@@ -76,18 +91,20 @@ impl Inspections {
     pub fn new(max_methods: usize) -> Self {
         let generation_size =
             max_methods.saturating_mul(QUERIES_PER_METHOD).max(SMALLEST_GENERATION);
-        Self { generation_size, ..Self::default() }
+        let arguments_left = max_methods.saturating_mul(ARGUMENTS_PER_METHOD);
+        Self { generation_size, arguments_left, ..Self::default() }
     }
 
-    /// `message` is the one that brought the event about.
+    /// `typed` is the message that brought the event about.
     pub fn count_event(
         &mut self,
         event: Event<'_>,
-        message: Option<&Observation>,
+        typed: Option<&TypedMessage<'_>>,
         asked: &mut AskedQueries,
         counters: &mut InspectionCounters,
         types: &TypeTable,
     ) {
+        let message = typed.map(|typed| typed.observation);
         if let (Event::Requested { .. }, Some(request)) = (event, message) {
             counters.unloadings += u64::from(request.unloads);
         }
@@ -112,15 +129,18 @@ impl Inspections {
                 request.method.as_deref().zip(Some(cost))
             }
             (Event::Ended(ending, Some(compilation)), _) => {
+                if let Some(last) = typed.filter(|_| ending.role.is_some()) {
+                    self.count_in_focus(last, asked, types);
+                }
+                let row = row(compilation, asked, types);
                 self.forget_compilation(asked);
                 let failures = ending.outcome.is_failure().into();
-                row(compilation, types)
-                    .map(|(method, cost)| (method, MethodCost { failures, ..cost }))
+                row.map(|(method, cost)| (method, MethodCost { failures, ..cost }))
             }
             (Event::Unfinished(compilation), _) => {
+                let row = row(compilation, asked, types);
                 self.forget_compilation(asked);
-                row(compilation, types)
-                    .map(|(method, cost)| (method, MethodCost { partial: true, ..cost }))
+                row.map(|(method, cost)| (method, MethodCost { partial: true, ..cost }))
             }
             _ => None,
         };
@@ -135,34 +155,75 @@ impl Inspections {
         }
     }
 
-    /// Does nothing unless the message is a query. `is_compiling` is of its connection.
+    /// Call it after the message's events. `is_compiling` is of its connection.
     #[inline]
-    pub fn count_query(
+    pub fn count_message(
         &mut self,
         message: &TypedMessage<'_>,
         is_compiling: bool,
         asked: &mut AskedQueries,
         counters: &mut InspectionCounters,
+        types: &TypeTable,
     ) {
-        let TypedMessage { observation, of_type, .. } = *message;
-        let is_query = observation.sender == Sender::Server && of_type.role == Role::Query;
-        if self.is_on && is_query && (is_compiling || observation.digest.is_some()) {
-            self.count_repeat(observation, of_type.index, is_compiling, asked, counters);
+        if !self.is_on {
+            return;
         }
+        let TypedMessage { observation, of_type, .. } = *message;
+        let is_in_focus = is_compiling && self.count_in_focus(message, asked, types);
+        let is_query = observation.sender == Sender::Server && of_type.role == Role::Query;
+        if is_query && (is_compiling || observation.digest.is_some()) {
+            let arguments = observation.arguments.as_ref().filter(|_| is_in_focus);
+            let arguments = arguments.filter(|it| self.make_row(of_type.index, it, counters));
+            self.count_repeat(message, arguments.cloned(), is_compiling, asked, counters);
+        }
+    }
+
+    /// Returns whether it is in focus. So is a type without a name, which may yet learn that one.
+    fn count_in_focus(
+        &self,
+        message: &TypedMessage<'_>,
+        asked: &mut AskedQueries,
+        types: &TypeTable,
+    ) -> bool {
+        let is_in_focus = self.focus.as_deref().is_some_and(|focus| {
+            let name = types.name(message.of_type.index);
+            printable(name) == focus || unnamed_id(name).is_some()
+        });
+        if is_in_focus {
+            let cost = asked.in_focus.entry(message.of_type.index).or_default();
+            cost.messages += 1;
+            cost.bytes += u64::from(message.observation.bytes);
+        }
+        is_in_focus
+    }
+
+    /// Returns whether the arguments have a row.
+    fn make_row(
+        &mut self,
+        index: TypeIndex,
+        arguments: &Arc<Arguments>,
+        counters: &mut InspectionCounters,
+    ) -> bool {
+        let rows = counters.arguments.entry(index).or_default();
+        if !rows.contains_key(arguments) && take(&mut self.arguments_left, 1) {
+            rows.insert(arguments.clone(), Repeats::default());
+        }
+        rows.contains_key(arguments)
     }
 
     fn count_repeat(
         &mut self,
-        message: &Observation,
-        index: TypeIndex,
+        typed: &TypedMessage<'_>,
+        arguments: Option<Arc<Arguments>>,
         is_compiling: bool,
         asked: &mut AskedQueries,
         counters: &mut InspectionCounters,
     ) {
+        let (message, index) = (typed.observation, typed.of_type.index);
         let repeats = counters.repeats.entry(index).or_default();
-        repeats.queries += 1;
         repeats.saved.get_or_insert_default();
         let Some(values) = message.digest.filter(|_| index != OVERFLOW) else {
+            repeats.queries += 1;
             repeats.unread += 1;
             return;
         };
@@ -182,16 +243,19 @@ impl Inspections {
         let query = AskedQuery {
             hash,
             index,
+            arguments,
             repeats_for_client: of_client,
             repeats_in_compilation: within,
             cached_for_client: last
                 .filter(|it| counters.unloadings < it.expires)
                 .and_then(|it| it.digest),
         };
-        query.add_to(
-            repeats,
-            RoundTrips { count: 1, bytes: message.bytes.into(), ..Default::default() },
-        );
+        for repeats in counters.rows_of(&query) {
+            repeats.queries += 1;
+            let figures =
+                RoundTrips { count: 1, bytes: message.bytes.into(), ..Default::default() };
+            query.add_to(repeats, figures);
+        }
         asked.unanswered = Some(query);
     }
 
@@ -271,7 +335,6 @@ impl Inspections {
         if !query.repeats_for_client {
             return;
         }
-        let repeats = counters.repeats.entry(query.index).or_default();
         let figures = RoundTrips {
             count: 0,
             bytes: answer.bytes.into(),
@@ -279,10 +342,10 @@ impl Inspections {
             compared: is_same.is_some().into(),
             changed: (is_same == Some(false)).into(),
         };
-        query.add_to(repeats, figures);
+        counters.rows_of(&query).for_each(|repeats| query.add_to(repeats, figures));
 
         let bytes = u64::from(round_trip.query.bytes) + u64::from(answer.bytes);
-        let saved = repeats.saved.get_or_insert_default();
+        let saved = counters.repeats.entry(query.index).or_default().saved.get_or_insert_default();
         for (cached, saved) in [
             (query.cached_for_client, &mut saved.for_client),
             (cached_for_compilation, &mut saved.for_compilation),
@@ -318,11 +381,27 @@ impl InspectionCounters {
         for (&index, repeats) in &other.repeats {
             self.repeats.entry(index).or_default().add(repeats);
         }
+        for (&index, rows) in &other.arguments {
+            add_arguments(self.arguments.entry(index).or_default(), rows);
+        }
+    }
+
+    /// The row of the query's type, and that of its arguments if they have one.
+    fn rows_of(&mut self, query: &AskedQuery) -> impl Iterator<Item = &mut Repeats> {
+        let of_arguments = query.arguments.as_ref();
+        let of_arguments =
+            of_arguments.and_then(|it| self.arguments.get_mut(&query.index)?.get_mut(it));
+        self.repeats.get_mut(&query.index).into_iter().chain(of_arguments)
     }
 
     /// For a reading: a compilation counts from its request on.
-    pub fn add_in_flight(&mut self, compilation: &Compilation, types: &TypeTable) {
-        if let Some((method, cost)) = row(compilation, types) {
+    pub fn add_in_flight(
+        &mut self,
+        compilation: &Compilation,
+        asked: &AskedQueries,
+        types: &TypeTable,
+    ) {
+        if let Some((method, cost)) = row(compilation, asked, types) {
             self.methods.add_method(method, cost.into());
         }
     }
@@ -333,12 +412,25 @@ impl InspectionCounters {
         for (&index, repeats) in &self.repeats {
             inspection.repeats.entry(types.name(index).clone()).or_default().add(repeats);
         }
+        for (&index, rows) in &self.arguments {
+            add_arguments(inspection.arguments.entry(types.name(index).clone()).or_default(), rows);
+        }
         inspection
     }
 }
 
-fn row<'a>(compilation: &'a Compilation, types: &TypeTable) -> Option<(&'a Method, MethodCost)> {
+fn row<'a>(
+    compilation: &'a Compilation,
+    asked: &AskedQueries,
+    types: &TypeTable,
+) -> Option<(&'a Method, MethodCost)> {
     let method = compilation.method.as_deref()?;
+    let mut in_focus = BTreeMap::<Name, TypeCost>::new();
+    for (&index, cost) in &asked.in_focus {
+        let query = compilation.queries.iter().find(|query| query.index == index);
+        let cost = TypeCost { wait_us: query.map_or(0, |query| query.wait.0), ..*cost };
+        in_focus.entry(types.name(index).clone()).or_default().add(&cost);
+    }
     let mut asked = compilation.queries.clone();
     asked.sort_unstable_by_key(|query| (Reverse(query.round_trips), types.name(query.index)));
     let asked = asked.iter().take(ASKED_TYPES);
@@ -349,6 +441,7 @@ fn row<'a>(compilation: &'a Compilation, types: &TypeTable) -> Option<(&'a Metho
         wait_us: compilation.start.map(|_| compilation.wait),
         levels: [(compilation.level.unwrap_or(Level::Unknown), 1)].into(),
         asked: asked.map(|query| (types.name(query.index).clone(), query.round_trips)).collect(),
+        types: in_focus,
         ..MethodCost::default()
     };
     Some((method, cost))

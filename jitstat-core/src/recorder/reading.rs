@@ -81,7 +81,7 @@ fn open_connections(
             by_client.entry(connection.client).or_default();
         phases.add(&statistics.totals.types.phases(connection.conversation.phases()));
         if let Some(compilation) = connection.conversation.compilation() {
-            inspection.add_in_flight(compilation, &statistics.totals.types);
+            inspection.add_in_flight(compilation, &connection.asked, &statistics.totals.types);
         }
         let in_flight = connection.conversation.compilations_in_flight();
         compilations.in_flight += in_flight;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::Write;
 
-use super::view::{Cell, Grid, clients, methods, one_type, repeats};
+use super::view::{Cell, Grid, arguments, clients, methods, one_type, repeats};
 use super::{Grouping, ViewOptions};
 use crate::fmt::printable;
 use crate::observation::Sender;
@@ -19,9 +19,10 @@ pub fn render(
     type_name: Option<&str>,
 ) -> anyhow::Result<String> {
     let grid = match type_name {
+        _ if options.by == Grouping::Method => methods::export(snapshot, type_name),
+        Some(name) if options.repeats => arguments::export(snapshot, name),
         Some(name) => one_type::export(&snapshot.total, name),
         None if options.by == Grouping::Client => clients::export(snapshot),
-        None if options.by == Grouping::Method => methods::export(snapshot),
         None if options.repeats => repeats::export(snapshot),
         None => types(&snapshot.total),
     };

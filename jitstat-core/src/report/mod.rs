@@ -39,7 +39,7 @@ pub struct ViewOptions {
     pub top: usize,
     pub sort: Sort,
     pub by: Grouping,
-    /// This type in full.
+    /// This type in full, or with methods or repeats only this type.
     pub type_name: Option<String>,
     /// The queries that were asked before.
     pub repeats: bool,
@@ -62,8 +62,14 @@ impl Default for ViewOptions {
 impl ViewOptions {
     /// How many tables are asked for in place of the usual ones.
     pub fn drill_downs(&self) -> usize {
-        let asked = [self.by != Grouping::Type, self.type_name.is_some(), self.repeats];
+        let shows_type = self.type_name.is_some() && self.focus().is_none();
+        let asked = [self.by != Grouping::Type, shows_type, self.repeats];
         asked.into_iter().filter(|&asked| asked).count()
+    }
+
+    /// The type that the methods or the repeats are limited to. The recorder must have been told.
+    pub fn focus(&self) -> Option<&str> {
+        self.type_name.as_deref().filter(|_| self.by == Grouping::Method || self.repeats)
     }
 
     /// The rows of a table, before the rest is folded.
@@ -195,15 +201,16 @@ impl RenderOptions {
         notes.extend(alerts::plain_notes(snapshot).cloned().chain(alerts::missing_roles(snapshot)));
         if self.view.drill_downs() > 0 && !self.formats.contains(&Format::Csv) {
             notes.push("--by, --type and --repeats shape only summary, csv and html".to_owned());
-        } else if self.view.type_name.is_some() {
+        } else if self.view.type_name.is_some() && self.view.focus().is_none() {
             notes.extend(alerts::unknowns(&snapshot.total));
         } else if self.view.by == Grouping::Client {
             warnings.extend(clients::left_out_of_export(snapshot));
         } else if self.view.by == Grouping::Method || self.view.repeats {
             warnings.extend(methods::not_inspected(&snapshot.total).map(str::to_owned));
+            let focus = one_type::find(&snapshot.total, &self.view).ok().flatten();
             warnings.extend(match self.view.repeats {
-                true => repeats::caveats(snapshot),
-                false => methods::caveats(&snapshot.total),
+                true => repeats::caveats(snapshot, focus),
+                false => methods::caveats(&snapshot.total, focus),
             });
         }
     }

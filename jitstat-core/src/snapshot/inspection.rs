@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Snapshot, add_count, add_entries, add_pairs, rename_keys};
 use crate::catalog::Name;
-use crate::observation::{Level, Method, Unnamed};
+use crate::observation::{Arguments, Level, Method, Unnamed};
 use crate::time::Micros;
 
 /// How many query types a method's row keeps.
@@ -28,7 +28,12 @@ pub struct Inspection {
     pub repeats: BTreeMap<Name, Repeats>,
     /// How many recorders' figures were added. Each knew only the queries that it saw itself.
     pub recorders: u64,
+    /// For the type in focus: its queries by their arguments. It is never stored.
+    #[serde(skip)]
+    pub arguments: BTreeMap<Name, ByArguments>,
 }
+
+pub type ByArguments = BTreeMap<Arc<Arguments>, Repeats>;
 
 /// The compilations of one method, from request to end and in both directions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +53,17 @@ pub struct MethodCost {
     /// may be in the row of [`Method::Others`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
+    /// For the type in focus: its share. It is never stored.
+    #[serde(skip)]
+    pub types: BTreeMap<Name, TypeCost>,
+}
+
+/// The messages of one type in a method's compilations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TypeCost {
+    pub messages: u64,
+    pub bytes: u64,
+    pub wait_us: u64,
 }
 
 /// The queries of one type.
@@ -107,6 +123,7 @@ impl Inspection {
             self.add_row(method, cost.clone(), had_folded);
         }
         add_entries(&mut self.repeats, &other.repeats, Repeats::add);
+        add_entries(&mut self.arguments, &other.arguments, add_arguments);
         add_count(&mut self.recorders, &other.recorders);
     }
 
@@ -131,13 +148,24 @@ impl Inspection {
             (name.clone(), repeats.with(&before, u64::saturating_sub))
         });
         let repeats = repeats.filter(|(_, repeats)| repeats.queries > 0).collect();
-        Self { methods, repeats, recorders: self.recorders }
+        let arguments = self.arguments.iter().map(|(name, later)| {
+            let before = |key| earlier.arguments.get(name)?.get(key).copied();
+            let rows = later.iter().map(|(key, repeats)| {
+                (key.clone(), repeats.with(&before(key).unwrap_or_default(), u64::saturating_sub))
+            });
+            (name.clone(), rows.filter(|(_, repeats)| repeats.queries > 0).collect())
+        });
+        Self { methods, repeats, recorders: self.recorders, arguments: arguments.collect() }
     }
 
     /// Types that end up under one name are added together.
     pub(crate) fn rename_types(&mut self, renames: &BTreeMap<Name, Name>) {
         rename_keys(&mut self.repeats, renames, Repeats::add);
+        rename_keys(&mut self.arguments, renames, add_arguments);
         for cost in self.methods.values_mut() {
+            if cost.types.keys().any(|name| renames.contains_key(name)) {
+                rename_keys(&mut Arc::make_mut(cost).types, renames, TypeCost::add);
+            }
             if cost.asked.iter().any(|(name, _)| renames.contains_key(name)) {
                 let cost = Arc::make_mut(cost);
                 for (name, _) in &mut cost.asked {
@@ -150,11 +178,7 @@ impl Inspection {
 
     /// All methods together.
     pub fn sum(&self) -> MethodCost {
-        let mut sum = MethodCost::default();
-        for cost in self.methods.values() {
-            sum.combine(cost, u64::saturating_add);
-        }
-        sum
+        MethodCost::sum(self.methods.values().map(Arc::as_ref))
     }
 
     pub(crate) fn has_folded(&self) -> bool {
@@ -189,6 +213,10 @@ impl Inspection {
     }
 }
 
+pub(crate) fn add_arguments(ours: &mut ByArguments, theirs: &ByArguments) {
+    add_entries(ours, theirs, Repeats::add);
+}
+
 /// An unnamed method has a row for each request, which is whole.
 fn mark_partial(method: &Method, cost: &mut Arc<MethodCost>) {
     if matches!(method, Method::Named(_)) && !cost.partial {
@@ -200,6 +228,13 @@ impl MethodCost {
     /// The higher, the costlier. Unlike times, these are always known.
     pub(crate) fn rank(&self) -> (u64, u64) {
         (self.messages, self.bytes)
+    }
+
+    /// Without the types that they asked most.
+    pub(crate) fn sum<'a>(costs: impl Iterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        costs.for_each(|cost| sum.combine(cost, u64::saturating_add));
+        sum
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -243,6 +278,29 @@ impl MethodCost {
             *ours = operation(*ours, count);
         }
         self.levels.retain(|_, count| *count > 0);
+        for (name, cost) in &other.types {
+            self.types.entry(name.clone()).or_default().combine(cost, operation);
+        }
+    }
+
+    /// With only the messages of the type in focus.
+    pub(crate) fn of_type(&self, name: &str) -> Self {
+        let TypeCost { messages, bytes, wait_us } =
+            self.types.get(name).copied().unwrap_or_default();
+        let wait_us = self.wait_us.and(Some(Micros(wait_us)));
+        Self { messages, bytes, wait_us, asked: Vec::new(), ..self.clone() }
+    }
+}
+
+impl TypeCost {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_add);
+    }
+
+    fn combine(&mut self, other: &Self, operation: Operation) {
+        self.messages = operation(self.messages, other.messages);
+        self.bytes = operation(self.bytes, other.bytes);
+        self.wait_us = operation(self.wait_us, other.wait_us);
     }
 }
 

@@ -21,8 +21,8 @@ pub use compilations::{
     Compilations, Ended, Family, Phase, Phases, Query, Slow, Spread, Timing, Worker,
 };
 pub use coverage::Completeness;
-pub(crate) use inspection::{ASKED_TYPES, rows_taken};
-pub use inspection::{Inspection, MethodCost, Repeats, RoundTrips, Savings};
+pub(crate) use inspection::{ASKED_TYPES, add_arguments, rows_taken};
+pub use inspection::{ByArguments, Inspection, MethodCost, Repeats, RoundTrips, Savings, TypeCost};
 pub use loss::{Loss, Losses};
 pub use merge::{MergeError, Merger};
 pub(crate) use overlap::stored_hash;

@@ -81,9 +81,9 @@ impl Snapshot {
 /// With all types in one row, and without workers or repeats.
 fn summed(tally: &Tally) -> Tally {
     let without_repeats = |inspection: &Inspection| Inspection {
-        repeats: BTreeMap::new(),
         methods: inspection.methods.clone(),
-        ..*inspection
+        recorders: inspection.recorders,
+        ..Inspection::default()
     };
     Tally {
         from_client: tally.from_client.as_ref().map(summed_table),

@@ -38,7 +38,7 @@ impl Decoder {
         let alignment = if searches { Alignment::Lost } else { Alignment::Known };
         Self {
             framers: [Framer::new(alignment), Framer::new(alignment)],
-            inspector: server.classes().map(|classes| Box::new(Inspector::new(classes))),
+            inspector: server.bodies().map(|bodies| Box::new(Inspector::new(bodies))),
             interpreter: Interpreter::new(server),
             order: None,
             foreign: false,

@@ -194,6 +194,8 @@ pub struct Descriptor {
     pub data_type: u8,
     /// The padding before the value.
     pub leading: u8,
+    /// The size of each element of a simple vector.
+    pub element: u8,
     /// Of the value.
     pub width: u32,
     /// Of the value and its padding.
@@ -204,7 +206,7 @@ impl Descriptor {
     /// `None` if it is malformed.
     #[inline]
     pub fn read(bytes: [u8; DESCRIPTOR_BYTES], order: ByteOrder) -> Option<Self> {
-        let [data_type, trailing, leading, ..] = bytes;
+        let [data_type, trailing, leading, element, ..] = bytes;
         let size = order.u32(&bytes, 4)?;
         let width = size.checked_sub(u32::from(trailing) + u32::from(leading))?;
         let fits_its_type = match data_type {
@@ -215,7 +217,7 @@ impl Descriptor {
             _ => data_type <= TUPLE,
         };
         let well_formed = fits_its_type && trailing < 4 && matches!(leading, 0 | 4);
-        well_formed.then_some(Self { data_type, leading, width, size })
+        well_formed.then_some(Self { data_type, leading, element, width, size })
     }
 }
 

@@ -12,7 +12,7 @@ use super::frame::{
     ByteOrder, DESCRIPTOR_BYTES, FAILURE_ID, FIRST_VALUE, HEADER_BYTES, Head, Header, UINT32,
     UINT64, USUAL_ITEMS, Version,
 };
-use super::inspect::Classes;
+use super::inspect::Bodies;
 use crate::catalog::{Edition, FailureReason, Naming, Numbering, Release, Role, TypeList};
 use crate::observation::{Observation, Sender};
 use crate::snapshot::stored_hash;
@@ -267,16 +267,13 @@ impl RequestKey {
 const CACHED_NUMBERINGS: usize = 32;
 const REMEMBERED_CLIENTS: usize = 1024;
 const REMEMBERED_ALIASES: usize = 64;
-/// The names of about ten methods are sent for each that is compiled.
-const CLASS_BYTES_PER_METHOD: usize = 600;
-const FEWEST_CLASS_BYTES: usize = 12 << 20;
 
 /// What the connections to one server have shown about its numbering, and its clients' classes.
 pub struct Server {
     cache: Arc<NumberingCache>,
     learnt: Mutex<Learnt>,
     /// Present if bodies are read.
-    classes: Option<Arc<Classes>>,
+    bodies: Option<Arc<Bodies>>,
 }
 
 #[derive(Default)]
@@ -305,15 +302,14 @@ impl Server {
         Self::with(naming, None)
     }
 
-    /// Its decoders also read bodies. The room for classes' names grows with `max_methods`.
-    pub fn inspected(naming: Naming, max_methods: usize) -> Arc<Self> {
-        let bytes = max_methods.saturating_mul(CLASS_BYTES_PER_METHOD).max(FEWEST_CLASS_BYTES);
-        Self::with(naming, Some(Arc::new(Classes::new(bytes))))
+    /// Its decoders also read bodies.
+    pub fn inspected(naming: Naming, bodies: Bodies) -> Arc<Self> {
+        Self::with(naming, Some(Arc::new(bodies)))
     }
 
-    fn with(naming: Naming, classes: Option<Arc<Classes>>) -> Arc<Self> {
+    fn with(naming: Naming, bodies: Option<Arc<Bodies>>) -> Arc<Self> {
         let cache = Arc::new(NumberingCache { naming, ..NumberingCache::default() });
-        Arc::new(Self { cache, learnt: Mutex::default(), classes })
+        Arc::new(Self { cache, learnt: Mutex::default(), bodies })
     }
 
     /// A second server, which may be of another release.
@@ -321,13 +317,13 @@ impl Server {
         Arc::new(Self {
             cache: self.cache.clone(),
             learnt: Mutex::default(),
-            classes: self.classes(),
+            bodies: self.bodies(),
         })
     }
 
     /// A second server, whose build has these types.
     pub fn with_types(&self, types: TypeList) -> Arc<Self> {
-        Self::with(Naming { types: Some(types), ..self.cache.naming }, self.classes())
+        Self::with(Naming { types: Some(types), ..self.cache.naming }, self.bodies())
     }
 
     /// `other` has turned out to be this server behind NAT or a proxy, so it has this numbering.
@@ -350,8 +346,8 @@ impl Server {
         }
     }
 
-    pub(super) fn classes(&self) -> Option<Arc<Classes>> {
-        self.classes.clone()
+    pub(super) fn bodies(&self) -> Option<Arc<Bodies>> {
+        self.bodies.clone()
     }
 
     /// What a version would mean if the frame that states it, of type `type_id`, is a request.

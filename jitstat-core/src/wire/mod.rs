@@ -17,7 +17,7 @@ use std::ops::{Index, IndexMut};
 pub use decoder::{Decoder, Foreign, Missed, Sink, Start};
 pub use encode::Frame;
 pub use frame::{ByteOrder, HEADER_BYTES, Version};
-pub use inspect::digest;
+pub use inspect::{Bodies, digest};
 pub use interpreter::{CONNECTION, RequestKey, Server, client_of, starts_a_request};
 
 use crate::observation::Sender;

@@ -47,6 +47,7 @@ impl CaptureInputFlags {
             limits,
             packets: self.packets.clone(),
             inspect: self.inspect,
+            focus: None,
             method_names: VerboseLog::default(),
             max_snapshot_bytes: snapshot::MAX_BYTES,
             tls: TlsFlags::default(),

@@ -39,6 +39,8 @@ pub struct InputReader {
     pub tls: TlsFlags,
     /// Whether the bodies of a capture's messages are read.
     pub inspect: bool,
+    /// The type that is counted for each method and by its arguments, which takes a capture.
+    pub focus: Option<String>,
     pub method_names: VerboseLog,
 }
 
@@ -108,8 +110,10 @@ impl InputReader {
 
     fn read_one(&self, input: &Path, period: Period) -> anyhow::Result<Input> {
         const UNCUT: &str = "--from and --to cut only traces and captures; for an interval, give an earlier reading with --since";
+        const NO_BODIES: &str = "--type with --by method or --repeats needs a capture, since nothing else keeps the bodies of messages; make one with tcpdump -s 0 -w FILE";
         let (path, table) = match Location::of(input) {
             Location::File(path, table) => (path, table),
+            _ if self.focus.is_some() => bail!(NO_BODIES),
             _ if !period.is_whole() => bail!(UNCUT),
             Location::Grpc(address) => return self.fetch_by_grpc(address),
             Location::Http(url) => return self.fetch_by_http(url),
@@ -117,6 +121,9 @@ impl InputReader {
         let file = InputFile::open(path, table)?;
         match file.kind {
             FileKind::Empty => bail!(EMPTY),
+            kind if kind != FileKind::Capture && self.focus.is_some() => {
+                Err(diagnose(&file.head).unwrap_or(anyhow!(NO_BODIES)))
+            }
             FileKind::Trace | FileKind::Capture => {
                 let recorder = Recorder::new(self.limits);
                 self.record(file, &recorder, period)?;
@@ -170,7 +177,7 @@ impl InputReader {
                 TraceReader::new(file.content)?.record(recorder, &self.naming, period)?
             }
             FileKind::Capture => {
-                recorder.set_inspects(self.inspect);
+                self.prepare_for_capture(recorder);
                 capture::read(file.content, recorder, &self.naming, &self.packets.options(period))?;
             }
             FileKind::Empty => bail!(EMPTY),
@@ -188,13 +195,20 @@ impl InputReader {
         Ok(())
     }
 
+    fn prepare_for_capture(&self, recorder: &Recorder) {
+        recorder.set_inspects(self.inspect);
+        if let Some(type_name) = &self.focus {
+            recorder.set_focus(type_name);
+        }
+    }
+
     fn record_captures(
         &self,
         inputs: &[PathBuf],
         recorder: &Arc<Recorder>,
         period: Period,
     ) -> anyhow::Result<()> {
-        recorder.set_inspects(self.inspect);
+        self.prepare_for_capture(recorder);
         let open = |input: &PathBuf| {
             const OTHER_KIND: &str = "only the files of a capture are read together; add other inputs with jitstat merge";
             let Location::File(path, table) = Location::of(input) else { bail!(OTHER_KIND) };

@@ -9,7 +9,7 @@ use super::{Cell, Finding, Grid, RowKind, Section, SectionId, Subject, left, rig
 use crate::fmt::{count, counted, share};
 use crate::observation::{Level, Method, UnnamedCause};
 use crate::report::Sort;
-use crate::snapshot::{Compilations, Inspection, MethodCost, Snapshot, Tally};
+use crate::snapshot::{Compilations, Inspection, MethodCost, Snapshot, Tally, total};
 
 const CSV_HEADINGS: &str =
     "client,method,compilations,failures,messages,bytes,wait_us,lower_bound,unnamed";
@@ -28,14 +28,16 @@ pub fn not_inspected(tally: &Tally) -> Option<&'static str> {
     (tally.inspection.is_none() && tally.messages() > 0).then_some(reason)
 }
 
-/// The `top` costliest, by the measure of `sort`.
-pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
+/// The `top` costliest, by the measure of `sort`. With a `focus`, only that type's messages count.
+pub fn section(snapshot: &Snapshot, focus: Option<&str>, sort: Sort, top: usize) -> Section {
     let section = Section::new(SectionId::Methods, "Methods");
     let Some(inspection) = &snapshot.total.inspection else {
         return section.lead(not_inspected(&snapshot.total).unwrap_or("none yet"));
     };
-    let mut rows = rows(snapshot);
-    rows.retain(|row| row.method.as_ref().is_some_and(|method| *method != Method::Others));
+    let mut rows = rows(snapshot, focus);
+    rows.retain(|row| row.method.is_some());
+    let all = MethodCost::sum(rows.iter().map(|row| &*row.cost));
+    rows.retain(|row| row.method != Some(Method::Others));
     let (order, measure): (_, fn(&MethodCost) -> u64) = match sort {
         Sort::Count => (MESSAGES, |cost| cost.messages),
         Sort::Bytes => (BYTES, |cost| cost.bytes),
@@ -57,7 +59,7 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
     ])
     .in_order_of(order);
     let has_several_clients = rows.iter().any(|row| row.client != rows[0].client);
-    let (all, shown) = (inspection.sum(), &rows[..top.min(rows.len())]);
+    let shown = &rows[..top.min(rows.len())];
     let mut rest = all.clone();
     for MethodRow { client, method, cost } in shown {
         let levels = cost.levels.keys().filter(|&&level| level != Level::Unknown);
@@ -87,16 +89,19 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
         push_sum(sum_label(snapshot).into(), &all, RowKind::Total);
     }
     let (methods, order) = (count(rows.len() as u64), order.heading);
-    let lead = format!("{methods}, by {order}; from request to end, in both directions");
+    let lead = match focus {
+        Some(name) => format!("{methods}, by {order}; only {name}, in both directions"),
+        None => format!("{methods}, by {order}; from request to end, in both directions"),
+    };
     let mut section = section.grid(grid).lead(lead);
-    section.findings.extend(caveats(&snapshot.total).into_iter().map(Finding::caution));
+    section.findings.extend(caveats(&snapshot.total, focus).into_iter().map(Finding::caution));
     section
 }
 
 /// Every method, by client and name.
-pub fn export(snapshot: &Snapshot) -> Grid {
+pub fn export(snapshot: &Snapshot, focus: Option<&str>) -> Grid {
     let mut grid = Grid::for_export(CSV_HEADINGS);
-    for MethodRow { client, method, cost } in rows(snapshot) {
+    for MethodRow { client, method, cost } in rows(snapshot, focus) {
         let client = Cell::known(client, Cell::Id);
         let Some(method) = method else {
             grid.push([client, Cell::words("(not stated)"), Cell::Count(cost.compilations)]);
@@ -113,7 +118,7 @@ pub fn export(snapshot: &Snapshot) -> Grid {
 }
 
 /// How many compilations lack a name or a row of their own, and why.
-pub fn caveats(tally: &Tally) -> Vec<String> {
+pub fn caveats(tally: &Tally, focus: Option<&str>) -> Vec<String> {
     let Some(inspection) = &tally.inspection else { return Vec::new() };
     let all = inspection.sum();
     let mut unnamed = BTreeMap::<_, MethodCost>::new();
@@ -144,10 +149,18 @@ pub fn caveats(tally: &Tally) -> Vec<String> {
         let unstated = counted(unstated, "compilation");
         caveats.push(format!("the methods leave out {unstated} whose source stated none"));
     }
+    if let Some(name) = focus {
+        let sent = total(tally.tables().map(|(_, table)| table.count_of(name)));
+        if let outside @ 1.. = sent.saturating_sub(all.of_type(name).messages) {
+            let outside = counted(outside, "message");
+            caveats.push(format!("the methods leave out {outside} of this type, outside the compilations that were followed"));
+        }
+    }
     caveats
 }
 
-fn rows(snapshot: &Snapshot) -> Vec<MethodRow> {
+/// With a `focus`, only those that have messages of that type.
+fn rows(snapshot: &Snapshot, focus: Option<&str>) -> Vec<MethodRow> {
     let Some(total) = &snapshot.total.inspection else { return Vec::new() };
     let mut rows = Vec::new();
     let mut of_clients = Inspection::default();
@@ -162,6 +175,10 @@ fn rows(snapshot: &Snapshot) -> Vec<MethodRow> {
     }
     let rest = requests(&snapshot.total).saturating_sub(requested);
     rows.extend(rows_of(None, Some(&total.since(&of_clients)), rest));
+    if let Some(name) = focus {
+        rows.iter_mut().for_each(|row| row.cost = row.cost.of_type(name).into());
+        rows.retain(|row| row.cost.messages > 0);
+    }
     rows
 }
 

@@ -3,6 +3,7 @@
 //! Its strings hold users' text as it came, so a renderer must escape them.
 
 pub(super) mod alerts;
+pub(super) mod arguments;
 pub(super) mod clients;
 pub(super) mod grid;
 mod messages;
@@ -91,6 +92,7 @@ pub enum SectionId {
     Interval,
     Methods,
     Repeats,
+    Arguments,
     // One type
     Type,
     SizesFromClient,
@@ -177,7 +179,7 @@ impl View {
         let is_overview = options.drill_downs() == 0;
         let inspects = is_overview && snapshot.total.inspection.is_some();
         let mut sections = Vec::new();
-        if is_overview || options.repeats {
+        if is_overview || (options.repeats && type_name.is_none()) {
             sections.extend(repeats::advice(snapshot));
         }
         if is_overview {
@@ -192,12 +194,15 @@ impl View {
             sections.push(clients::in_full(snapshot, sort, top));
         }
         if inspects || options.by == Grouping::Method {
-            sections.push(methods::section(snapshot, sort, top));
+            sections.push(methods::section(snapshot, type_name, sort, top));
         }
         if inspects || options.repeats {
-            sections.push(repeats::section(snapshot, sort, top));
+            sections.push(match type_name {
+                Some(name) => arguments::section(snapshot, name, sort, top),
+                None => repeats::section(snapshot, sort, top),
+            });
         }
-        if let Some(name) = type_name {
+        if let Some(name) = type_name.filter(|_| options.focus().is_none()) {
             sections.extend(one_type::sections(snapshot, name, top));
         }
         Ok(Self {

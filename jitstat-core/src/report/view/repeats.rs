@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::methods::not_inspected;
-use super::{Cell, Finding, Grid, Section, SectionId, left, right, sum_label};
+use super::{
+    Cell, Finding, Grid, GridColumn, Section, SectionId, arguments, left, right, sum_label,
+};
 use crate::catalog::Trust;
 use crate::fmt::{bytes, count, counted, duration, share};
 use crate::observation::{Method, UnnamedCause};
@@ -17,6 +19,19 @@ const CSV_HEADINGS: &str = "type,queries,repeats,in_compilation,answer_changed,r
     saved_for_compilation,saved_for_compilation_bytes,saved_for_compilation_wait_us";
 const UNREAD_CAUSES: &str =
     "their bodies were zeroed, cut or malformed, or their reporter stated no key";
+const REPEATS: GridColumn = right("repeats").titled("repeats in a client");
+const THEIR_BYTES: GridColumn = right("bytes").titled("their bytes");
+const THEIR_WAIT: GridColumn = right("wait").titled("their wait");
+pub(super) const COLUMNS: [GridColumn; 8] = [
+    right("queries"),
+    REPEATS,
+    THEIR_BYTES,
+    THEIR_WAIT,
+    right("within").titled("repeats within a compilation"),
+    THEIR_BYTES,
+    THEIR_WAIT,
+    right("changed").titled("answers changed"),
+];
 const CANDIDATES: usize = 3;
 /// A cache is worth naming if it saves one in so many queries, and more than a handful.
 const LEAST_SHARE: u64 = 100;
@@ -102,38 +117,17 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
         let queries = count(all.queries);
         return section.lead(format!("unknown, for all {queries} queries, as {UNREAD_CAUSES}"));
     }
-    let repeats = right("repeats").titled("repeats in a client");
-    let their_bytes = right("bytes").titled("their bytes");
-    let their_wait = right("wait").titled("their wait");
-    let (order, measure): (_, fn(&RoundTrips) -> u64) = match sort {
-        Sort::Count => (repeats, |repeated| repeated.count),
-        Sort::Bytes => (their_bytes, |repeated| repeated.bytes),
-        Sort::Time => (their_wait, |repeated| repeated.wait_us.unwrap_or_default().0),
-    };
-    types.sort_by_key(|(_, repeats)| Reverse((measure(&repeats.of_client), repeats.queries)));
+    let order = sort_rows(&mut types, sort);
 
-    let mut grid = Grid::new([
-        left("type"),
-        right("queries"),
-        repeats,
-        their_bytes,
-        their_wait,
-        right("within").titled("repeats within a compilation"),
-        their_bytes,
-        their_wait,
-        right("changed").titled("answers changed"),
+    let mut grid = Grid::new([left("type")].into_iter().chain(COLUMNS).chain([
         right("for client").titled("saved by a cache for each client"),
         right("for comp").titled("saved by one for each compilation"),
         left("trust"),
-    ])
+    ]))
     .in_order_of(order);
     grid.push_types(&types, top, sum_label(snapshot), |types| {
         let repeats = sum(types);
-        let mut cells = vec![Cell::Count(repeats.queries)];
-        for repeated in [repeats.of_client, repeats.in_compilation] {
-            cells.extend(figures(&repeats, repeated, Cell::Size));
-        }
-        cells.push(changed(&repeats));
+        let mut cells = cells(&repeats);
         cells.extend(savings(&repeats).map(|[count, ..]| count));
         if let [(name, _)] = types {
             cells.push(Cell::Words(Trust::of(name).to_string()));
@@ -146,7 +140,7 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
         count(all.queries),
         share(all.in_compilation.count, all.queries),
     ));
-    section.findings.extend(caveats(snapshot).into_iter().map(Finding::caution));
+    section.findings.extend(caveats(snapshot, None).into_iter().map(Finding::caution));
     let shown: BTreeSet<_> = types.iter().take(top).map(|(name, _)| Trust::of(name)).collect();
 
     let estimate = "The columns for client and for comp are the round trips that a cache for each client, or for each compilation, would have answered rightly. How long an answer holds:";
@@ -155,27 +149,56 @@ pub fn section(snapshot: &Snapshot, sort: Sort, top: usize) -> Section {
     section
 }
 
+/// Puts those with the most repeats first, and returns the column that shows the order.
+pub(super) fn sort_rows(rows: &mut [(&str, &Repeats)], sort: Sort) -> GridColumn {
+    let (order, measure): (_, fn(&RoundTrips) -> u64) = match sort {
+        Sort::Count => (REPEATS, |repeated| repeated.count),
+        Sort::Bytes => (THEIR_BYTES, |repeated| repeated.bytes),
+        Sort::Time => (THEIR_WAIT, |repeated| repeated.wait_us.unwrap_or_default().0),
+    };
+    rows.sort_by_key(|(_, repeats)| Reverse((measure(&repeats.of_client), repeats.queries)));
+    order
+}
+
+/// One for each of [`COLUMNS`].
+pub(super) fn cells(repeats: &Repeats) -> Vec<Cell> {
+    let mut cells = vec![Cell::Count(repeats.queries)];
+    for repeated in [repeats.of_client, repeats.in_compilation] {
+        cells.extend(figures(repeats, repeated, Cell::Size));
+    }
+    cells.push(changed(repeats));
+    cells
+}
+
+/// From `queries` to `in_compilation_wait_us` in CSV.
+pub(super) fn exported_cells(repeats: &Repeats) -> [Cell; 8] {
+    let [[count, bytes, wait], [within, bytes_within, wait_within]] =
+        [repeats.of_client, repeats.in_compilation].map(|it| figures(repeats, it, Cell::Bytes));
+    let queries = Cell::Count(repeats.queries);
+    [queries, count, within, changed(repeats), bytes, wait, bytes_within, wait_within]
+}
+
 /// Every type, by name.
 pub fn export(snapshot: &Snapshot) -> Grid {
     let mut grid = Grid::for_export(CSV_HEADINGS);
     let missed_some = missed_queries(snapshot).is_some();
     for (name, repeats) in types(snapshot) {
-        let [[count, bytes, wait], [within, bytes_within, wait_within]] =
-            [repeats.of_client, repeats.in_compilation].map(|it| figures(repeats, it, Cell::Bytes));
         let is_lower_bound = missed_some || repeats.unread > 0 || repeats.uncertain > 0;
-        let counts =
-            [Cell::name(name), Cell::Count(repeats.queries), count, within, changed(repeats)];
         let remarks = [is_lower_bound.to_string(), Trust::of(name).to_string()];
-        let estimates = [bytes, wait, bytes_within, wait_within];
-        let cells = counts.into_iter().chain(estimates).chain(remarks.map(Cell::Words));
+        let cells = [Cell::name(name)]
+            .into_iter()
+            .chain(exported_cells(repeats))
+            .chain(remarks.map(Cell::Words));
         grid.push(cells.chain(savings(repeats).into_iter().flatten()));
     }
     grid
 }
 
-/// Why there may have been more repeats.
-pub fn caveats(snapshot: &Snapshot) -> Vec<String> {
-    let all = sum(&types(snapshot));
+/// Why there may have been more repeats, of the type in `focus` or of any.
+pub fn caveats(snapshot: &Snapshot, focus: Option<&str>) -> Vec<String> {
+    let mut types = types(snapshot);
+    types.retain(|&(name, _)| focus.is_none_or(|focus| name == focus));
+    let all = sum(&types);
     let of_all = |part| format!("{} of {} queries", count(part), count(all.queries));
     let mut causes = Vec::new();
     if all.unread > 0 {
@@ -184,6 +207,13 @@ pub fn caveats(snapshot: &Snapshot) -> Vec<String> {
     if all.uncertain > 0 {
         let uncertain = of_all(all.uncertain);
         causes.push(format!("{uncertain} may have been asked before, longer ago than there is room to remember, or in a compilation that was not followed"));
+    }
+    if let Some(name) = focus {
+        let listed = sum(&arguments::rows(snapshot, name)).queries;
+        if let unlisted @ 1.. = all.queries.saturating_sub(all.unread).saturating_sub(listed) {
+            let unlisted = of_all(unlisted);
+            causes.push(format!("the arguments of {unlisted} found no room; see --max-methods"));
+        }
     }
     causes.extend(missed_queries(snapshot).map(str::to_owned));
     causes.iter().map(|cause| format!("repeats are a lower bound: {cause}")).collect()
@@ -209,7 +239,7 @@ fn types(snapshot: &Snapshot) -> Vec<(&str, &Repeats)> {
     types.map(|(name, repeats)| (&**name, repeats)).collect()
 }
 
-fn sum(types: &[(&str, &Repeats)]) -> Repeats {
+pub(super) fn sum(types: &[(&str, &Repeats)]) -> Repeats {
     let mut sum = Repeats::default();
     for (_, repeats) in types {
         sum.add(repeats);

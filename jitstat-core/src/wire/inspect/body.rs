@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
 
+use super::arguments::Speller;
 use super::rom_class::{ClassNames, RomClassReader};
 use crate::observation::UnnamedCause;
 use crate::wire::frame::{
@@ -78,6 +79,8 @@ pub struct BodyReader {
     hash: Option<u64>,
     /// Hashes a value that comes in several pieces.
     long_value: Xxh3,
+    /// Set it after the start of a frame whose values are wanted as text.
+    pub speller: Option<Speller>,
 }
 
 struct OpenList {
@@ -91,6 +94,7 @@ struct OpenList {
 #[derive(Clone, Copy)]
 struct OpenValue {
     data_type: u8,
+    element: u8,
     start: u64,
     width: u64,
     /// Its bytes so far, if it has at most 8.
@@ -107,6 +111,11 @@ struct ClassTuple {
 impl BodyFacts {
     pub fn starts_with_null(&self) -> bool {
         self.items.first().is_none_or(|item| item.number == 0)
+    }
+
+    /// "No data" is sent as one byte that nothing initialises.
+    fn has_no_data(&self) -> bool {
+        matches!(self.items[..], [Item { data_type: OBJECT, width: 1, .. }])
     }
 
     /// A top-level item, if it has this type and width.
@@ -131,6 +140,7 @@ impl BodyReader {
         self.next = HEADER_BYTES as u64;
         self.value = None;
         self.tuple = None;
+        self.speller = None;
         self.unloaded = Vec::new();
         self.unloaded_cursor = Cursor::default();
         self.room = FRAME_ROOM;
@@ -168,9 +178,13 @@ impl BodyReader {
         if self.facts.flaw.is_some() {
             return None;
         }
-        // "No data" is sent as one byte that nothing initialises.
-        let is_empty = matches!(self.facts.items[..], [Item { data_type: OBJECT, width: 1, .. }]);
-        self.hash.map(|hash| nonzero(if is_empty { *SEED } else { hash }))
+        self.hash.map(|hash| nonzero(if self.facts.has_no_data() { *SEED } else { hash }))
+    }
+
+    /// The values of the frame that has ended, if they were wanted.
+    pub fn spelt(&mut self) -> Option<String> {
+        let text = self.speller.take()?.finish();
+        Some(if self.facts.has_no_data() || text.is_empty() { "(none)".to_owned() } else { text })
     }
 
     fn open_item(&mut self, descriptor: u64) -> Result<(), UnnamedCause> {
@@ -193,8 +207,10 @@ impl BodyReader {
             self.take_value(data_type, 0, 0);
             self.open.push(OpenList { data_type, end: start + width, next: self.next, items: 0 });
             self.next = start;
+            self.speller.iter_mut().for_each(Speller::open_list);
         } else {
-            self.value = Some(OpenValue { data_type, start, width, gathered: 0 });
+            self.value =
+                Some(OpenValue { data_type, element: item.element, start, width, gathered: 0 });
         }
         Ok(())
     }
@@ -221,6 +237,15 @@ impl BodyReader {
             }
         };
         let (depth, index) = self.place();
+        if let Some(speller) = &mut self.speller {
+            let in_vector = depth > 1 && self.open.last().is_some_and(|it| it.data_type == VECTOR);
+            speller.extend_value(part);
+            if has_ended && in_vector && index == 0 {
+                speller.skip_value();
+            } else if has_ended {
+                speller.end_value(data_type, value.element, self.order);
+            }
+        }
         if let Some(ClassTuple { rom_class: Some(rom_class), depth: its, .. }) = &mut self.tuple
             && (depth, index) == (*its, 0)
         {
@@ -274,6 +299,7 @@ impl BodyReader {
         let depth = self.open.len();
         let Some(list) = self.open.pop() else { return };
         self.next = list.next;
+        self.speller.iter_mut().for_each(Speller::close_list);
         let Some(tuple) = self.tuple.take_if(|tuple| tuple.depth == depth) else { return };
         if list.items < CLASS_TUPLE_ELEMENTS {
             return;

@@ -1,5 +1,6 @@
 //! Adds what the bodies of one connection tell to its observations: methods and digests.
 
+mod arguments;
 mod body;
 mod classes;
 mod rom_class;
@@ -7,14 +8,14 @@ mod rom_class;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use arguments::Speller;
 pub use body::digest;
 use body::{BodyFacts, BodyReader, ClassAddresses, POINTER_BYTES};
-pub use classes::Classes;
-use classes::ClientClasses;
+use classes::{Classes, ClientClasses};
 
 use super::frame::{HEADER_BYTES, Header, OBJECT, UINT32};
 use crate::catalog::{Numbering, Protocol, Release, Role};
-use crate::observation::{Method, Observation, Sender, Unnamed, UnnamedCause};
+use crate::observation::{Arguments, Method, Observation, Sender, Unnamed, UnnamedCause};
 
 /// OpenJ9 0.32.
 const FIRST_KNOWN_LAYOUT: Protocol = Protocol { major: 1, minor: 37 };
@@ -32,8 +33,26 @@ const METHOD_HANDLE_THUNK: u64 = 32;
 /// Of an element of a class's array of methods.
 const METHOD_BYTES: u64 = 32;
 
+/// The names of about ten methods are sent for each that is compiled.
+const CLASS_BYTES_PER_METHOD: usize = 600;
+const FEWEST_CLASS_BYTES: usize = 12 << 20;
+
+/// What the connections whose bodies are read have in common.
+pub struct Bodies {
+    classes: Classes,
+    spells_arguments: bool,
+}
+
+impl Bodies {
+    /// The room for classes' names grows with `max_methods`.
+    pub fn new(max_methods: usize, spells_arguments: bool) -> Self {
+        let bytes = max_methods.saturating_mul(CLASS_BYTES_PER_METHOD).max(FEWEST_CLASS_BYTES);
+        Self { classes: Classes::new(bytes), spells_arguments }
+    }
+}
+
 pub struct Inspector {
-    classes: Arc<Classes>,
+    bodies: Arc<Bodies>,
     /// By sender.
     readers: [BodyReader; 2],
     /// From a request until its end, when its class may have come.
@@ -51,9 +70,9 @@ struct RequestFacts {
 }
 
 impl Inspector {
-    pub fn new(classes: Arc<Classes>) -> Self {
+    pub fn new(bodies: Arc<Bodies>) -> Self {
         let readers = [BodyReader::new(), BodyReader::new()];
-        Self { classes, readers, request: None, zeroed: false }
+        Self { bodies, readers, request: None, zeroed: false }
     }
 
     /// The bytes of a frame that follow its `passed` first ones.
@@ -62,6 +81,9 @@ impl Inspector {
         if (passed as usize) < HEADER_BYTES {
             let hashes = self.request.is_some() && !self.zeroed && header.type_id != CODE_ID;
             reader.start(header, passed, hashes);
+            if hashes && sender == Sender::Server && self.bodies.spells_arguments {
+                reader.speller = Some(Speller::default());
+            }
         }
         reader.read(bytes);
     }
@@ -78,24 +100,26 @@ impl Inspector {
         let role = numbering.role(message.type_id);
         let reader = &mut self.readers[sender];
         let digest = reader.finish();
+        let arguments = reader.spelt().zip(digest);
         let facts = &mut reader.facts;
         if sender == Sender::Client && role == Role::Request {
             self.zeroed = facts.flaw.is_some_and(|it| self.zeroed || it == UnnamedCause::Zeroed);
             message.unloads = facts.unloaded.as_ref().is_none_or(|classes| !classes.is_empty());
             let mut request = RequestFacts::read(facts, header, numbering, message.client);
-            message.method = Some(Arc::new(request.start(facts, &self.classes)));
+            message.method = Some(Arc::new(request.start(facts, &self.bodies.classes)));
             self.request = Some(request);
         } else if role.outcome(sender).is_some() {
-            let method = self.request.take().and_then(|request| request.end(&self.classes));
+            let method = self.request.take().and_then(|request| request.end(&self.bodies.classes));
             message.method = method.map(Arc::new);
         } else if let Some(request) = &self.request {
             message.digest = digest;
+            message.arguments = arguments.map(|(text, digest)| Arguments { text, digest }.into());
             message.is_null = facts.starts_with_null();
             if let Some((client, sequence)) = request.origin
                 && sender == Sender::Client
                 && !facts.classes.is_empty()
             {
-                self.classes.of(client, |classes| keep_classes(facts, sequence, classes));
+                self.bodies.classes.of(client, |classes| keep_classes(facts, sequence, classes));
             }
         }
     }

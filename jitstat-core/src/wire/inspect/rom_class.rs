@@ -236,7 +236,7 @@ impl ClassNames {
 }
 
 /// Java encodes each UTF-16 unit by itself, and NUL in two bytes. Half a pair becomes an escape.
-fn decode(mut bytes: &[u8]) -> Option<String> {
+pub fn decode(mut bytes: &[u8]) -> Option<String> {
     if let Ok(text) = str::from_utf8(bytes) {
         return Some(text.to_owned());
     }

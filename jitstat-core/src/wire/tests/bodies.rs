@@ -15,7 +15,7 @@ const WRITER: BodyWriter = BodyWriter { big_endian: false, junk: 0xa5 };
 const QUERY_ID: u16 = 34;
 
 fn inspected() -> Arc<Server> {
-    Server::inspected(Naming::default(), 1)
+    Server::inspected(Naming::default(), Bodies::new(1, true))
 }
 
 fn connect(server: &Arc<Server>) -> Connection {
@@ -256,6 +256,36 @@ fn a_malformed_request_costs_its_name_and_nothing_else() {
 }
 
 #[test]
+fn arguments_are_text_or_hexadecimal_in_either_byte_order_and_any_pieces() {
+    let nested = Vector(vec![Tuple(vec![Text(b"[".into()), Bool(true)]), Tuple(Vec::new())]);
+    let cases = [
+        (vec![Text("a/Größe".into()), Pointer(0x7f00_12ab), Uint32(9)], "a/Größe, 0x7f0012ab, 0x9"),
+        (
+            vec![Text(vec![1, 0, 255]), Text(Vec::new()), Text(b"\x1b[m".into())],
+            "0100ff, \"\", 1b5b6d",
+        ),
+        (
+            vec![Pointers(vec![1, 0x200]), Pointers(Vec::new()), nested],
+            "[0x1, 0x200], [], [[[, 0x1], []]",
+        ),
+        (vec![Object((1..=10).collect())], "0102030405060708090a"),
+        (vec![Object(vec![0xcc])], "(none)"),
+        (vec![Text("€".repeat(5000).into()), Bool(true)], &format!("{}…", "€".repeat(170))),
+    ];
+    for (items, expected) in cases {
+        for (big_endian, piece) in [(false, 3), (true, 1000)] {
+            let (writer, mut connection) =
+                (BodyWriter { big_endian, ..WRITER }, connect(&inspected()));
+            connection.bytes(Sender::Client, &writer.request(&old().request(1)));
+            for piece in writer.frame(QUERY_ID, &items).chunks(piece) {
+                connection.bytes(Sender::Server, piece);
+            }
+            assert_eq!(connection.found.messages[1].0.arguments.as_ref().unwrap().text, expected);
+        }
+    }
+}
+
+#[test]
 fn digests_follow_types_and_values_but_not_padding() {
     let digest = |writer: BodyWriter, items: &[BodyItem]| -> NonZeroU64 {
         let mut connection = connect(&inspected());
@@ -329,7 +359,7 @@ proptest! {
         };
         let whole = read(inspected(), &[usize::MAX]);
         prop_assert_eq!(read(inspected(), &sizes).observations(), whole.observations());
-        let bare = |it| Observation { method: None, digest: None, is_null: false, unloads: false, ..it };
+        let bare = |it| Observation { method: None, digest: None, arguments: None, is_null: false, unloads: false, ..it };
         let counted = Vec::from_iter(whole.observations().into_iter().map(bare));
         prop_assert_eq!(counted, read(server(), &sizes).observations());
         prop_assert!(!damage.is_empty() || method(&whole).unwrap() == "a/Old.first()V");
