@@ -1,6 +1,6 @@
 //! Joins the decoder to the recorder, for the relay and for captures.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +12,8 @@ use jitstat_core::recorder::{Feed, Origin, Recorder};
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::Timestamp;
 use jitstat_core::wire::{
-    Bodies, CONNECTION, Decoder, Foreign, Missed, Server, Sink, Start, client_of,
+    Bodies, CONNECTION, Decoder, EncryptedMessage, EncryptedSize, Foreign, Missed, Server, Sink,
+    Start, client_of, digest,
 };
 use parking_lot::Mutex;
 use strum::EnumCount;
@@ -160,6 +161,27 @@ impl TappedConnection {
             });
         }
         self.decoder.bytes(sender, bytes, uncaptured, time, &mut self.recording);
+    }
+
+    /// Records a message of which only the size is known, for the client's address.
+    pub(crate) fn encrypted(&mut self, EncryptedMessage { sender, size, time }: EncryptedMessage) {
+        let EncryptedSize::Exact(bytes) = size else {
+            self.recording.lose(Loss::UnsizedMessages, 1);
+            return self.recording.missed_messages(sender);
+        };
+        let client = Some(match self.recording.client.ip().to_canonical() {
+            IpAddr::V4(address) => digest(&address.octets()),
+            IpAddr::V6(address) => digest(&address.octets()),
+        });
+        let connection = Some(CONNECTION);
+        let message =
+            Observation { client, connection, time, ..Observation::new(sender, 0, bytes) };
+        self.recording.message(&message, Numbering::encrypted());
+    }
+
+    /// The connection has turned out to carry no messages that can be counted.
+    pub(crate) fn give_up(&mut self, foreign: Foreign) {
+        self.recording.missed(Missed::Connection(foreign));
     }
 
     /// Counts bytes that are missing from a capture.

@@ -1,4 +1,5 @@
-# JITServer without TLS, watched by a sidecar that only reads packets and adds no hop.
+# JITServer, watched by a sidecar that only reads packets and adds no hop. Under TLS it sees sizes
+# and round trips, but no types.
 # Needs Kubernetes 1.29 or later, and a namespace whose policy allows the capability NET_RAW.
 apiVersion: v1
 kind: Service

@@ -8,6 +8,7 @@ tests:
     input_series:
       - { series: 'jitstat_messages_total{job="j",instance="a",sender="client",type="t"}', values: 0+1200x10 }
       - { series: 'jitstat_messages_total{job="j",instance="b",sender="client",type="t"}', values: 0+4800x10 }
+      - { series: 'jitstat_messages_total{job="j",instance="c",sender="client",type="(encrypted)"}', values: 0+600x10 }
       - { series: 'jitstat_messages_total{job="j",instance="b",sender="server",type="t"}', values: 0+60x10 }
       - { series: 'jitstat_traffic_bytes_total{job="j",instance="a",sender="client"}', values: 0+6000x10 }
       - { series: 'jitstat_compilation_requests_total{job="j",instance="a",level="warm"}', values: 0+60x10 }

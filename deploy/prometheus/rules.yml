@@ -13,9 +13,10 @@ groups:
         expr: sum by (job) (rate(jitstat_compilation_requests_total[5m]))
 
       # What clients sent for each request, like the last line of the server's own table.
+      # The requests behind encrypted messages are unknown.
       - record: job:jitstat_messages_per_compilation:ratio_rate5m
         expr: |
-          sum by (job) (job_sender_type:jitstat_messages:rate5m{sender="client"})
+          sum by (job) (job_sender_type:jitstat_messages:rate5m{sender="client",type!="(encrypted)"})
             / (job:jitstat_compilation_requests:rate5m > 0)
 
       # An interruption is the client's own choice, and no failure.
@@ -119,7 +120,7 @@ groups:
       - alert: JITServerMessagesPerCompilationJumped
         expr: |
           job:jitstat_messages_per_compilation:ratio_rate5m
-            > 2 * sum by (job) (sum_over_time(job_sender_type:jitstat_messages:rate5m{sender="client"}[6h] offset 1h))
+            > 2 * sum by (job) (sum_over_time(job_sender_type:jitstat_messages:rate5m{sender="client",type!="(encrypted)"}[6h] offset 1h))
                 / sum_over_time(job:jitstat_compilation_requests:rate5m[6h] offset 1h)
             and job:jitstat_compilation_requests:rate5m > 0.1
         for: 15m

@@ -41,6 +41,8 @@ pub enum Event<'a> {
     Asked(&'a PendingQuery),
     Answered(RoundTrip<'a>),
     Unanswered(&'a PendingQuery),
+    /// From an encrypted message of the server to the client's next. It may be idle time instead.
+    EncryptedRoundTrip(Micros),
     Interrupted,
     /// The compilation is known if it was followed from its request on.
     Ended(Ending, Option<&'a Compilation>),
@@ -132,6 +134,8 @@ pub struct Conversation {
     /// By sender: whether messages were missed since the latest one.
     missed: [bool; 2],
     query: Option<PendingQuery>,
+    /// The latest message was an encrypted one from the server, and so probably a query.
+    has_encrypted_query: bool,
     compilation: Option<Compilation>,
     /// Compilations in flight at once, which cannot be told apart.
     overlapping: u64,
@@ -171,6 +175,14 @@ impl Conversation {
         self.messages += 1;
         if self.messages == 1 {
             emit(Event::Connected, self.latest);
+        }
+        if role == Role::Encrypted {
+            let was_asked =
+                std::mem::replace(&mut self.has_encrypted_query, sender == Sender::Server);
+            if let Some(gap) = gap.filter(|_| was_asked && sender == Sender::Client) {
+                emit(Event::EncryptedRoundTrip(gap), self.latest);
+            }
+            return;
         }
         if is_request {
             self.start_compilation(message, time, emit);

@@ -2,12 +2,14 @@
 //!
 //! `file` and `interface` yield packets to the `reader`. There `packet` finds TCP in them, `servers`
 //! decides which of it is JITServer's, `copies` which connections were captured twice, and `tcp`
-//! puts each connection in order for its decoder. `survey` explains what was not found.
+//! puts each connection in order for its decoder. `legs` finds the encrypted ones that a proxy
+//! passes on, and `survey` explains what was not found.
 
 mod copies;
 mod file;
 #[cfg_attr(not(target_os = "linux"), path = "interface/unsupported.rs")]
 mod interface;
+mod legs;
 mod packet;
 mod reader;
 mod servers;

@@ -237,6 +237,11 @@ impl PacketReader {
         self.flows.counting.filtered_until = Some(time);
     }
 
+    /// See [`Flows::release_all`].
+    pub fn release_held_messages(&mut self) {
+        self.flows.release_all();
+    }
+
     /// What was seen instead, while no message has come.
     pub fn finding(&self) -> Option<String> {
         let ports = self.servers.assumed_ports();

@@ -12,7 +12,7 @@ use pcap_parser::Linktype;
 
 use super::CaptureError;
 use super::packet::{Segment, SocketEnd, link_name};
-use super::tcp::Flow;
+use super::tcp::{Flow, Transport};
 use crate::log::tracepoint;
 
 const LISTED: usize = 5;
@@ -38,6 +38,8 @@ pub struct Survey {
     has_listed_servers: bool,
     /// Whether any request had the number by which the two legs of a proxy are matched.
     pub has_numbered_requests: bool,
+    /// Their legs are matched by their turns instead.
+    has_encrypted_flows: bool,
     has_skewed_flows: bool,
     /// On any one connection.
     most_messages: u64,
@@ -72,6 +74,7 @@ impl Survey {
     pub fn connection(&mut self, flow: &Flow) {
         self.most_messages = self.most_messages.max(flow.messages());
         self.has_skewed_flows |= flow.is_skewed();
+        self.has_encrypted_flows |= flow.counted_as() == Some(Transport::Encrypted);
         if flow.messages() > 0 {
             for sender in Sender::BOTH {
                 self.heard[sender] |= flow.has_heard(sender);
@@ -120,7 +123,7 @@ impl Survey {
             if ports.len() > 1 { "several servers" } else { "the traffic to several addresses" };
         let names = self.servers.keys().map(|&server| SocketAddr::from(server).to_string());
         let sum = format!("the figures add up {what} ({})", list(names.collect()));
-        if !self.has_numbered_requests {
+        if !self.has_numbered_requests && !self.has_encrypted_flows {
             format!(
                 "warning: {sum}; if one is a proxy for another, choose with --capture-port or tcpdump's filter"
             )
@@ -137,7 +140,7 @@ impl Survey {
         let on_watched = || watched.iter().filter_map(|port| self.ports.get(port));
         let ports = list(watched.iter().map(u16::to_string).collect());
         if on_watched().any(|traffic| traffic.foreign == Some(Foreign::Tls)) {
-            format!("only TLS on port {ports}, which can be read only by --relay with the key")
+            format!("only TLS on port {ports}, without a message whose size it shows")
         } else if on_watched().any(|traffic| traffic.bytes > 0) {
             format!("only another protocol on port {ports}; give JITServer's with --capture-port")
         } else {
@@ -191,9 +194,8 @@ impl Survey {
         if self.headless > 0 || self.unreadable > self.packets / 2 {
             advice.push("packets are cut too short: capture with -s 256 or more".to_owned());
         }
-        if on_watched().any(is_tls) || (elsewhere && self.ports.values().any(is_tls)) {
-            advice
-                .push("TLS cannot be read from a capture, only by --relay with the key".to_owned());
+        if on_watched().any(is_tls) {
+            advice.push("its TLS has no records of the sizes of JITServer's messages; with a CBC cipher, use --relay".to_owned());
         }
         if elsewhere && self.ports.values().any(|traffic| traffic.bytes > 0) {
             let watched = list(watched.iter().map(u16::to_string).collect());

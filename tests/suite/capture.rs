@@ -1,6 +1,7 @@
 //! Captures: the recordings as they are, and rewritten to show what other networks and tools do.
 
 mod copies;
+mod encrypted;
 mod files;
 mod finding;
 mod formats;
@@ -9,6 +10,8 @@ mod habits;
 mod interface;
 #[cfg(target_os = "linux")]
 pub mod network;
+#[cfg(target_os = "linux")]
+mod openssl;
 mod packets;
 mod programs;
 mod reassembly;

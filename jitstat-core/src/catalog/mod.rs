@@ -25,6 +25,9 @@ pub type Name = Arc<str>;
 /// The row that counts the types past the limit.
 pub const OVERFLOW_TYPE: &str = "(overflow)";
 
+/// The type of every message that TLS hides.
+pub const ENCRYPTED_TYPE: &str = "(encrypted)";
+
 /// Stands beside files as a source of names.
 pub(crate) const CATALOG: &str = "the built-in catalog";
 
@@ -82,6 +85,8 @@ pub enum Role {
     Crashed,
     ConnectionTerminate,
     SessionTerminate,
+    /// It may be any of these.
+    Encrypted,
 }
 
 impl Role {
@@ -110,6 +115,7 @@ impl Role {
             "compilationThreadCrashed" => Self::Crashed,
             "connectionTerminate" => Self::ConnectionTerminate,
             "clientSessionTerminate" => Self::SessionTerminate,
+            ENCRYPTED_TYPE => Self::Encrypted,
             _ => Self::Query,
         }
     }
@@ -117,7 +123,7 @@ impl Role {
     /// The only end that sends it, if there is one.
     pub fn sender(self) -> Option<Sender> {
         match self {
-            Self::Query | Self::Crashed => None,
+            Self::Query | Self::Crashed | Self::Encrypted => None,
             Self::Final(_) | Self::AotCacheFailure | Self::Reply => Some(Sender::Server),
             _ => Some(Sender::Client),
         }

@@ -1,13 +1,14 @@
 //! What the ids of one source mean, chosen from what its traffic states and what the user said.
 
 use std::ptr;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use foldhash::HashMap;
 use strum::VariantArray;
 
 use super::{
-    Edition, FailureReason, NEW_JAVA, Name, OLD_JAVA, Protocol, Release, Role, TypeList, status,
+    ENCRYPTED_TYPE, Edition, FailureReason, NEW_JAVA, Name, OLD_JAVA, Protocol, Release, Role,
+    TypeList, status,
 };
 use crate::observation::Level;
 
@@ -47,6 +48,15 @@ impl Numbering {
             names,
             ..Self::default()
         }
+    }
+
+    /// For messages under TLS, which all have the id 0.
+    pub fn encrypted() -> &'static Arc<Self> {
+        static ENCRYPTED: LazyLock<Arc<Numbering>> = LazyLock::new(|| {
+            let numbering = Numbering::of(Edition::default(), vec![Some(ENCRYPTED_TYPE.into())]);
+            Arc::new(Numbering { assumed: false, ..numbering })
+        });
+        &ENCRYPTED
     }
 
     /// The same, with more roles declared by name.

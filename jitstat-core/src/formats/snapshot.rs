@@ -238,6 +238,8 @@ fn check_tally(tally: &Tally, exact: bool) -> Result<(), String> {
             check_measure(measure, ended.count, true).map_err(about(outcome.name()))?;
         }
     }
+    check_measure(&tally.encrypted_round_trip_us, u64::MAX, true)
+        .map_err(about("encrypted_round_trip_us"))?;
     let Some(timing) = &tally.timing else { return Ok(()) };
     for (name, query) in &timing.queries {
         check_measure(&query.wait_us, u64::MAX, true).map_err(about(name))?;

@@ -7,7 +7,7 @@ use hashlink::LinkedHashMap;
 
 use super::counters::Counters;
 use super::counting::TypedMessage;
-use crate::catalog::Edition;
+use crate::catalog::{Edition, Role};
 use crate::observation::Source;
 use crate::snapshot::RequestSample;
 
@@ -20,11 +20,17 @@ pub enum ClientKey {
     Uid(NonZeroU64),
     /// A trace numbers its clients itself.
     Number(NonZeroU64),
+    /// TLS hides the UID, so a hash of the address stands for it.
+    Address(NonZeroU64),
 }
 
 impl ClientKey {
-    pub fn new(source: Source, client: NonZeroU64) -> Self {
-        if source == Source::Trace { Self::Number(client) } else { Self::Uid(client) }
+    pub fn new(source: Source, role: Role, client: NonZeroU64) -> Self {
+        match source {
+            Source::Trace => Self::Number(client),
+            Source::Capture if role == Role::Encrypted => Self::Address(client),
+            _ => Self::Uid(client),
+        }
     }
 }
 
@@ -81,7 +87,7 @@ impl Clients {
         self.registered += 1;
         let entry = ClientEntry {
             number: match key {
-                ClientKey::Uid(_) => self.registered,
+                ClientKey::Uid(_) | ClientKey::Address(_) => self.registered,
                 ClientKey::Number(number) => number.get(),
             },
             address: message.origin.address.clone(),

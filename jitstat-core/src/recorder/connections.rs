@@ -80,7 +80,7 @@ impl Connections {
         connection.client = message.client.or(connection.client);
         connection.recorded.client = client.or(connection.recorded.client);
         connection.follow(message, counters, totals);
-        if !connection.conversation.has_had_request() {
+        if !connection.conversation.has_had_request() && message.of_type.role != Role::Encrypted {
             self.starts_late = self.starts_late || continues_a_compilation(message, totals);
             if self.starts_late {
                 let unrequested = &mut counters.unrequested[message.observation.sender as usize];

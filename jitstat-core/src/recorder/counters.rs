@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::counting::TypedMessage;
+use super::histograms::Histograms;
 use super::inspection::InspectionCounters;
-use crate::catalog::Outcome;
+use crate::catalog::{Outcome, Role};
 use crate::conversation::TypeIndex;
 use crate::observation::{Level, Observation};
 use crate::snapshot::{Compilations, Measure, Phases, SIZES_MEASURED, Slow, Timing};
@@ -19,6 +20,9 @@ pub struct Counters {
     pub queries: ByType<QueryCounters>,
     pub endings: BTreeMap<(Outcome, Level), EndingCounters>,
     pub first_reply: Moments,
+    pub encrypted_round_trips: Moments,
+    /// Of its encrypted messages: the sizes by sender, and the round trips. A sum leaves them out.
+    pub encrypted_histograms: Histograms,
     /// Requests and failures, which are rare enough to be kept as a snapshot has them.
     pub compilations: Compilations,
     /// Of the connections that have closed.
@@ -54,6 +58,9 @@ pub struct Moments {
 }
 
 impl Counters {
+    /// It follows those of the two senders.
+    pub const ROUND_TRIP_HISTOGRAM: usize = 2;
+
     #[inline]
     pub fn count_message(&mut self, message: &TypedMessage<'_>) {
         let Observation { sender, bytes, .. } = *message.observation;
@@ -63,9 +70,20 @@ impl Counters {
         } else {
             sizes.count_only(bytes.into())
         }
+        if message.of_type.role == Role::Encrypted {
+            // Their compilations are unknown, so they count for none.
+            let index = message.of_type.index;
+            self.unrequested[sender as usize].get_or_default(index).count_only(bytes.into());
+            self.encrypted_histograms.record(sender as usize, bytes.into());
+        }
         if let Some(time) = message.time.or(message.received) {
             self.seen.get_or_insert(Span::at(time)).include(time);
         }
+    }
+
+    pub fn count_encrypted_round_trip(&mut self, time_us: u64) {
+        self.encrypted_round_trips.record(time_us);
+        self.encrypted_histograms.record(Self::ROUND_TRIP_HISTOGRAM, time_us);
     }
 
     /// The pairs of sender and type.
@@ -101,6 +119,7 @@ impl Counters {
             ours.duration.add(&theirs.duration);
         }
         self.first_reply.add(&other.first_reply);
+        self.encrypted_round_trips.add(&other.encrypted_round_trips);
         self.compilations.add(&other.compilations);
         self.phases.add(&other.phases);
         other.slowest.iter().for_each(|slow| self.add_slow(slow.clone()));

@@ -81,11 +81,14 @@ impl LiveStatistics {
             feed.set_clock(batch, received);
         }
         for observation in batch {
+            let of_type = feed.type_of(observation.type_id, &mut self.totals.types);
             let message = TypedMessage {
                 observation,
-                of_type: feed.type_of(observation.type_id, &mut self.totals.types),
+                of_type,
                 origin: &feed.origin,
-                client: observation.client.map(|id| ClientKey::new(feed.origin.source, id)),
+                client: observation
+                    .client
+                    .map(|id| ClientKey::new(feed.origin.source, of_type.role, id)),
                 time: feed.wall_clock(observation.time),
                 received,
             };

@@ -309,7 +309,8 @@ impl Feed {
     /// Counts a message without waiting for another source. It is in every later snapshot.
     #[inline]
     pub fn hand_over(&mut self, message: &Observation) {
-        let can_wait = self.numbering.role(message.type_id) == Role::Query;
+        let can_wait =
+            matches!(self.numbering.role(message.type_id), Role::Query | Role::Encrypted);
         let mut queue = self.recorder.queue.lock();
         queue.push_message(self.id, message);
         if !can_wait || queue.messages.len() >= BATCH {

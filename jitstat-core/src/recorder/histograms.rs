@@ -10,7 +10,7 @@ const HIGHEST: u64 = u32::MAX as u64;
 const MAX_BUCKETS: usize = 6 << 20;
 
 /// Each has only the buckets that its largest value needs.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Histograms {
     by_number: Vec<Option<Histogram<u64>>>,
     buckets: usize,

@@ -1,6 +1,6 @@
 //! Stands in for `histograms` without the feature `message-size-stats`.
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Histograms {}
 
 impl Histograms {

@@ -10,7 +10,7 @@ use super::counters::{Counters, Moments};
 use super::counting::LiveStatistics;
 use super::totals::{HistogramKey, Totals};
 use super::types::TypeTable;
-use crate::catalog::Name;
+use crate::catalog::{ENCRYPTED_TYPE, Name};
 use crate::observation::Sender;
 use crate::snapshot::{
     Client, Ended, Folded, Loss, Measure, Phases, Query, Row, SIZES_MEASURED, Slow, Snapshot,
@@ -67,6 +67,7 @@ pub fn snapshot(statistics: &LiveStatistics, watched: Option<Span>) -> Snapshot 
             tally.inspection = None;
         }
     }
+    snapshot.clear_what_tls_hides();
     snapshot
 }
 
@@ -112,7 +113,7 @@ fn add_clients(
             edition: entry.edition.clone(),
             seen: counters.seen,
             requests: entry.requests.clone(),
-            tally: builder.tally(&counters),
+            tally: with_encrypted_histograms(builder.tally(&counters), &counters),
         });
     }
     snapshot.clients.sort_by_key(|client| client.number);
@@ -123,6 +124,19 @@ fn add_clients(
         open.iter().filter(|(key, _)| key.is_some()).for_each(|(_, open)| folded.add(open));
         snapshot.folded = Some(Folded { clients, tally: builder.tally(&folded) });
     }
+}
+
+/// A client has no other histograms, which would take too much room for every type.
+fn with_encrypted_histograms(mut tally: Tally, counters: &Counters) -> Tally {
+    let histograms = &counters.encrypted_histograms;
+    for sender in Sender::BOTH {
+        let table = tally.table_mut(Some(sender)).as_mut();
+        if let Some(sizes) = table.and_then(|it| it.types.get_mut(ENCRYPTED_TYPE)?.sizes.as_mut()) {
+            sizes.histogram = histograms.buckets(sender as usize);
+        }
+    }
+    tally.encrypted_round_trip_us.histogram = histograms.buckets(Counters::ROUND_TRIP_HISTOGRAM);
+    tally
 }
 
 /// Gives counters their names, and the total its histograms.
@@ -157,6 +171,8 @@ impl TallyBuilder<'_> {
             compilations: Some(compilations),
             timing,
             inspection: self.inspects.then(|| counters.inspection.read(self.types)),
+            encrypted_round_trip_us: self
+                .measure(&counters.encrypted_round_trips, HistogramKey::EncryptedRoundTrip),
             ..Tally::default()
         }
     }

@@ -30,6 +30,7 @@ pub enum HistogramKey {
     Duration(Outcome, Level),
     RoundTrips(Outcome, Level),
     FirstReply,
+    EncryptedRoundTrip,
 }
 
 impl HistogramKey {
@@ -41,8 +42,9 @@ impl HistogramKey {
             Self::Size(index, sender) => (sender as usize, index.0.into()),
             Self::Wait(index) => (2, index.0.into()),
             Self::FirstReply => (3, 0),
-            Self::Duration(outcome, level) => (3, 2 * ending(outcome, level) + 1),
-            Self::RoundTrips(outcome, level) => (3, 2 * ending(outcome, level) + 2),
+            Self::EncryptedRoundTrip => (3, 1),
+            Self::Duration(outcome, level) => (3, 2 * ending(outcome, level) + 2),
+            Self::RoundTrips(outcome, level) => (3, 2 * ending(outcome, level) + 3),
         };
         4 * within + kind
     }
@@ -109,6 +111,10 @@ impl Totals {
             Event::FirstReply(wait) => {
                 counters.first_reply.record(wait.0);
                 self.record(HistogramKey::FirstReply, wait.0);
+            }
+            Event::EncryptedRoundTrip(gap) => {
+                counters.count_encrypted_round_trip(gap.0);
+                self.record(HistogramKey::EncryptedRoundTrip, gap.0);
             }
             Event::Answered(round_trip) => self.count_round_trip(round_trip, counters),
             Event::Ended(ending, compilation) => {

@@ -204,7 +204,8 @@ impl TypeTable {
 
     fn remember(&mut self, numbering: &Numbering, index: TypeIndex, id: u32) {
         let edition = numbering.stated_edition();
-        if index != OVERFLOW && (self.ids.len() < MAX_EDITIONS || self.ids.contains_key(&edition)) {
+        let has_an_id = index != OVERFLOW && numbering.role(id) != Role::Encrypted;
+        if has_an_id && (self.ids.len() < MAX_EDITIONS || self.ids.contains_key(&edition)) {
             self.ids.entry(edition).or_default().entry(index).or_insert(id);
         }
     }

@@ -5,6 +5,7 @@ use std::io::Write;
 
 use super::view::{Cell, Grid, arguments, clients, methods, one_type, repeats};
 use super::{Grouping, ViewOptions};
+use crate::catalog::ENCRYPTED_TYPE;
 use crate::fmt::printable;
 use crate::observation::Sender;
 use crate::snapshot::{Measure, Query, Row, Snapshot, Tally};
@@ -60,10 +61,20 @@ fn types(tally: &Tally) -> Grid {
         let timing = tally.timing.as_ref().filter(|_| sender == Some(Sender::Server));
         for (name, row) in &table.types {
             let labels = [Cell::sender(sender), Cell::name(name)];
-            let rate = Cell::per_compilation(row.requested_count(), compilations);
+            let is_encrypted = &**name == ENCRYPTED_TYPE;
+            let rate = Cell::per_compilation(
+                row.requested_count(),
+                compilations.filter(|_| !is_encrypted),
+            );
             let query = timing.and_then(|timing| timing.queries.get(name));
             let cells = labels.into_iter().chain(size_cells(row)).chain([rate]);
-            grid.push(cells.chain(query.into_iter().flat_map(wait_cells)));
+            if is_encrypted && sender == Some(Sender::Server) {
+                // Of its times, only the median holds.
+                let median = whole(tally.encrypted_round_trip_us.percentile(50));
+                grid.push(cells.chain([Cell::Unknown, Cell::Unknown, median]));
+            } else {
+                grid.push(cells.chain(query.into_iter().flat_map(wait_cells)));
+            }
         }
     }
     grid

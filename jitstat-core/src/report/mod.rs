@@ -193,6 +193,7 @@ impl RenderOptions {
             return;
         }
         warnings.extend(alerts::empty(snapshot).map(|empty| format!("empty: {empty}")));
+        warnings.extend(alerts::encrypted(&snapshot.total));
         warnings.extend(alerts::breakdowns(snapshot));
         warnings.extend(alerts::losses(snapshot));
         if snapshot.names_from.iter().any(|source| &**source != CATALOG) {

@@ -151,11 +151,12 @@ fn assign_ids<'a>(
             "the inputs number their types differently; ids are those of the newest{whose}"
         ));
     }
+    if let types @ 1.. = without_id.iter().filter(|name| Role::of(name) != Role::Encrypted).count()
+    {
+        let types = counted(types as u64, "type");
+        notes.push(format!("{types} without an id in this numbering are numbered after its last"));
+    }
     if !without_id.is_empty() {
-        notes.push(format!(
-            "{} without an id in this numbering are numbered after its last",
-            counted(without_id.len() as u64, "type")
-        ));
         let last = by_id.keys().copied().chain(catalog.map(|c| c.last_id().into())).max();
         by_id.extend((last.map_or(0, |last| last + 1)..).zip(without_id));
     }

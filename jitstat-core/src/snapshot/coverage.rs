@@ -89,6 +89,7 @@ impl Snapshot {
         for (loss, what, noun) in [
             (Loss::CaptureGaps, "the capture has", "gap"),
             (Loss::DroppedPackets, "the kernel dropped", "packet"),
+            (Loss::UnsizedMessages, "the packets did not show the size of", "encrypted message"),
         ] {
             if self.lost(loss) > 0 {
                 causes.push(format!("{what} {}", counted(self.lost(loss), noun)));

@@ -59,6 +59,8 @@ pub enum Loss {
     ClockSteps,
     /// values left out of histograms, whose memory was used up (see --max-types)
     UnbucketedValues,
+    /// encrypted messages whose size the packets did not show
+    UnsizedMessages,
 }
 
 impl Loss {

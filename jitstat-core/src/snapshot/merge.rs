@@ -7,8 +7,8 @@ use std::mem;
 use super::coverage::Coverage;
 use super::overlap::{Contents, Fingerprint, Overlap};
 use super::{
-    Client, Compilations, Limits, Loss, Slow, Snapshot, Tally, add_count, add_entries,
-    add_optional, total,
+    Client, ClientIdentity, Compilations, Limits, Loss, Slow, Snapshot, Tally, add_count,
+    add_entries, add_optional, total,
 };
 use crate::catalog::{Name, OVERFLOW_TYPE, Role};
 use crate::observation::{Sender, Source};
@@ -32,7 +32,7 @@ pub struct Merger {
     inputs: Vec<(Contents, Gauges)>,
     /// Those of all inputs. They are ranked at the end, since the clients' numbers break ties.
     slowest: Vec<Slow>,
-    number_of_uid: BTreeMap<u64, u64>,
+    known_numbers: BTreeMap<ClientIdentity, u64>,
     numbers_given: u64,
     /// The first input's own numbers, by provisional number. It keeps them if it stays alone.
     first_numbers: BTreeMap<u64, u64>,
@@ -71,14 +71,14 @@ impl Merger {
         Ok(())
     }
 
-    /// A UID has the same number in every input.
+    /// A client has the same number in every input.
     fn number(&mut self, client: &Client) -> u64 {
         let mut next = || {
             self.numbers_given += 1;
             self.numbers_given
         };
-        match client.uid {
-            Some(uid) => *self.number_of_uid.entry(uid).or_insert_with(next),
+        match client.identity() {
+            Some(identity) => *self.known_numbers.entry(identity).or_insert_with(next),
             None => next(),
         }
     }
@@ -107,6 +107,7 @@ impl Merger {
         if let Some(timing) = &mut sum.total.timing {
             timing.keep_slowest();
         }
+        sum.clear_what_tls_hides();
         sum
     }
 }
@@ -184,18 +185,19 @@ impl Snapshot {
         resumed.set_coverage(coverage);
         fold_longest_idle(&mut resumed, limits.clients);
         resumed.limit_methods(limits.methods);
+        resumed.clear_what_tls_hides();
         resumed
     }
 
     /// A client that comes back has its old number, and new ones follow the last that was given out.
     pub fn numbered_after(mut self, earlier: &Self) -> Self {
-        let by_uid: BTreeMap<u64, u64> = earlier
+        let known: BTreeMap<ClientIdentity, u64> = earlier
             .clients
             .iter()
-            .filter_map(|client| Some((client.uid?, client.number)))
+            .filter_map(|client| Some((client.identity()?, client.number)))
             .collect();
         let returned: BTreeMap<u64, u64> = (self.clients.iter())
-            .filter_map(|client| Some((client.number, *by_uid.get(&client.uid?)?)))
+            .filter_map(|client| Some((client.number, *known.get(&client.identity()?)?)))
             .collect();
         let highest = earlier.clients.iter().map(|client| client.number).max().unwrap_or(0);
         let folded = earlier.folded.as_ref().map_or(0, |folded| folded.clients);
@@ -247,7 +249,8 @@ impl Snapshot {
             ("times", a.timing.is_some(), b.timing.is_some()),
         ] {
             let lacking = if in_a { b } else { a };
-            if in_a != in_b && lacking.messages() > 0 {
+            // The report says what TLS hides.
+            if in_a != in_b && lacking.messages() > lacking.encrypted_messages() {
                 self.notes.insert(format!("only some of the merged inputs tell {part}"));
             }
         }

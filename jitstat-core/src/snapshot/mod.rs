@@ -31,7 +31,7 @@ pub use scope::{ALL_TYPES, Scope};
 pub use table::{Measure, Printed, Row, Table, Unrequested};
 
 pub use crate::catalog::OVERFLOW_TYPE;
-use crate::catalog::{Edition, Name, Role};
+use crate::catalog::{ENCRYPTED_TYPE, Edition, Name, Role};
 use crate::observation::{Sender, Source};
 use crate::time::Span;
 
@@ -105,6 +105,10 @@ pub struct Tally {
     /// Present if bodies were read, or a reporter stated methods or keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inspection: Option<Inspection>,
+    /// From each encrypted message of the server to the client's next. One in about 50 is the idle
+    /// time between two compilations, so only the median is a round trip's.
+    #[serde(default, skip_serializing_if = "Measure::is_empty")]
+    pub encrypted_round_trip_us: Measure,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,6 +146,22 @@ pub struct Limits {
     pub connections: usize,
     /// Methods kept apart. Past it, the cheapest fold into one row.
     pub methods: usize,
+}
+
+/// What a client is known by in another input.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum ClientIdentity {
+    Uid(u64),
+    /// Under TLS.
+    Address(String),
+}
+
+impl Client {
+    /// A trace's clients have none.
+    fn identity(&self) -> Option<ClientIdentity> {
+        let address = || self.address.clone().map(ClientIdentity::Address);
+        self.uid.map(ClientIdentity::Uid).or_else(address)
+    }
 }
 
 impl Default for Limits {
@@ -205,6 +225,15 @@ impl Snapshot {
         clients.chain(folded).chain([&mut self.total])
     }
 
+    /// Where every message is encrypted, there were compilations, but none is known.
+    pub(crate) fn clear_what_tls_hides(&mut self) {
+        for tally in self.tallies_mut().filter(|tally| tally.is_encrypted()) {
+            tally.compilations = None;
+            tally.timing = None;
+            tally.inspection = None;
+        }
+    }
+
     /// Types that end up under one name are added together.
     fn rename_types(&mut self, renames: &BTreeMap<Name, Name>) {
         if renames.is_empty() {
@@ -254,6 +283,16 @@ impl Tally {
 
     pub fn messages(&self) -> u64 {
         total(self.tables().map(|(_, table)| table.messages()))
+    }
+
+    pub(crate) fn encrypted_messages(&self) -> u64 {
+        total(self.tables().map(|(_, table)| table.count_of(ENCRYPTED_TYPE)))
+    }
+
+    /// Whether it has messages, and TLS hides the types of them all.
+    pub(crate) fn is_encrypted(&self) -> bool {
+        let encrypted = self.encrypted_messages();
+        encrypted > 0 && encrypted == self.messages()
     }
 
     /// The divisor of "per compilation" for the table of `sender`: requests, or all finals where
@@ -315,6 +354,7 @@ impl Tally {
         add_optional(&mut self.compilations, &other.compilations, Compilations::add);
         add_optional(&mut self.timing, &other.timing, Timing::add);
         add_optional(&mut self.inspection, &other.inspection, Inspection::add);
+        self.encrypted_round_trip_us.add(&other.encrypted_round_trip_us);
     }
 }
 

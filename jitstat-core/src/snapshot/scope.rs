@@ -92,6 +92,7 @@ fn summed(tally: &Tally) -> Tally {
         compilations: tally.compilations.clone(),
         timing: tally.timing.as_ref().map(summed_timing),
         inspection: tally.inspection.as_ref().map(without_repeats),
+        encrypted_round_trip_us: tally.encrypted_round_trip_us.clone(),
     }
 }
 

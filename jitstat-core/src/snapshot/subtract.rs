@@ -89,6 +89,7 @@ impl Snapshot {
         }
         later.span = if earlier.span.is_some() { after(later.span, earlier.span) } else { None };
         later.set_coverage(coverage);
+        later.clear_what_tls_hides();
         later.merged = &later.merged - &earlier.merged;
         // Ends are compared, since old gaps may have been joined since.
         later.unobserved.retain(|new| earlier.unobserved.iter().all(|old| old.end != new.end));
@@ -263,13 +264,18 @@ fn tally_since(later: &Tally, earlier: &Tally) -> Result<Tally, SinceError> {
     if interval.tables().next().is_none() && later.tables().next().is_some() {
         return Err(SinceError::OtherSide);
     }
-    if let (Some(later), Some(earlier)) = (&later.compilations, &earlier.compilations) {
+    // Encrypted messages count for no compilation, before or after.
+    let none = earlier.is_encrypted().then(Compilations::default);
+    let compilations_before = earlier.compilations.as_ref().or(none.as_ref());
+    if let Some((later, earlier)) = later.compilations.as_ref().zip(compilations_before) {
         interval.compilations = Some(compilations_since(later, earlier));
     }
+    interval.encrypted_round_trip_us =
+        measure_since(&later.encrypted_round_trip_us, &earlier.encrypted_round_trip_us);
     interval.timing = match (&later.timing, &earlier.timing) {
         (Some(later), Some(earlier)) => Some(timing_since(later, earlier)),
         // A recorder has no times before its first gap, but a log never has any.
-        (later, None) if earlier.compilations.is_some() => later.clone(),
+        (later, None) if compilations_before.is_some() => later.clone(),
         _ => None,
     };
     if let Some(later) = &later.inspection {

@@ -6,6 +6,7 @@ use super::frame::ByteOrder;
 use super::framer::{Alignment, FrameState, Framer, find_boundary};
 use super::inspect::Inspector;
 use super::interpreter::{Interpreter, Server};
+use super::tls;
 use crate::catalog::Numbering;
 use crate::observation::{Observation, Sender};
 use crate::time::Timestamp;
@@ -263,6 +264,10 @@ pub enum Foreign {
         to_string = "it is TLS, which only a relay that holds the key can read (--relay-tls-cert, --relay-tls-key, --upstream-root-certs)"
     )]
     Tls,
+    #[strum(
+        to_string = "it is TLS whose records do not have the sizes of JITServer's messages: another protocol, or a CBC cipher, which only --relay can size"
+    )]
+    UnsizableTls,
     #[strum(to_string = "it is HTTP, not JITServer's protocol; check the port")]
     Http,
     #[strum(to_string = "it is not JITServer's protocol of OpenJ9 0.20 or later")]
@@ -275,8 +280,7 @@ impl Foreign {
         const HTTP: [&[u8]; 7] =
             [b"GET ", b"HEAD ", b"POST ", b"PUT ", b"OPTIONS ", b"PRI * ", b"HTTP/"];
         match bytes {
-            // A record's content type, version and length of at most 18 KiB.
-            [0x14..=0x17, 3, 1..=4, 0..=0x48, _, ..] => Self::Tls,
+            _ if tls::read_header(bytes).is_some() => Self::Tls,
             _ if HTTP.iter().any(|start| bytes.starts_with(start)) => Self::Http,
             _ => Self::Other,
         }

@@ -1,7 +1,8 @@
 //! JITServer's native protocol: bytes and a time in, observations out. No socket, no clock.
 //!
 //! A connection's `decoder` has the `framer` cut its bytes into frames, whose layout is in `frame`.
-//! The `interpreter` gives each its meaning, and `inspect` adds what its body tells.
+//! The `interpreter` gives each its meaning, and `inspect` adds what its body tells. Of an
+//! encrypted connection, `tls` gives the sizes alone.
 
 mod decoder;
 mod encode;
@@ -11,6 +12,7 @@ mod inspect;
 mod interpreter;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::ops::{Index, IndexMut};
 
@@ -19,6 +21,7 @@ pub use encode::Frame;
 pub use frame::{ByteOrder, HEADER_BYTES, Version};
 pub use inspect::{Bodies, digest};
 pub use interpreter::{CONNECTION, RequestKey, Server, client_of, starts_a_request};
+pub use tls::{EncryptedMessage, EncryptedSize, RecordSizer, starts_a_record};
 
 use crate::observation::Sender;
 

@@ -184,6 +184,7 @@ impl CatchUp {
     pub fn read_ring(&self) {
         if let Some(reading) = self.0.lock().as_mut() {
             reading.read_all();
+            reading.reader.release_held_messages();
         }
     }
 

@@ -2,9 +2,11 @@
 
 use jitstat_core::observation::Sender;
 use jitstat_core::time::{Micros, Period, Timestamp, Window};
-use jitstat_core::wire::Start;
+use jitstat_core::wire::{Start, starts_a_record};
 
+use super::encrypted::Encrypted;
 use super::reassembly::{Deliver, Delivery, REACH, Reassembly};
+use crate::capture::legs::Turns;
 use crate::capture::packet::{
     CapturePoint, EndPair, PacketTime, Segment, SocketEnd, ahead, pair, without_proxy_header,
 };
@@ -55,6 +57,22 @@ impl Counting {
         (window, time.since(first))
     }
 
+    /// Lets `feed` record on a connection, if the time is within the period.
+    #[inline]
+    pub fn record(
+        &mut self,
+        connection: &mut TappedConnection,
+        time: Timestamp,
+        feed: impl FnOnce(&mut TappedConnection),
+    ) {
+        let (window, offset) = self.place(time);
+        connection.set_counting(window.contains(offset));
+        feed(connection);
+        if self.first_message.is_none() && connection.messages() > 0 {
+            self.first_message = Some(self.start_at(time));
+        }
+    }
+
     fn start_at(&self, first_message: Timestamp) -> (Timestamp, Window) {
         let start = first_message.or_held_back(self.first_waiting);
         (start, self.period.window(start))
@@ -80,10 +98,23 @@ pub struct Flow {
     is_reset: bool,
     pub has_payload: bool,
     pub latest: PacketTime,
+    pub turns: Turns,
+    /// Kept up to date only if it is encrypted or closed.
+    counted_as: Option<Transport>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Plain,
+    Encrypted,
 }
 
 struct Decoding {
     connection: TappedConnection,
+    /// Present if it is TLS, which is not decoded.
+    encrypted: Option<Box<Encrypted>>,
+    /// Until a message or a record of TLS is found: who sent the latest bytes.
+    unread: Option<Sender>,
     /// When it was last given bytes or a gap.
     latest: Timestamp,
 }
@@ -96,7 +127,12 @@ impl Flow {
             routes: vec![route],
             tap: tap.clone(),
             reassembly: Reassembly::default(),
-            decoding: Some(Box::new(Decoding { connection, latest: first.time.at })),
+            decoding: Some(Box::new(Decoding {
+                connection,
+                encrypted: None,
+                unread: None,
+                latest: first.time.at,
+            })),
             point: first.point,
             passes_point: [false; 2],
             is_seen_twice: false,
@@ -104,6 +140,8 @@ impl Flow {
             is_reset: false,
             has_payload: false,
             latest: first.time,
+            turns: Turns::default(),
+            counted_as: None,
         }
     }
 
@@ -230,12 +268,15 @@ impl Flow {
             }
         };
         self.has_payload |= segment.length > 0;
+        if !self.turns.is_full() && segment.length > 0 && decoding.encrypted.is_none() {
+            self.turns.add_segment(sender, segment);
+        }
         let is_repeat = self.reassembly.segment(
             sender,
             segment,
             bytes,
             is_duplicate,
-            &mut decode(decoding, counting),
+            &mut decode(decoding, &mut self.turns, counting),
         );
         self.is_seen_twice |= is_repeat && is_elsewhere;
         if self.reassembly.stalled_segments() > DISORDER_SEGMENTS {
@@ -247,14 +288,45 @@ impl Flow {
         self.reassembly.waiting_bytes()
     }
 
-    /// Whether it waits for a gap to be filled, or for the last packets after a reset.
+    /// Whether it waits for a gap to be filled, for the last packets after a reset, or for a verdict.
+    #[inline]
     pub fn waits(&self) -> bool {
-        self.is_reset || self.waiting_bytes() > 0
+        self.is_reset || self.waiting_bytes() > 0 || self.holds_messages()
+    }
+
+    #[inline]
+    pub fn holds_messages(&self) -> bool {
+        self.encrypted().is_some_and(Encrypted::is_holding)
+    }
+
+    pub fn is_due_for_verdict(&self, now: Timestamp) -> bool {
+        self.encrypted().is_some_and(|encrypted| encrypted.is_due(&self.turns, now))
+    }
+
+    /// Counts the messages that it holds, unless they are those of another flow.
+    pub fn release(&mut self, is_second_leg: bool, counting: &mut Counting) {
+        if let Some(Decoding { connection, encrypted: Some(encrypted), .. }) =
+            self.decoding.as_deref_mut()
+        {
+            let counts = encrypted.release(is_second_leg, &self.turns, connection, counting);
+            self.counted_as = counts.then_some(Transport::Encrypted);
+        }
+    }
+
+    /// How its latest messages were counted. `None` if they are encrypted and were not, or not yet.
+    pub fn counted_as(&self) -> Option<Transport> {
+        let is_plain = self.is_open() && self.encrypted().is_none();
+        if is_plain { Some(Transport::Plain) } else { self.counted_as }
+    }
+
+    #[inline]
+    fn encrypted(&self) -> Option<&Encrypted> {
+        self.decoding.as_ref()?.encrypted.as_deref()
     }
 
     pub fn give_up(&mut self, counting: &mut Counting) {
         if let Some(decoding) = &mut self.decoding {
-            self.reassembly.give_up(&mut decode(decoding, counting));
+            self.reassembly.give_up(&mut decode(decoding, &mut self.turns, counting));
         }
     }
 
@@ -272,8 +344,9 @@ impl Flow {
 
     /// After a reset, what was already on its way is still counted.
     pub fn is_over(&self, now: Timestamp) -> bool {
-        self.reassembly.finished_directions() == 2
-            || (self.is_reset && now.since(self.latest.at) >= DISORDER)
+        let has_ended = self.reassembly.finished_directions() == 2
+            || (self.is_reset && now.since(self.latest.at) >= DISORDER);
+        has_ended && !self.holds_messages()
     }
 
     pub fn is_open(&self) -> bool {
@@ -307,16 +380,21 @@ impl Flow {
         self.reassembly.has_heard(sender)
     }
 
-    /// Gives up every gap.
+    /// Gives up every gap, and ends every encrypted message.
     pub fn flush(&mut self, counting: &mut Counting) {
         if let Some(decoding) = &mut self.decoding {
-            self.reassembly.flush(self.latest, &mut decode(decoding, counting));
+            self.reassembly.flush(self.latest, &mut decode(decoding, &mut self.turns, counting));
+            if let Decoding { connection, encrypted: Some(encrypted), .. } = &mut **decoding {
+                encrypted.end();
+                encrypted.pass_on(self.latest.at, &mut self.turns, connection, counting);
+            }
         }
     }
 
     /// Flush it first.
     pub fn close(&mut self, end: FlowEnd, counting: &Counting) {
         let end = if self.has_ended() { FlowEnd::Closed } else { end };
+        self.counted_as = self.counted_as();
         let Some(mut decoding) = self.decoding.take() else { return };
         let (window, offset) = counting.place(self.latest.at);
         decoding.connection.set_counting(window.contains(offset));
@@ -329,29 +407,40 @@ impl Flow {
 }
 
 #[inline]
-fn decode(decoding: &mut Decoding, counting: &mut Counting) -> impl Deliver {
-    move |sender, delivery: Delivery<'_>, time: PacketTime| {
-        let connection = &mut decoding.connection;
-        let (window, offset) = counting.place(time.at);
-        connection.set_counting(window.contains(offset));
-        match delivery {
-            Delivery::Bytes { mut captured, uncaptured } => {
-                if connection.messages() == 0 {
-                    captured = without_proxy_header(captured);
-                }
+fn decode(decoding: &mut Decoding, turns: &mut Turns, counting: &mut Counting) -> impl Deliver {
+    move |sender, mut delivery: Delivery<'_>, time: PacketTime| {
+        let Decoding { connection, encrypted, unread, latest } = decoding;
+        let was_filtered = Some(std::mem::replace(latest, time.at)) <= counting.filtered_until;
+        if let Delivery::Bytes { captured, .. } = &mut delivery
+            && connection.messages() == 0
+            && encrypted.is_none()
+        {
+            *captured = without_proxy_header(captured);
+            if starts_a_record(captured) {
+                *encrypted = Some(Encrypted::new(sender, *unread == Some(sender)).into());
+                *turns = Turns::default();
+            }
+            *unread = Some(sender).filter(|_| !captured.is_empty());
+        }
+        if let Some(encrypted) = encrypted {
+            encrypted.take(sender, &delivery, time);
+            encrypted.pass_on(time.at, turns, connection, counting);
+            // A gap is a loss under TLS too.
+            if !matches!(delivery, Delivery::Gap(_)) || encrypted.is_ignored() {
+                return;
+            }
+        }
+        counting.record(connection, time.at, |connection| match delivery {
+            Delivery::Bytes { captured, uncaptured } => {
                 connection.packet(sender, captured, uncaptured, time.exact());
             }
-            Delivery::Gap(missing) if Some(decoding.latest) <= counting.filtered_until => {
+            Delivery::Gap(missing) if was_filtered && encrypted.is_none() => {
                 connection.packet(sender, &[], missing, None);
             }
             Delivery::Gap(missing) => connection.gap(sender, missing, time.exact()),
             Delivery::Unordered => connection.lose_order(),
             Delivery::Close => connection.half_close(sender, time.exact()),
-        }
-        decoding.latest = time.at;
-        if counting.first_message.is_none() && connection.messages() > 0 {
-            counting.first_message = Some(counting.start_at(time.at));
-        }
+        });
     }
 }
 

@@ -1,7 +1,9 @@
 //! Follows a capture's TCP connections.
 //!
-//! Here is their bounded table. Each is a `flow`, whose `reassembly` puts its segments in order.
+//! Here is their bounded table. Each is a `flow`, whose `reassembly` puts its segments in order. One
+//! that is `encrypted` gives only the sizes of its messages.
 
+mod encrypted;
 mod flow;
 mod reassembly;
 
@@ -10,7 +12,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use flow::{Counting, FlowEnd, MAX_ROUTES};
-pub use flow::{DISORDER, END_OF_TIME, Flow, FlowId, Route};
+pub use flow::{DISORDER, END_OF_TIME, Flow, FlowId, Route, Transport};
 use foldhash::HashMap;
 use hashlink::LinkedHashSet;
 use jitstat_core::fmt;
@@ -18,11 +20,12 @@ use jitstat_core::observation::Sender;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::Loss;
 use jitstat_core::time::{Micros, Timestamp};
-use jitstat_core::wire::RequestKey;
+use jitstat_core::wire::{RequestKey, starts_a_record};
 pub use reassembly::REACH;
 
 use super::CaptureOptions;
 use super::copies::{Duplicates, Fingerprint, Verdict};
+use super::legs::Legs;
 use super::packet::{EndPair, Segment};
 use super::survey::Survey;
 use crate::log::tracepoint;
@@ -47,6 +50,7 @@ pub struct Flows {
     /// Those that [wait](Flow::waits), the one that has waited longest first.
     waiting: LinkedHashSet<FlowId>,
     duplicates: Duplicates,
+    legs: Legs,
     newest: FlowId,
     /// That of the latest segment, and so probably of the next.
     current: FlowId,
@@ -65,6 +69,7 @@ impl Flows {
             closed: VecDeque::new(),
             waiting: LinkedHashSet::new(),
             duplicates: Duplicates::new(),
+            legs: Legs::new(),
             newest: 0,
             current: 0,
             waiting_bytes: 0,
@@ -111,6 +116,14 @@ impl Flows {
     pub fn expire_gaps(&mut self, now: Timestamp, only_received: bool) {
         for id in Vec::from_iter(self.waiting.iter().copied()) {
             self.update(id, now, |flow, counting| flow.expire(now, only_received, counting));
+        }
+    }
+
+    /// Counts the encrypted messages that are held back, by what is known of them so far.
+    #[cfg(target_os = "linux")]
+    pub fn release_all(&mut self) {
+        for id in Vec::from_iter(self.waiting.iter().copied()) {
+            self.release_early(id);
         }
     }
 
@@ -185,7 +198,7 @@ impl Flows {
             return None;
         }
         let first = flow.routes[0];
-        if is_opening {
+        if is_opening && !starts_a_record(bytes) {
             flow.find_build(&first, segment.time.at);
         }
         let fingerprint = Fingerprint::new(id, flow, route, segment, bytes)?;
@@ -266,6 +279,9 @@ impl Flows {
 
     /// Takes note of a change in a flow that had `waiting_bytes` before it.
     fn review(&mut self, id: FlowId, waiting_bytes: u64, now: Timestamp) {
+        if self.flows.get(&id).is_some_and(|flow| flow.is_due_for_verdict(now)) {
+            self.release(id);
+        }
         let Some(flow) = self.flows.get(&id) else { return };
         self.waiting_bytes = self.waiting_bytes - waiting_bytes + flow.waiting_bytes();
         if flow.is_over(now) {
@@ -282,12 +298,31 @@ impl Flows {
         }
     }
 
+    /// Gives a verdict on the encrypted messages that a flow holds back.
+    #[cold]
+    fn release(&mut self, id: FlowId) {
+        let Some(flow) = self.flows.get(&id).filter(|flow| flow.holds_messages()) else { return };
+        let is_second_leg = self.legs.is_second_leg(flow, self.flows.values().map(Box::as_ref));
+        if let Some(flow) = self.flows.get_mut(&id) {
+            flow.release(is_second_leg, &mut self.counting);
+        }
+    }
+
+    fn release_early(&mut self, id: FlowId) {
+        self.release(id);
+        if let Some(flow) = self.flows.get(&id) {
+            self.review(id, flow.waiting_bytes(), flow.latest.at);
+        }
+    }
+
     /// Counts what a flow still holds, and closes it. `None` if it was not open.
     fn end(&mut self, id: FlowId, end: FlowEnd) -> Option<&Flow> {
         let flow = self.flows.get_mut(&id).filter(|flow| flow.is_open())?;
         self.waiting_bytes -= flow.waiting_bytes();
         self.waiting.remove(&id);
         flow.flush(&mut self.counting);
+        self.release(id);
+        let flow = self.flows.get_mut(&id)?;
         self.survey.connection(flow);
         flow.close(end, &self.counting);
         Some(flow)
@@ -324,9 +359,10 @@ impl Flows {
         while self.waiting_bytes > self.max_waiting_bytes
             && let Some(&id) = self.waiting.front()
         {
-            // A flow that holds nothing is only waiting out a reset.
-            match self.flows.get(&id).map(|flow| flow.waiting_bytes()) {
-                Some(0) => self.close(id, FlowEnd::Closed),
+            match self.flows.get(&id) {
+                Some(flow) if flow.holds_messages() => self.release_early(id),
+                // A flow that holds nothing is only waiting out a reset.
+                Some(flow) if flow.waiting_bytes() == 0 => self.close(id, FlowEnd::Closed),
                 _ => self.update(id, Timestamp::default(), Flow::give_up),
             }
         }

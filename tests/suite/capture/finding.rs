@@ -8,11 +8,11 @@ use super::packets::{ACK, SYN};
 use super::*;
 use crate::support::{expected_table, jitstat, run};
 
-const TLS_HELLO: &[u8] = b"\x16\x03\x01\x00\x14\x01\x00\x00\x10\x03\x03 some random bytes";
+const TLS_HELLO: &[u8] = b"\x16\x03\x01\x00\x18\x01\x00\x00\x10\x03\x03 some random bytes";
 const HTTP_GET: &[u8] = b"GET /metrics HTTP/1.1\r\n\r\n";
 
 /// A connection on which the ends take turns, the client first.
-fn connection(client_port: u16, server_port: u16, turns: &[&[u8]]) -> Vec<Tcp> {
+pub fn connection(client_port: u16, server_port: u16, turns: &[&[u8]]) -> Vec<Tcp> {
     let ends = [client_port, server_port].map(|port| ([10, 0, 0, 1], port).into());
     let (mut next, mut packets) = ([1000, 9000], Vec::new());
     let handshake = [(SYN, &[][..]), (SYN | ACK, &[][..])];
@@ -121,7 +121,7 @@ fn finding_nothing_says_what_was_there_instead() {
     let midway = &tiny_on(9999)[10..40];
     let cases: [(&[Tcp], &[u16], &str); 6] = [
         (&[], &[], "it has no packets"),
-        (&tls, &[], "port 38400 (58 B of TLS); TLS cannot be read"),
+        (&tls, &[], "port 38400 (58 B of TLS); its TLS has no records of the sizes"),
         (&connection(50_000, 8080, &[HTTP_GET]), &[], "port 8080 (25 B of HTTP)"),
         (&connection(50_000, 38400, &[]), &[], "port 38400 (no data)"),
         (midway, &[], "port is not 38400, give it with --capture-port"),
@@ -132,10 +132,7 @@ fn finding_nothing_says_what_was_there_instead() {
         assert!(error.contains(words), "{error}");
     }
     assert!(!on_ports(midway, &[9999]).unwrap().rows.is_empty());
-
-    let mixed = Reading::of(&[tls, tiny()].concat());
-    assert_eq!(mixed.losses(), [("undecoded_bytes", 58), ("undecoded_connections", 1)]);
-    assert!(mixed.notes().contains("TLS"));
+    Reading::of(&[tls, tiny()].concat()).assert_is_tiny();
 }
 
 #[test]

@@ -221,7 +221,7 @@ fn it_says_when_it_sees_nothing_or_only_tls() {
     let namespace = Namespace::new();
     let daemon = namespace.watch("lo", &[]);
     daemon.process.logged("no JITServer message on lo yet: nothing on port 38400");
-    let hello = b"\x16\x03\x01\x00\x14\x01\x00\x00\x10\x03\x03 some random bytes".to_vec();
+    let hello = b"\x16\x03\x01\x00\x18\x01\x00\x00\x10\x03\x03 some random bytes".to_vec();
     let hello = Tcp { payload: hello, ..tiny()[3].clone() };
     namespace.play(&[hello], "127.0.0.1:38400", &namespace.listen(38400));
     daemon.process.logged("no JITServer message on lo yet: only TLS on port 38400");

@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 use strum::Display;
 
 use super::ComparedRun;
+use crate::catalog::ENCRYPTED_TYPE;
 use crate::catalog::{Name, unnamed_id};
 use crate::observation::Sender;
 use crate::report::view::grid::Sample;
@@ -363,14 +364,17 @@ fn sum(amounts: impl Iterator<Item = Option<u64>>) -> Option<u64> {
     amounts.collect::<Option<Vec<_>>>().map(total)
 }
 
+const ROWS_OF_ANY_TYPE: [&str; 2] = [OVERFLOW_TYPE, ENCRYPTED_TYPE];
+
 /// Whether a type without a row was not sent, rather than left out or counted in another row.
 pub fn is_exhaustive(table: &Table, ids_agree: bool) -> bool {
-    !table.partial && !table.types.contains_key(OVERFLOW_TYPE) && (ids_agree || !has_unnamed(table))
+    let has_sum = ROWS_OF_ANY_TYPE.iter().any(|&name| table.types.contains_key(name));
+    !table.partial && !has_sum && (ids_agree || !has_unnamed(table))
 }
 
 /// Whether a row of this name stands for the same single type in every run.
 pub fn is_one_type(name: &str, ids_agree: bool) -> bool {
-    name != OVERFLOW_TYPE && (ids_agree || unnamed_id(name).is_none())
+    !ROWS_OF_ANY_TYPE.contains(&name) && (ids_agree || unnamed_id(name).is_none())
 }
 
 pub fn has_unnamed(table: &Table) -> bool {

@@ -325,6 +325,9 @@ impl Comparison<'_> {
         if let Some(runs) = self.with_table(|table| table.types.contains_key(OVERFLOW_TYPE)) {
             warnings.push(format!("the overflow row of {runs} may hold any type, so it counts only in the totals, and a type without a row there is unknown"));
         }
+        if let Some(runs) = self.labels(|run| run.snapshot.total.encrypted_messages() > 0) {
+            warnings.push(format!("TLS hides types and compilations in {runs}, so a type without a row there is unknown; to see them, use the relay"));
+        }
         if let Some(runs) = self.with_table(has_unnamed) {
             let fate = match ids_agree(self.runs()) {
                 true => "are matched by id",

@@ -44,6 +44,7 @@ pub(super) fn all(snapshot: &Snapshot, clients: usize, process: &Process) -> Vec
         if let (Some(timing), Some(compilations)) = (timing, compilations) {
             families.extend(time_histograms(timing, compilations));
         }
+        families.extend(encrypted_round_trips(&snapshot.total));
     }
     families.extend([statuses(snapshot), partial(snapshot)]);
     families.extend(of_daemon(snapshot));
@@ -165,6 +166,15 @@ fn time_histograms(timing: &Timing, compilations: &Compilations) -> [Family; 3] 
             .of(Some(histogram_of_seconds([&timing.first_reply_us]))),
         durations,
     ]
+}
+
+fn encrypted_round_trips(tally: &Tally) -> Option<Family> {
+    let help = "Under TLS, from the server's message to the client's next. Only the median is a round trip.";
+    let times = Some(&tally.encrypted_round_trip_us).filter(|times| !times.is_empty())?;
+    Some(
+        histogram("jitstat_encrypted_round_trip_seconds", help)
+            .of(Some(histogram_of_seconds([times]))),
+    )
 }
 
 fn of_daemon(snapshot: &Snapshot) -> [Family; 5] {

@@ -17,6 +17,7 @@ pub fn all(snapshot: &Snapshot) -> Vec<Finding> {
     let caution = |kind, text| Finding::new(Tone::Caution, format!("{kind}: {text}"));
     let mut alerts = Vec::from_iter(part(snapshot).map(warning));
     alerts.extend(empty(snapshot).map(|text| caution("Empty", text)));
+    alerts.extend(encrypted(&snapshot.total).map(|text| caution("Encrypted", text)));
     alerts.extend(breakdowns(snapshot).map(warning));
     alerts.extend(doubts(snapshot).map(warning));
     alerts.extend(losses(snapshot).map(|text| caution("Lost", text)));
@@ -62,6 +63,17 @@ pub fn empty(snapshot: &Snapshot) -> Option<String> {
         0 => "there are no messages".to_owned(),
         _ => format!("there are no messages from {senders}"),
     })
+}
+
+pub fn encrypted(tally: &Tally) -> Option<String> {
+    let whose = match tally.encrypted_messages() {
+        0 => return None,
+        _ if tally.is_encrypted() => String::new(),
+        some => format!(" of {} of the {} messages", count(some), count(tally.messages())),
+    };
+    Some(format!(
+        "TLS hides the types, compilations and total waits{whose}; to see them, use the relay with the server's key (jitstatd --relay, --relay-tls-key)"
+    ))
 }
 
 pub fn losses(snapshot: &Snapshot) -> impl Iterator<Item = String> {
@@ -158,13 +170,15 @@ pub fn missing_roles(snapshot: &Snapshot) -> Option<String> {
     let under_way = tally.compilations.as_ref().map_or(0, |all| all.under_way());
     let has_none = under_way == 0 && compilation_count(tally).is_none();
     let note = "nothing is per compilation, since no type is known to request one; say which types request, end and fail a compilation, with `roles` in the gRPC header";
-    (has_none && tally.messages() > 0 && is_other_compiler(snapshot)).then(|| note.to_owned())
+    (has_none && tally.messages() > tally.encrypted_messages() && is_other_compiler(snapshot))
+        .then(|| note.to_owned())
 }
 
 /// Why cells are unknown, once each.
 pub fn unknowns(tally: &Tally) -> Vec<String> {
     let rows = || tally.tables().flat_map(|(_, table)| table.types.values());
-    let mut queries = tally.timing.iter().flat_map(|timing| timing.queries.values());
+    let waits = tally.timing.iter().flat_map(|it| it.queries.values().map(|query| &query.wait_us));
+    let mut times = waits.chain(Some(&tally.encrypted_round_trip_us).filter(|it| !it.is_empty()));
     let mut reasons = Vec::new();
     if rows().any(|row| row.sizes().is_none()) {
         reasons.push("sizes by type were not measured: a stock OpenJ9 table and a build without message-size-stats have none");
@@ -172,7 +186,7 @@ pub fn unknowns(tally: &Tally) -> Vec<String> {
     if rows().filter_map(|row| row.sizes()).any(|sizes| sizes.distribution().is_none()) {
         reasons.push("percentiles of size need histograms, which OpenJ9's tables and single clients do not have");
     }
-    if queries.any(|query| query.wait_us.distribution().is_none()) {
+    if times.any(|times| times.distribution().is_none()) {
         reasons.push("percentiles of time need histograms, which single clients and a build without message-size-stats do not have");
     }
     if tally
@@ -181,7 +195,7 @@ pub fn unknowns(tally: &Tally) -> Vec<String> {
     {
         reasons.push("the number of compilations is unknown, since the table is a fragment");
     }
-    if tally.timing.is_none() && rows().next().is_some() {
+    if tally.timing.is_none() && rows().next().is_some() && !tally.is_encrypted() {
         reasons.push("time was not measured: it needs messages with a connection and a time");
     }
     reasons.into_iter().map(str::to_owned).collect()

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::grid::{BYTES, COUNT, PER_COMPILATION, SHARE, Unit, WAIT};
 use super::{Cell, Grid, GridColumn, Section, SectionId, Subject, directions, left, right};
+use crate::catalog::ENCRYPTED_TYPE;
 use crate::fmt::{bytes, counted, rate};
 use crate::observation::Sender;
 use crate::report::Sort;
@@ -164,11 +165,12 @@ impl SortedTable<'_> {
             sum.add(weighted.row);
         }
         let sizes = sum.sizes();
+        let compilations = self.compilations.filter(|_| !matches!(rows, [(ENCRYPTED_TYPE, _)]));
         let size = |size: Option<u64>| Cell::known(size, Cell::Size);
         vec![
             Cell::Count(sum.count),
             Cell::share(total(rows.iter().map(|(_, it)| it.weight)), self.weight),
-            Cell::per_compilation(sum.requested_count(), self.compilations),
+            Cell::per_compilation(sum.requested_count(), compilations),
             Cell::known(sum.bytes(), Cell::Bytes),
             Cell::share(sum.bytes(), self.table.bytes),
             size(sum.mean().map(|mean| mean.round() as u64)),

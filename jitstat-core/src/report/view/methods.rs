@@ -25,6 +25,8 @@ struct MethodRow {
 /// Why there are neither methods nor repeats, though there are messages.
 pub fn not_inspected(tally: &Tally) -> Option<&'static str> {
     let reason = "the input tells nothing of message bodies; give a capture, or the snapshot of a jitstatd that has --inspect or whose gRPC reporters state methods and keys";
+    let reason =
+        if tally.is_encrypted() { "unknown, since the messages are encrypted" } else { reason };
     (tally.inspection.is_none() && tally.messages() > 0).then_some(reason)
 }
 

@@ -10,6 +10,7 @@ use super::grid::{BYTES, COUNT, PER_COMPILATION, SHARE, WAIT};
 use super::{
     Cell, Finding, Grid, RowKind, Section, SectionId, Subject, clients, left, right, time,
 };
+use crate::catalog::ENCRYPTED_TYPE;
 use crate::fmt::{counted, duration, printable, quoted, share};
 use crate::observation::Sender;
 use crate::report::ViewOptions;
@@ -96,7 +97,10 @@ fn overview(tally: &Tally, name: &str) -> Section {
             Cell::sender(sender),
             Cell::Count(row.count),
             Cell::share(row.count, tally.table(sender).map(|table| table.messages())),
-            Cell::per_compilation(row.requested_count(), tally.compilation_count(sender)),
+            Cell::per_compilation(
+                row.requested_count(),
+                tally.compilation_count(sender).filter(|_| name != ENCRYPTED_TYPE),
+            ),
         ];
         let (sizes, mean) = (row.sizes(), row.mean().map(|mean| mean.round() as u64));
         let [p50, p90, p99] = [50, 90, 99].map(|percent| sizes?.percentile(percent));
@@ -108,6 +112,9 @@ fn overview(tally: &Tally, name: &str) -> Section {
     let mut section = Section::new(SectionId::Type, "Type").lead(name).grid(grid);
     if section.grid.rows.is_empty() {
         section.findings.push(Finding::plain("No message has this type"));
+    }
+    if name == ENCRYPTED_TYPE {
+        section.remarks.extend(time::encrypted_round_trip(tally).map(|it| format!("Time: {it}")));
     }
     if let Some((query, compilations)) = query(tally, name).zip(tally.compilations.as_ref())
         && query.compilations > 0

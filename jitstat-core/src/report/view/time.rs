@@ -87,7 +87,10 @@ fn joined(parts: impl Iterator<Item = String>) -> String {
 
 pub fn sections(snapshot: &Snapshot, top: usize) -> Vec<Section> {
     let tally = &snapshot.total;
-    let Some(timing) = &tally.timing else { return Vec::new() };
+    let Some(timing) = &tally.timing else {
+        let section = |lead| Section::new(SectionId::Time, "Time").lead(lead);
+        return Vec::from_iter(encrypted_round_trip(tally).map(section));
+    };
     let mut sections = vec![overview(tally, timing)];
     sections.extend(across_workers(&timing.phases));
     sections.extend(families(&timing.phases, top));
@@ -108,9 +111,16 @@ fn overview(tally: &Tally, timing: &Timing) -> Section {
         let (mean, rest) = (duration(mean.round() as u64), percentiles(&timing.first_reply_us));
         findings.push(format!("From a request to the server's first reply: mean {mean}{rest}"));
     }
+    findings.extend(encrypted_round_trip(tally).map(|text| format!("Under TLS, {text}")));
     let mut section = Section::new(SectionId::Time, "Time").lead(phases_lead(&timing.phases));
     section.findings.extend(findings.into_iter().map(Finding::plain));
     section
+}
+
+pub fn encrypted_round_trip(tally: &Tally) -> Option<String> {
+    let times = &tally.encrypted_round_trip_us;
+    let (median, count) = (duration(times.percentile(50)?), count(times.count));
+    Some(format!("the median round trip is {median}, of {count}"))
 }
 
 /// `, p50 41 µs, p99 1.12 ms, max 22.3 s`, as far as they are known.

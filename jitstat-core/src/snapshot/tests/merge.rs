@@ -16,7 +16,7 @@ fn log(sender: Option<Sender>, rows: &[(&str, u64)]) -> Snapshot {
 }
 
 fn without_uids(mut snapshot: Snapshot) -> Snapshot {
-    snapshot.clients.iter_mut().for_each(|client| client.uid = None);
+    snapshot.clients.iter_mut().for_each(|client| (client.uid, client.address) = (None, None));
     snapshot
 }
 
