@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
+use jitstat_core::observation::Sender;
 use jitstat_core::snapshot::SIZES_MEASURED;
 
 use super::*;
+use crate::inspect::recording::{KnownRecording, report_csv};
 use crate::support::{shared, shared_recordings, traced_recordings};
 
 fn logs_in(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
@@ -70,4 +72,36 @@ fn every_shared_paste_opens_as_a_fragment_with_the_rows_that_are_whole() {
             assert!(typed.lines().any(is_typed), "{name}: {type_name}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn the_recordings_of_0_60_give_their_tables_methods_and_totals() {
+    let open = |name| KnownRecording::open(shared(&format!("recordings-0.60/{name}")).into());
+    for recording in ["lambdas", "unloading"].map(open) {
+        let capture = recording.file("capture.pcap.gz");
+        for side in ["server", "client"] {
+            let table = report(&["--format", "openj9", "--side", side, &capture]).success();
+            assert_eq!(table, recording.table(side), "{capture}");
+        }
+        recording.assert_methods(&report_csv(&["--by", "method", &capture]));
+    }
+    for recording in ["tls", "tls-1.2"].map(open) {
+        let captured = snapshot(&[&recording.file("capture.pcap.gz")]);
+        for (sender, log) in [(Sender::Client, "server.log"), (Sender::Server, "client.log")] {
+            let table = captured.total.table(Some(sender)).unwrap();
+            let (messages, bytes) = (table.count_of("(encrypted)"), table.bytes.unwrap());
+            let footer =
+                format!("messages: {messages}\nTotal amount of data received: {bytes} bytes");
+            assert!(
+                text(recording.file(log)).contains(&footer),
+                "{}: {footer}",
+                recording.file(log)
+            );
+        }
+    }
+    // Of the other three, only this log is whole and has lost no update.
+    let restart = open("server-restart");
+    let arguments = ["--format", "openj9", "--side", "client", &restart.file("capture.pcap.gz")];
+    assert_eq!(report(&arguments).success(), restart.table("client"));
 }
