@@ -14,7 +14,7 @@ use crate::programs::{finish, ours};
 use crate::ratios::{Target, figure, interleave, ratio};
 use crate::traffic::Traffic;
 
-const ROUNDS: usize = 15;
+pub const ROUNDS: usize = 15;
 const COPIES: u32 = 10;
 const FILE_HEADER: usize = 24;
 const PACKET_HEADER: usize = 16;
@@ -30,6 +30,25 @@ pub fn tcpdump() -> Command {
     command
 }
 
+fn milliseconds(command: &mut Command) -> anyhow::Result<f64> {
+    let start = Instant::now();
+    finish(command).map(|_| start.elapsed().as_secs_f64() * 1e3)
+}
+
+pub fn report(capture: &Path) -> anyhow::Result<f64> {
+    milliseconds(Command::new(ours("jitstat")).arg("report").arg(capture))
+}
+
+pub fn read_by_tcpdump(capture: &Path) -> anyhow::Result<f64> {
+    milliseconds(tcpdump().arg("-nr").arg(capture).args(["-w", "/dev/null"]))
+}
+
+pub fn snapshot_of(capture: &Path) -> anyhow::Result<Snapshot> {
+    let mut report = Command::new(ours("jitstat"));
+    let json = report.args(["report", "--format", "json"]).arg(capture).output()?.stdout;
+    Ok(serde_json::from_slice(&json)?)
+}
+
 pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     let scratch = tempfile::tempdir()?;
     let (once, many) = (scratch.path().join("once.pcap"), scratch.path().join("many.pcap"));
@@ -37,27 +56,15 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     unpack::open(&traffic.folder.join("capture.pcap.gz"))?.read_to_end(&mut capture)?;
     fs::write(&once, &capture)?;
     write_copies(capture, &many)?;
-    let json = Command::new(ours("jitstat"))
-        .args(["report", "--format", "json"])
-        .arg(&many)
-        .output()?
-        .stdout;
-    let counted = serde_json::from_slice::<Snapshot>(&json)?.total.messages();
+    let counted = snapshot_of(&many)?.total.messages();
     ensure!(
         counted == traffic.messages.len() as u64 * u64::from(COPIES),
         "the copies gave {counted} messages"
     );
 
-    let milliseconds = |command: &mut Command| {
-        let start = Instant::now();
-        finish(command).map(|_| start.elapsed().as_secs_f64() * 1e3)
-    };
-    let report = |path: &Path| milliseconds(Command::new(ours("jitstat")).arg("report").arg(path));
     let [ours_once, ours_many, tcpdump] = interleave(
         ROUNDS,
-        [&mut || report(&once), &mut || report(&many), &mut || {
-            milliseconds(tcpdump().arg("-nr").arg(&once).args(["-w", "/dev/null"]))
-        }],
+        [&mut || report(&once), &mut || report(&many), &mut || read_by_tcpdump(&once)],
     )?;
     ratio(
         "time, jitstat report / tcpdump -nr -w /dev/null",

@@ -11,6 +11,7 @@ mod ratios;
 mod record;
 mod relay;
 mod soak;
+mod tls;
 mod traffic;
 mod watcher;
 
@@ -19,12 +20,13 @@ use traffic::Traffic;
 type Section = fn(&Traffic) -> anyhow::Result<()>;
 
 fn main() -> anyhow::Result<()> {
-    let sections: [(&str, Section); 11] = [
+    let sections: [(&str, Section); 12] = [
         ("record", record::run),
         ("grpc", grpc::run),
         ("load", load::run),
         ("relay", relay::run),
         ("capture", capture::run),
+        ("tls", tls::run),
         ("interface", interface::run),
         ("inspect", inspect::run),
         ("watcher", watcher::run),
