@@ -1,6 +1,6 @@
 //! Joins the decoder to the recorder, for the relay and for captures.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -98,6 +98,7 @@ impl Tap {
     pub(crate) fn open_at(&self, client: SocketAddr, start: Start) -> TappedConnection {
         TappedConnection {
             decoder: Decoder::new(self.server.clone(), start),
+            address_id: None,
             recording: Recording {
                 tap: self.clone(),
                 client,
@@ -114,6 +115,8 @@ impl Tap {
 pub struct TappedConnection {
     decoder: Decoder,
     recording: Recording,
+    /// Stands for the client's UID under TLS.
+    address_id: Option<NonZeroU64>,
 }
 
 impl TappedConnection {
@@ -169,11 +172,9 @@ impl TappedConnection {
             self.recording.lose(Loss::UnsizedMessages, 1);
             return self.recording.missed_messages(sender);
         };
-        let client = Some(match self.recording.client.ip().to_canonical() {
-            IpAddr::V4(address) => digest(&address.octets()),
-            IpAddr::V6(address) => digest(&address.octets()),
-        });
-        let connection = Some(CONNECTION);
+        let address = self.recording.client.ip().to_canonical();
+        let client = self.address_id.get_or_insert_with(|| digest(address.to_string().as_bytes()));
+        let (client, connection) = (Some(*client), Some(CONNECTION));
         let message =
             Observation { client, connection, time, ..Observation::new(sender, 0, bytes) };
         self.recording.message(&message, Numbering::encrypted());

@@ -92,7 +92,8 @@ pub fn run(arguments: TimelineArguments) -> anyhow::Result<ExitCode> {
         written => written.context(UNWRITABLE).and(read)?,
     }
     let snapshot = recorder.snapshot();
-    view::losses(&snapshot).chain(snapshot.notes.iter().cloned()).for_each(|text| note(&text));
+    let alerts = view::encrypted(&snapshot.total).into_iter().chain(view::losses(&snapshot));
+    alerts.chain(snapshot.notes.iter().cloned()).for_each(|text| note(&text));
     Ok(ExitCode::SUCCESS)
 }
 

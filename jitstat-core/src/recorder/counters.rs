@@ -71,14 +71,20 @@ impl Counters {
             sizes.count_only(bytes.into())
         }
         if message.of_type.role == Role::Encrypted {
-            // Their compilations are unknown, so they count for none.
-            let index = message.of_type.index;
-            self.unrequested[sender as usize].get_or_default(index).count_only(bytes.into());
-            self.encrypted_histograms.record(sender as usize, bytes.into());
+            self.count_encrypted(message);
         }
         if let Some(time) = message.time.or(message.received) {
             self.seen.get_or_insert(Span::at(time)).include(time);
         }
+    }
+
+    #[inline(never)]
+    fn count_encrypted(&mut self, message: &TypedMessage<'_>) {
+        let Observation { sender, bytes, .. } = *message.observation;
+        // Their compilations are unknown, so they count for none.
+        let index = message.of_type.index;
+        self.unrequested[sender as usize].get_or_default(index).count_only(bytes.into());
+        self.encrypted_histograms.record(sender as usize, bytes.into());
     }
 
     pub fn count_encrypted_round_trip(&mut self, time_us: u64) {

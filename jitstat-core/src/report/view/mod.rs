@@ -12,7 +12,7 @@ pub(super) mod one_type;
 pub(super) mod repeats;
 mod time;
 
-pub use self::alerts::losses;
+pub use self::alerts::{encrypted, losses};
 pub use self::grid::{Cell, Grid, GridColumn, GridRow, Order, RowKind, Subject, Tone, left, right};
 use super::{Grouping, ViewOptions};
 use crate::fmt::{bytes, counted, duration, rate};

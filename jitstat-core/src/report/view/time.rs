@@ -119,8 +119,8 @@ fn overview(tally: &Tally, timing: &Timing) -> Section {
 
 pub fn encrypted_round_trip(tally: &Tally) -> Option<String> {
     let times = &tally.encrypted_round_trip_us;
-    let (median, count) = (duration(times.percentile(50)?), count(times.count));
-    Some(format!("the median round trip is {median}, of {count}"))
+    let median = duration(times.percentile(50)?);
+    Some(format!("the median of {} is {median}", counted(times.count, "round trip")))
 }
 
 /// `, p50 41 µs, p99 1.12 ms, max 22.3 s`, as far as they are known.
