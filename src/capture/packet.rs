@@ -2,7 +2,7 @@
 //! fragments on the way.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use etherparse::{
     EtherType, IpNumber, Ipv4HeaderSlice, Ipv6ExtensionSlice, Ipv6ExtensionsSlice, Ipv6HeaderSlice,
@@ -77,6 +77,13 @@ pub fn link_name(link: Linktype) -> String {
 /// IPv4 addresses are mapped into IPv6. In halves, since a `u128` would pad each endpoint to 32 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Host(u64, u64);
+
+impl From<Ipv4Addr> for Host {
+    #[inline]
+    fn from(address: Ipv4Addr) -> Self {
+        Self(0, 0xffff << 32 | u64::from(address.to_bits()))
+    }
+}
 
 impl From<Ipv6Addr> for Host {
     #[inline]
@@ -311,7 +318,7 @@ fn ip_in_tunnel(protocol: IpNumber, bytes: &[u8]) -> Result<&[u8], Skipped> {
 }
 
 impl<'a> Datagram<'a> {
-    #[inline]
+    #[inline(always)]
     fn of(
         ip: &'a [u8],
         uncaptured: usize,
@@ -329,7 +336,7 @@ impl<'a> Datagram<'a> {
                 });
                 let (from, to) = (header.source_addr(), header.destination_addr());
                 let (rest, stated) = (&ip[header.slice().len()..], usize::from(header.total_len()));
-                (from.to_ipv6_mapped(), to.to_ipv6_mapped(), header.protocol(), rest, stated)
+                (Host::from(from), Host::from(to), header.protocol(), rest, stated)
             }
             6 => {
                 let header = Ipv6HeaderSlice::from_slice(ip).map_err(|_| Skipped::Unreadable)?;
@@ -349,7 +356,13 @@ impl<'a> Datagram<'a> {
                 }
                 let payload = usize::from(header.payload_length());
                 let stated = if payload == 0 { 0 } else { header.header_len() + payload };
-                (header.source_addr(), header.destination_addr(), protocol, rest, stated)
+                (
+                    header.source_addr().into(),
+                    header.destination_addr().into(),
+                    protocol,
+                    rest,
+                    stated,
+                )
             }
             _ => return Err(Skipped::NotTcp),
         };
@@ -361,7 +374,6 @@ impl<'a> Datagram<'a> {
         if place.is_some() && length > usize::from(u16::MAX) {
             return Err(Skipped::Unreadable);
         }
-        let (from, to) = (from.into(), to.into());
         // What lies past the stated length is the link's padding or checksum.
         let bytes = rest.get(..length).unwrap_or(rest);
         Ok((Self { from, to, protocol, id, bytes, length, point, time }, place))

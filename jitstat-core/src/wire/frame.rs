@@ -36,16 +36,19 @@ impl ByteOrder {
 
     #[inline]
     fn u16(self, bytes: &[u8], at: usize) -> Option<u16> {
-        self.field(bytes, at).map(u16::from_le_bytes)
+        let number = u16::from_le_bytes(*bytes.get(at..)?.first_chunk()?);
+        Some(if self == Self::Big { number.swap_bytes() } else { number })
     }
 
     #[inline]
     pub(super) fn u32(self, bytes: &[u8], at: usize) -> Option<u32> {
-        self.field(bytes, at).map(u32::from_le_bytes)
+        let number = u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?);
+        Some(if self == Self::Big { number.swap_bytes() } else { number })
     }
 
     pub(super) fn u64(self, bytes: &[u8], at: usize) -> Option<u64> {
-        self.field(bytes, at).map(u64::from_le_bytes)
+        let number = u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?);
+        Some(if self == Self::Big { number.swap_bytes() } else { number })
     }
 
     /// Converts a little-endian field to this order, or back.
@@ -54,10 +57,6 @@ impl ByteOrder {
             field.reverse();
         }
         field
-    }
-
-    fn field<const N: usize>(self, bytes: &[u8], at: usize) -> Option<[u8; N]> {
-        Some(self.arrange(*bytes.get(at..)?.first_chunk()?))
     }
 }
 
@@ -103,7 +102,7 @@ impl Header {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_as(bytes: &[u8], order: ByteOrder) -> Option<Self> {
         let header = Self::unchecked(bytes, order)?;
         // 0.20 leaves junk in the version and config words, so an otherwise usual header passes.

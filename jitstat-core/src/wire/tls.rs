@@ -135,10 +135,18 @@ impl RecordSizer {
         uncaptured: u64,
         time: Option<Timestamp>,
     ) {
-        if read_header(captured).is_some() {
+        let header = read_header(captured);
+        if header.is_some() {
             self.realign(sender);
         }
         self.directions[sender].time = time;
+        // Nearly every packet starts a record.
+        if let (Some((kind, length)), Position::Between) =
+            (header, self.directions[sender].position)
+        {
+            self.start_record(sender, kind, length);
+            captured = &captured[HEADER_BYTES..];
+        }
         while !captured.is_empty() {
             let taken = match self.directions[sender].position {
                 Position::Between => self.take_header(sender, [0; HEADER_BYTES], 0, captured),
@@ -271,15 +279,20 @@ impl RecordSizer {
         }
     }
 
-    /// The sender's next byte starts a record. So the hidden bytes were whole records, and all but
-    /// the last of them full.
+    /// The sender's next byte starts a record.
+    #[inline]
     fn realign(&mut self, sender: Sender) {
+        match self.directions[sender].position {
+            Position::Hidden(hidden) => self.take_hidden(sender, hidden),
+            Position::Lost => self.directions[sender].position = Position::Between,
+            _ => {}
+        }
+    }
+
+    /// They were whole records, and all but the last of them full.
+    #[cold]
+    fn take_hidden(&mut self, sender: Sender, mut hidden: u64) {
         let direction = &mut self.directions[sender];
-        let mut hidden = match direction.position {
-            Position::Hidden(hidden) => hidden,
-            Position::Lost => 0,
-            _ => return,
-        };
         direction.position = Position::Between;
         let is_finished = hidden.checked_sub(HEADER_BYTES as u64).is_some_and(is_finished_1_3);
         if direction.in_handshake && !is_finished {
