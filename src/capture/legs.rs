@@ -1,8 +1,8 @@
 //! Recognises an encrypted connection whose messages are also captured on the other side of a
 //! proxy, such as the sidecar of a service mesh.
 //!
-//! The two legs have no bytes or numbers in common. But they meet at one host, and the two ends take
-//! turns of the same sizes at the same times on both.
+//! The two legs have no bytes or numbers in common, but the two ends take turns of the same sizes at
+//! the same times on both. Either their addresses or the order of those turns must show the proxy.
 
 use std::net::SocketAddr;
 
@@ -101,17 +101,18 @@ impl Turns {
 
     /// Whether three in four of its first turns are in `other`, in the same order. The rest may
     /// hold a mesh's greeting, or lack packets.
-    fn are_in(&self, other: &Self) -> bool {
-        let mut matches_by_offset = HashMap::<isize, usize>::default();
+    ///
+    /// With `must_nest`, one leg must also have the client's turns first and the server's last.
+    fn are_in(&self, other: &Self, must_nest: bool) -> bool {
+        let mut matches = HashMap::<(isize, bool), usize>::default();
         for (place, ours) in (0..).zip(self.all().take(COMPARED_TURNS)) {
-            for (other_place, theirs) in (0..).zip(other.all()) {
-                if ours.is_like(theirs) {
-                    *matches_by_offset.entry(other_place - place).or_default() += 1;
-                }
+            for (other_place, theirs) in (0..).zip(other.all()).filter(|(_, it)| ours.is_like(it)) {
+                let is_outer = (ours.end < theirs.end) == (ours.sender == Sender::Client);
+                *matches.entry((other_place - place, must_nest && is_outer)).or_default() += 1;
             }
         }
         let compared = self.all().take(COMPARED_TURNS).count();
-        matches_by_offset.values().any(|matches| 4 * matches >= 3 * compared)
+        matches.values().any(|matches| 4 * matches >= 3 * compared)
     }
 }
 
@@ -133,22 +134,28 @@ impl Legs {
     ) -> bool {
         let Some(first) = flow.turns.all().next() else { return false };
         let mut active = others.filter(|other| first.end.since(other.latest.at) < PROXY_DELAY);
-        let has_twin = active.any(|it| may_be_joined(flow, it) && flow.turns.are_in(&it.turns));
+        let is_telling = flow.turns.all().count() >= TELLING_TURNS;
+        let has_twin = active.any(|other| match is_at_one_proxy(flow, other) {
+            Some(true) => flow.turns.are_in(&other.turns, false),
+            // A proxy between two networks has an address in each.
+            Some(false) => is_telling && flow.turns.are_in(&other.turns, true),
+            None => false,
+        });
         let path = (flow.routes[0].client.host, flow.routes[0].server);
-        if flow.turns.all().count() >= TELLING_TURNS {
+        if is_telling {
             self.verdicts.insert(path, has_twin);
         }
         self.verdicts.get(&path).copied().unwrap_or(has_twin)
     }
 }
 
-/// Whether the other is counted, and a proxy could stand between the two.
-fn may_be_joined(encrypted: &Flow, other: &Flow) -> bool {
+/// Whether their addresses meet at one host. `None` if the other cannot be the first leg at all.
+fn is_at_one_proxy(encrypted: &Flow, other: &Flow) -> Option<bool> {
     let is_plain = match other.counted_as() {
         Some(Transport::Plain) => true,
         // Two JVMs that start together may send the same sizes to one server.
         Some(Transport::Encrypted) if encrypted.routes[0].server != other.routes[0].server => false,
-        _ => return false,
+        _ => return None,
     };
     let is_local = |route: &Route| SocketAddr::from(route.client).ip().is_loopback();
     let may_meet = |a: &Route, b: &Route| {
@@ -157,5 +164,5 @@ fn may_be_joined(encrypted: &Flow, other: &Flow) -> bool {
         let shares_an_end = a.client.host == b.client.host || a.server.host == b.server.host;
         is_chain || is_local(a) || is_local(b) || (shares_an_end && is_plain)
     };
-    encrypted.routes.iter().any(|a| other.routes.iter().any(|b| may_meet(a, b)))
+    Some(encrypted.routes.iter().any(|a| other.routes.iter().any(|b| may_meet(a, b))))
 }

@@ -209,6 +209,18 @@ fn a_mesh_counts_once_and_loses_nothing_on_either_side() {
 }
 
 #[test]
+fn a_proxy_with_two_addresses_shows_in_the_order_of_its_legs() {
+    let plain = between(POD_C, POD_D, &tiny());
+    for delay_us in [-3, 3] {
+        let encrypted = changed(&tiny_encrypted([POD_A, POD_B], 0, 0, 16_384), |packet| {
+            let delay_us = if packet.is_from_server() { -delay_us } else { delay_us };
+            packet.time_us = packet.time_us.saturating_add_signed(delay_us);
+        });
+        Reading::of(&merged(&[&plain, &encrypted])).assert_is_tiny();
+    }
+}
+
+#[test]
 fn a_proxy_that_passes_tls_on_counts_once_and_two_jvms_that_run_alike_twice() {
     let first = tiny_encrypted([POD_A, POD_B], 0, 0, 16_384);
     let once = totals(&Reading::of(&first).snapshot);

@@ -2,6 +2,8 @@
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 
 use jitstat_core::observation::Level;
 use jitstat_core::snapshot::Snapshot;
@@ -185,6 +187,14 @@ fn under_sudo_it_knows_the_processes_that_ran_before_and_a_late_attach_has_its_n
     let unreadable = serve(&host, 38400, &new);
     compile(&mut connect(&host, "127.0.0.1:38400", &unreadable.0), 3);
     assert_eq!(seen(&host, &daemon)[2], catalogs_name());
+
+    // It can still read those of the user who ran sudo.
+    fs::set_permissions(new.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    let (listener, mut shell) = (host.listen(39001), Command::new("sh"));
+    shell.uid(65534).gid(65534);
+    let _callers = host.within(|| mock_in(shell, "", &new, listener.try_clone().unwrap()));
+    compile(&mut connect(&host, "127.0.0.1:39001", &listener), 4);
+    assert_eq!(seen(&host, &daemon)[3], "VM_new");
 }
 
 #[test]
