@@ -332,8 +332,10 @@ impl RecordSizer {
     fn classify(&mut self, sender: Sender, kind: u8, length: u32) -> Content {
         let is_data = self.follow_handshake(sender, kind, length);
         self.directions[sender].previous = kind;
-        self.has_alerts |= kind == ALERT || length == ALERT_TEXT + OVERHEAD_1_3;
-        if !is_data {
+        // In TLS 1.3, and where a header is hidden, only its length shows an alert.
+        let is_alert = kind == ALERT || length == ALERT_TEXT + self.overhead();
+        self.has_alerts |= is_alert;
+        if !is_data || is_alert {
             return Content::Other;
         }
         if self.cipher == Cipher::Unknown {

@@ -18,7 +18,7 @@ fn linked() -> [Namespace; 2] {
 
 /// Those of `tiny`, and then sizes around the multiples of a full record.
 fn rows() -> Vec<SeenRow> {
-    let edges = [16_380, 16_384, 16_388, 32_768, 16, 49_152, 1 << 20, 36, 52, 232, 16_384, 65_540];
+    let edges = [16_380, 16_384, 16_388, 32_768, 16, 49_152, 1 << 20, 36, 52, 232, 65_540, 16_384];
     let edges =
         ["client", "server"].into_iter().cycle().zip(edges).map(|(sender, bytes)| SeenRow {
             time_us: None,

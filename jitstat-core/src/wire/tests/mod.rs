@@ -5,6 +5,7 @@ mod frames;
 mod numbering;
 mod properties;
 mod requests;
+mod tls;
 
 use std::sync::Arc;
 
