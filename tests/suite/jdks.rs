@@ -126,6 +126,18 @@ fn a_jdk_names_the_types_however_it_is_given_and_the_report_says_so() {
 }
 
 #[test]
+fn a_late_capture_has_the_builds_ids_for_types_that_came_before_any_version() {
+    let (jdk, mut late) = (Jdk::of(&names_of("0.56", 8)), KnownRecording::named("tiny"));
+    late.packets.drain(..6);
+    let released = jdk.folder.path().join("released.pcap");
+    fs::write(&released, late.capture(|_| true)).unwrap();
+    let expected = report(&["--format", "openj9", released.to_str().unwrap()]);
+    assert!(expected.contains("VM_getVMInfo"));
+    let capture = restamped(late, jdk.folder.path());
+    assert_eq!(report(&["--format", "openj9", "--types", jdk.path(), &capture]), expected);
+}
+
+#[test]
 fn the_two_swapped_names_follow_the_enum_whether_or_not_the_library_does() {
     let names = names_of("0.60", 21);
     for jdk in [Jdk::of(&swapped(names.clone())), Jdk::of(&names)] {

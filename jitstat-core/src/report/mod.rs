@@ -12,7 +12,6 @@ mod text;
 pub mod view;
 
 use self::view::{View, alerts, clients, methods, one_type, repeats};
-use crate::catalog::CATALOG;
 use crate::fmt::printable_json;
 use crate::observation::Sender;
 use crate::snapshot::Snapshot;
@@ -196,7 +195,7 @@ impl RenderOptions {
         warnings.extend(alerts::encrypted(&snapshot.total));
         warnings.extend(alerts::breakdowns(snapshot));
         warnings.extend(alerts::losses(snapshot));
-        if snapshot.names_from.iter().any(|source| &**source != CATALOG) {
+        if snapshot.has_names_from_a_file() {
             notes.extend(alerts::names_from(snapshot));
         }
         notes.extend(alerts::plain_notes(snapshot).cloned().chain(alerts::missing_roles(snapshot)));

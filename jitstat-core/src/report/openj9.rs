@@ -7,7 +7,7 @@ use anyhow::bail;
 
 use super::Side;
 use crate::catalog;
-use crate::catalog::{Name, Naming, Outcome, Role};
+use crate::catalog::{Edition, Name, Naming, Outcome, Role};
 use crate::fmt::{counted, printable};
 use crate::observation::Sender;
 use crate::snapshot::{Measure, Row, Snapshot, Table, Tally, total};
@@ -122,8 +122,10 @@ fn assign_ids<'a>(
     // The ids of each name, the newest first, and whether each is of the newest numbering.
     let mut seen = BTreeMap::<&Name, Vec<(bool, u32)>>::new();
     for (edition, ids) in snapshot.numberings.iter().rev() {
+        // A file's names are also those of the messages that came before any version was stated.
+        let is_of_file = *edition == Edition::default() && snapshot.has_names_from_a_file();
         for (id, name) in ids {
-            seen.entry(name).or_default().push((Some(edition) == newest, *id));
+            seen.entry(name).or_default().push((Some(edition) == newest || is_of_file, *id));
         }
     }
 
@@ -145,7 +147,7 @@ fn assign_ids<'a>(
     }
 
     if moved {
-        let described = newest.map(catalog::Edition::describe).filter(|text| !text.is_empty());
+        let described = newest.map(Edition::describe).filter(|text| !text.is_empty());
         let whose = described.map_or(String::new(), |text| format!(", {text}"));
         notes.push(format!(
             "the inputs number their types differently; ids are those of the newest{whose}"

@@ -31,7 +31,7 @@ pub use scope::{ALL_TYPES, Scope};
 pub use table::{Measure, Printed, Row, Table, Unrequested};
 
 pub use crate::catalog::OVERFLOW_TYPE;
-use crate::catalog::{ENCRYPTED_TYPE, Edition, Name, Role};
+use crate::catalog::{CATALOG, ENCRYPTED_TYPE, Edition, Name, Role};
 use crate::observation::{Sender, Source};
 use crate::time::Span;
 
@@ -203,6 +203,10 @@ impl Snapshot {
         if amount > 0 {
             add_count(self.losses.entry(loss.key().to_owned()).or_default(), &amount);
         }
+    }
+
+    pub(crate) fn has_names_from_a_file(&self) -> bool {
+        self.names_from.iter().any(|source| &**source != CATALOG)
     }
 
     /// Each loss and what it counts.
