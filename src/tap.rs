@@ -142,9 +142,14 @@ impl TappedConnection {
         self.decoder.piece(sender, available)
     }
 
+    /// Whether a part of a frame has been decoded.
+    pub(crate) fn in_frame(&self) -> bool {
+        self.decoder.in_frame()
+    }
+
     /// Whether a compilation or a frame is under way. This may wait for the recorder.
     pub(crate) fn in_flight(&self) -> bool {
-        self.decoder.in_frame() || self.recording.feed.as_ref().is_some_and(Feed::is_compiling)
+        self.in_frame() || self.recording.feed.as_ref().is_some_and(Feed::is_compiling)
     }
 
     /// Like [`Self::bytes`], for a packet whose last bytes were not captured.

@@ -156,7 +156,7 @@ impl Decoder {
         let was_known = framer.alignment == Alignment::Known;
         let foreign = Foreign::recognise(framer.held());
         miss_bytes(framer.restart(Alignment::Lost), sink);
-        if self.order.is_none() && (!self.searches || foreign == Foreign::Tls) {
+        if self.order.is_none() && !self.searches {
             self.give_up(foreign, sink);
         } else if was_known {
             sink.missed(Missed::Boundary);
@@ -177,8 +177,6 @@ impl Decoder {
             boundary = find_boundary(bytes, uncaptured, self.order);
             if boundary.is_some() {
                 self.framers[sender].restart(Alignment::Guessed);
-            } else if self.order.is_none() && Foreign::recognise(bytes) == Foreign::Tls {
-                self.give_up(Foreign::Tls, sink);
             }
         }
         let (passed, rest) = bytes.split_at(boundary.unwrap_or(bytes.len()));

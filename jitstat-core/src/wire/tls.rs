@@ -111,10 +111,17 @@ enum Content {
     EndOfMessage,
 }
 
-/// Whether a packet starts with a record of TLS, as no frame in plain text does.
+/// Whether a packet starts with a record of TLS, as no frame and hardly any bytecode does.
 #[inline]
 pub fn starts_a_record(packet: &[u8]) -> bool {
-    read_header(packet).is_some_and(|(kind, _)| kind >= ALERT)
+    let is_usual = matches!(
+        packet,
+        [APPLICATION_DATA, 3, 3, ..]
+            | [HANDSHAKE, 3, 1 | 3, ..]
+            | [ALERT, 3, 3, 0, ..]
+            | [CHANGE_CIPHER_SPEC, 3, 3, 0, 1, ..]
+    );
+    is_usual && read_header(packet).is_some()
 }
 
 /// The content type and the length.

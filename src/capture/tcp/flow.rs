@@ -416,7 +416,7 @@ fn decode(decoding: &mut Decoding, turns: &mut Turns, counting: &mut Counting) -
             && encrypted.is_none()
         {
             *captured = without_proxy_header(captured);
-            if starts_a_record(captured) {
+            if starts_a_record(captured) && !connection.in_frame() {
                 *encrypted = Some(Encrypted::new(sender, *unread == Some(sender)).into());
                 *turns = Turns::default();
             }

@@ -271,6 +271,21 @@ fn another_protocol_under_tls_gives_no_messages() {
 }
 
 #[test]
+fn plain_bytecode_that_looks_like_a_record_is_no_tls() {
+    let with = |bytecode: &[u8]| {
+        let mut packets = tiny();
+        let mut pieces = packets[3].split(1448);
+        pieces[2].payload[..bytecode.len()].copy_from_slice(bytecode);
+        packets.splice(3..4, pieces);
+        packets
+    };
+    Reading::of(&with(&[0x17, 3, 3, 0, 40])).assert_is_tiny();
+    // iload 3, iconst_1, bipush 100: a capture that starts late may see that first.
+    let late = Reading::of(&with(&[0x15, 3, 4, 0x10, 0x64])[4..]);
+    assert_eq!(late.rows.len(), tiny_trace().len() - 1);
+}
+
+#[test]
 fn a_server_on_another_port_needs_that_port() {
     let moved = changed(&recorded("tls-1.2"), |packet| {
         packet.change_ends(|end| end.set_port(if end.port() == 38400 { 9999 } else { end.port() }));
