@@ -5,7 +5,8 @@ use jitstat_core::observation::Sender;
 use jitstat_core::time::Timestamp;
 use jitstat_core::wire::{EncryptedMessage, EncryptedSize, Foreign, RecordSizer};
 
-use super::flow::{Counting, DISORDER};
+use super::decoding::Counting;
+use super::flow::DISORDER;
 use super::reassembly::Delivery;
 use crate::capture::legs::Turns;
 use crate::capture::packet::PacketTime;

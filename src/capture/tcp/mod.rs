@@ -1,8 +1,9 @@
 //! Follows a capture's TCP connections.
 //!
-//! Here is their bounded table. Each is a `flow`, whose `reassembly` puts its segments in order. One
-//! that is `encrypted` gives only the sizes of its messages.
+//! Here is their bounded table. Each is a `flow`, whose `reassembly` puts its segments in order for
+//! `decoding`. One that is `encrypted` gives only the sizes of its messages.
 
+mod decoding;
 mod encrypted;
 mod flow;
 mod reassembly;
@@ -11,8 +12,9 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use flow::{Counting, FlowEnd, MAX_ROUTES};
+use decoding::Counting;
 pub use flow::{DISORDER, END_OF_TIME, Flow, FlowId, Route, Transport};
+use flow::{FlowEnd, MAX_ROUTES};
 use foldhash::HashMap;
 use hashlink::LinkedHashSet;
 use jitstat_core::fmt;
