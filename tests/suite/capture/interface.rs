@@ -154,7 +154,7 @@ fn a_command_is_watched_from_its_first_packet_with_the_other_flags() {
     assert_eq!(table, expected_table(data("tiny/server.log")));
     assert!(messages(&trace(record)) == messages(&tiny_trace()));
     let snapshot: Snapshot = serde_json::from_slice(&fs::read(snapshot).unwrap()).unwrap();
-    assert_eq!((snapshot.total.messages(), snapshot.losses.len()), (3181, 0));
+    assert_eq!((snapshot.total.messages(), snapshot.losses), (3181, [].into()));
 }
 
 #[test]
