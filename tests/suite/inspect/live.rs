@@ -35,10 +35,11 @@ fn check_through_the_relay(recording: &KnownRecording) {
     drop(connections);
     let snapshot = daemon.snapshot_when(|snapshot| snapshot.open_connections == 0);
     // The relay may count two connections in another order, which decides whose answer has changed.
+    // A repeat that overtakes the first answer is compared with none, which may leave the cell empty.
     let (mut relayed, captured) =
         (repeats(&snapshot), report_csv(&["--repeats", &recording.file("capture.pcap.gz")]));
     for (ours, theirs) in relayed.iter_mut().zip(&captured).skip(1) {
-        let [one, other] = [&ours[4], &theirs[4]].map(|changed| changed.parse::<u64>().unwrap());
+        let [one, other] = [&ours[4], &theirs[4]].map(|changed| changed.parse().unwrap_or(0u64));
         assert!(one.abs_diff(other) <= 5, "{ours:?}");
         ours[4].clone_from(&theirs[4]);
     }
