@@ -302,9 +302,10 @@ fn the_report_says_once_what_is_unknown_and_shows_none_of_it() {
     let summary = report(&["--inspect", &capture_of("tls")]);
     let (top, tables) = summary.split_once("\n\n").unwrap();
     assert!(words(top).contains("types, compilations and total waits; to see them, use the relay"));
-    for word in ["TLS", "relay", "compil", "wait", "/comp", "not measured"] {
+    for word in ["TLS", "relay", "compil", "wait", "/comp"] {
         assert!(!tables.contains(word), "{word}: {tables}");
     }
+    assert_eq!(tables.contains("not measured"), !SIZES_MEASURED, "{tables}");
     let clients =
         run(jitstat().args(["report", "--by", "client", "--format", "csv", &capture_of("tls")]));
     assert!(clients.stderr.contains("--relay"), "{}", clients.stderr);
