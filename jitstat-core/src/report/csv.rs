@@ -61,14 +61,10 @@ fn types(tally: &Tally) -> Grid {
         let timing = tally.timing.as_ref().filter(|_| sender == Some(Sender::Server));
         for (name, row) in &table.types {
             let labels = [Cell::sender(sender), Cell::name(name)];
-            let is_encrypted = &**name == ENCRYPTED_TYPE;
-            let rate = Cell::per_compilation(
-                row.requested_count(),
-                compilations.filter(|_| !is_encrypted),
-            );
+            let rate = Cell::per_compilation(Some(name), row, compilations);
             let query = timing.and_then(|timing| timing.queries.get(name));
             let cells = labels.into_iter().chain(size_cells(row)).chain([rate]);
-            if is_encrypted && sender == Some(Sender::Server) {
+            if &**name == ENCRYPTED_TYPE && sender == Some(Sender::Server) {
                 // Of its times, only the median holds.
                 let median = whole(tally.encrypted_round_trip_us.percentile(50));
                 grid.push(cells.chain([Cell::Unknown, Cell::Unknown, median]));

@@ -8,8 +8,7 @@ use serde::{Serialize, Serializer};
 use strum::Display;
 
 use super::ComparedRun;
-use crate::catalog::ENCRYPTED_TYPE;
-use crate::catalog::{Name, unnamed_id};
+use crate::catalog::{ENCRYPTED_TYPE, Name, unnamed_id};
 use crate::observation::Sender;
 use crate::report::view::grid::Sample;
 use crate::snapshot::{OVERFLOW_TYPE, Row, Table, total};

@@ -5,9 +5,10 @@ use std::cmp::Ordering;
 use serde::Serialize;
 use strum::IntoStaticStr;
 
+use crate::catalog::ENCRYPTED_TYPE;
 use crate::fmt::{self, UNKNOWN};
 use crate::observation::{Level, Sender};
-use crate::snapshot::Measure;
+use crate::snapshot::{Measure, Row};
 use crate::time::{Micros, Timestamp};
 
 const BAR_WIDTH: f64 = 40.0;
@@ -310,8 +311,15 @@ impl Cell {
         Self::known(sender.map(Sender::name), Self::words)
     }
 
-    /// Unknown unless the number of compilations is known.
-    pub(crate) fn per_compilation(count: u64, compilations: Option<u64>) -> Self {
+    /// Of the row of one type, or with no `name` of several. Unknown unless the number of
+    /// compilations is known, which it never is for encrypted messages.
+    pub(crate) fn per_compilation(
+        name: Option<&str>,
+        row: &Row,
+        compilations: Option<u64>,
+    ) -> Self {
+        let compilations = compilations.filter(|_| name != Some(ENCRYPTED_TYPE));
+        let count = row.requested_count();
         Self::known(compilations, |compilations| Self::Rate(count as f64 / compilations as f64))
     }
 

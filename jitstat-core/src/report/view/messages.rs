@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use super::grid::{BYTES, COUNT, PER_COMPILATION, SHARE, Unit, WAIT};
 use super::{Cell, Grid, GridColumn, Section, SectionId, Subject, directions, left, right};
-use crate::catalog::ENCRYPTED_TYPE;
 use crate::fmt::{bytes, counted, rate};
 use crate::observation::Sender;
 use crate::report::Sort;
@@ -165,12 +164,12 @@ impl SortedTable<'_> {
             sum.add(weighted.row);
         }
         let sizes = sum.sizes();
-        let compilations = self.compilations.filter(|_| !matches!(rows, [(ENCRYPTED_TYPE, _)]));
+        let name = if let [(name, _)] = rows { Some(*name) } else { None };
         let size = |size: Option<u64>| Cell::known(size, Cell::Size);
         vec![
             Cell::Count(sum.count),
             Cell::share(total(rows.iter().map(|(_, it)| it.weight)), self.weight),
-            Cell::per_compilation(sum.requested_count(), compilations),
+            Cell::per_compilation(name, &sum, self.compilations),
             Cell::known(sum.bytes(), Cell::Bytes),
             Cell::share(sum.bytes(), self.table.bytes),
             size(sum.mean().map(|mean| mean.round() as u64)),

@@ -97,10 +97,7 @@ fn overview(tally: &Tally, name: &str) -> Section {
             Cell::sender(sender),
             Cell::Count(row.count),
             Cell::share(row.count, tally.table(sender).map(|table| table.messages())),
-            Cell::per_compilation(
-                row.requested_count(),
-                tally.compilation_count(sender).filter(|_| name != ENCRYPTED_TYPE),
-            ),
+            Cell::per_compilation(Some(name), row, tally.compilation_count(sender)),
         ];
         let (sizes, mean) = (row.sizes(), row.mean().map(|mean| mean.round() as u64));
         let [p50, p90, p99] = [50, 90, 99].map(|percent| sizes?.percentile(percent));
