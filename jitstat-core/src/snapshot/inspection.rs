@@ -143,18 +143,11 @@ impl Inspection {
         if self.has_folded() && rest.messages > 0 {
             methods.insert(Method::Others, rest.into());
         }
-        let repeats = self.repeats.iter().map(|(name, repeats)| {
-            let before = earlier.repeats.get(name).copied().unwrap_or_default();
-            (name.clone(), repeats.with(&before, u64::saturating_sub))
-        });
-        let repeats = repeats.filter(|(_, repeats)| repeats.queries > 0).collect();
-        let arguments = self.arguments.iter().map(|(name, later)| {
-            let before = |key| earlier.arguments.get(name)?.get(key).copied();
-            let rows = later.iter().map(|(key, repeats)| {
-                (key.clone(), repeats.with(&before(key).unwrap_or_default(), u64::saturating_sub))
-            });
-            (name.clone(), rows.filter(|(_, repeats)| repeats.queries > 0).collect())
-        });
+        let repeats = repeats_since(&self.repeats, Some(&earlier.repeats));
+        let arguments = self
+            .arguments
+            .iter()
+            .map(|(name, later)| (name.clone(), repeats_since(later, earlier.arguments.get(name))));
         Self { methods, repeats, recorders: self.recorders, arguments: arguments.collect() }
     }
 
@@ -211,6 +204,18 @@ impl Inspection {
         }
         self.methods.insert(method.clone(), cost);
     }
+}
+
+/// Only the rows that have had queries since.
+fn repeats_since<K: Ord + Clone>(
+    later: &BTreeMap<K, Repeats>,
+    earlier: Option<&BTreeMap<K, Repeats>>,
+) -> BTreeMap<K, Repeats> {
+    let rows = later.iter().map(|(key, repeats)| {
+        let before = earlier.and_then(|rows| rows.get(key)).copied().unwrap_or_default();
+        (key.clone(), repeats.with(&before, u64::saturating_sub))
+    });
+    rows.filter(|(_, repeats)| repeats.queries > 0).collect()
 }
 
 pub(crate) fn add_arguments(ours: &mut ByArguments, theirs: &ByArguments) {
