@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -205,10 +206,13 @@ impl Inspections {
         counters: &mut InspectionCounters,
     ) -> bool {
         let rows = counters.arguments.entry(index).or_default();
-        if !rows.contains_key(arguments) && take(&mut self.arguments_left, 1) {
-            rows.insert(arguments.clone(), Repeats::default());
+        if let Entry::Vacant(row) = rows.entry(arguments.clone()) {
+            if !take(&mut self.arguments_left, 1) {
+                return false;
+            }
+            row.insert(Repeats::default());
         }
-        rows.contains_key(arguments)
+        true
     }
 
     fn count_repeat(
