@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use super::encrypted::{totals, totals_of};
 use super::network::Namespace;
 use super::*;
+use crate::production::get;
 use crate::relay::certificates::Identity;
 use crate::support::{Daemon, Process, eventually, expected_table};
 
@@ -65,10 +66,7 @@ fn tls_gives_exact_totals_at_both_ends_straight_away() {
             assert_eq!(totals(&snapshot), totals_of(&rows()), "{cipher}, {offloads}");
             assert_eq!(snapshot.losses, [].into());
             assert_eq!(snapshot.clients[0].address.as_deref(), Some("192.0.2.1"));
-            let metrics = namespace.within(|| {
-                let request = ureq::get("http://127.0.0.1:38701/metrics").config().proxy(None);
-                request.build().call().unwrap().body_mut().read_to_string().unwrap()
-            });
+            let metrics = namespace.within(|| get(&daemon, "/metrics").text().to_owned());
             let count = totals(&snapshot)[0].0;
             assert!(metrics.contains(&format!("type=\"(encrypted)\"}} {count}\n")), "{metrics}");
             assert!(metrics.contains("jitstat_encrypted_round_trip_seconds_bucket"));

@@ -53,7 +53,7 @@ fn jitstatd_under(words: &[&str]) -> Command {
     command
 }
 
-struct Reply {
+pub struct Reply {
     status: u16,
     head: String,
     body: Vec<u8>,
@@ -64,7 +64,7 @@ impl Reply {
         self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
-    fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         std::str::from_utf8(&self.body).unwrap()
     }
 
@@ -93,6 +93,6 @@ fn request(address: SocketAddr, method: &str, path: &str, headers: &str) -> Repl
     Reply { status: head.split(' ').nth(1).unwrap().parse().unwrap(), head, body }
 }
 
-fn get(daemon: &Daemon, path: &str) -> Reply {
+pub fn get(daemon: &Daemon, path: &str) -> Reply {
     request(daemon.address("metrics"), "GET", path, "")
 }
