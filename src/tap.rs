@@ -1,5 +1,6 @@
 //! Joins the decoder to the recorder, for the relay and for captures.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use hashlink::LruCache;
 use jitstat_core::catalog::{Naming, Numbering, Role};
+use jitstat_core::health::{Sensor, ServerHealth};
 use jitstat_core::observation::{Observation, Sender, Source};
 use jitstat_core::recorder::{Feed, Origin, Recorder};
 use jitstat_core::snapshot::Loss;
@@ -18,6 +20,7 @@ use jitstat_core::wire::{
 use parking_lot::Mutex;
 use strum::EnumCount;
 
+use crate::clock;
 use crate::jdk::RunningJdks;
 use crate::log::tracepoint;
 
@@ -29,6 +32,7 @@ pub struct Tap {
     recorder: Arc<Recorder>,
     source: Source,
     server: Arc<Server>,
+    health: Arc<ServerHealth>,
     /// For each kind of foreign traffic, whether the user has been told.
     explained: Arc<[AtomicBool; Foreign::COUNT]>,
     /// Present if the connections may be of processes on this host.
@@ -55,7 +59,20 @@ impl Tap {
             true => Server::inspected(naming.clone(), bodies()),
             false => Server::new(naming.clone()),
         };
-        Self { recorder: recorder.clone(), source, server, explained: Arc::default(), builds: None }
+        Self {
+            recorder: recorder.clone(),
+            source,
+            server,
+            health: recorder.monitor().server(None, source),
+            explained: Arc::default(),
+            builds: None,
+        }
+    }
+
+    /// Findings will name the server by this address and port.
+    pub fn named(self, server: impl Display) -> Self {
+        let name = Some(server.to_string().into());
+        Self { health: self.recorder.monitor().server(name, self.source), ..self }
     }
 
     /// Lets [`Self::find_build`] look among these processes.
@@ -104,6 +121,7 @@ impl Tap {
                 client,
                 build: None,
                 feed: None,
+                sensor: Sensor::new(self.health.clone()),
                 counting: true,
                 messages: 0,
             },
@@ -132,7 +150,25 @@ impl TappedConnection {
 
     /// Decodes and records the next bytes from `sender`, seen at a Unix time.
     pub fn bytes(&mut self, sender: Sender, bytes: &[u8], time: Option<Timestamp>) {
+        self.recording.sensor.sent(sender, time);
         self.packet(sender, bytes, 0, time);
+    }
+
+    /// Only [`Self::bytes`] tells it who has sent something.
+    pub(crate) fn sensor(&mut self) -> &mut Sensor {
+        &mut self.recording.sensor
+    }
+
+    pub(crate) fn health(&self) -> &ServerHealth {
+        self.recording.sensor.server()
+    }
+
+    /// It has turned out to lead to the server of `tap`, beyond NAT or a proxy.
+    pub(crate) fn move_to(&mut self, tap: &Tap) {
+        self.recording.sensor.move_to(tap.health.clone());
+        if let Some(feed) = &mut self.recording.feed {
+            feed.move_to(tap.health.clone());
+        }
     }
 
     /// How many of the `available` bytes, which have not been fed yet, may go out in one write:
@@ -208,6 +244,7 @@ impl TappedConnection {
 
     /// One end has closed its side, which ends a compilation in flight, whatever the other does.
     pub(crate) fn half_close(&mut self, sender: Sender, time: Option<Timestamp>) {
+        self.recording.sensor.close(time);
         if let Some(feed) = self.recording.feed.as_mut().filter(|_| self.recording.counting) {
             feed.lose_compilations(time.filter(|_| sender == Sender::Client));
         }
@@ -240,6 +277,9 @@ impl TappedConnection {
 
 impl Drop for TappedConnection {
     fn drop(&mut self) {
+        if self.recording.tap.source == Source::Relay {
+            self.recording.sensor.close(Some(clock::now()));
+        }
         self.decoder.end(&mut self.recording);
     }
 }
@@ -250,6 +290,7 @@ struct Recording {
     build: Option<Build>,
     /// Opened by the first message, so that a probe costs nothing.
     feed: Option<Feed>,
+    sensor: Sensor,
     counting: bool,
     messages: u64,
 }
@@ -266,8 +307,13 @@ impl Sink for Recording {
     #[inline]
     fn message(&mut self, message: &Observation, numbering: &Arc<Numbering>) {
         self.messages += 1;
+        let role = numbering.role(message.type_id);
+        if matches!(role, Role::Interrupted | Role::ConnectionTerminate | Role::SessionTerminate) {
+            // Nothing answers these.
+            self.sensor.end_wait(message.time);
+        }
         if let Some(Build { side: Sender::Client, server }) = &self.build
-            && numbering.role(message.type_id) == Role::Request
+            && role == Role::Request
             && let Some((builds, uid)) = self.tap.builds.as_ref().zip(message.client)
         {
             builds.of_clients.lock().insert(uid, server.clone());
@@ -277,11 +323,8 @@ impl Sink for Recording {
         }
         let feed = self.feed.get_or_insert_with(|| {
             let address = Some(self.client.ip().to_canonical().to_string());
-            self.tap.recorder.feed(Origin {
-                source: self.tap.source,
-                numbering: numbering.clone(),
-                address,
-            })
+            let origin = Origin { source: self.tap.source, numbering: numbering.clone(), address };
+            self.tap.recorder.feed_of_server(origin, self.sensor.server().clone())
         });
         if !Arc::ptr_eq(feed.numbering(), numbering) {
             feed.renumber(numbering.clone());
@@ -314,6 +357,10 @@ impl Sink for Recording {
             }
             Missed::Connection(foreign) => {
                 self.lose(Loss::UndecodedConnections, 1);
+                // Another protocol need not answer, but TLS on this port is probably JITServer's.
+                if foreign != Foreign::Tls {
+                    self.sensor.close(None);
+                }
                 if !self.tap.explained[foreign as usize].swap(true, Ordering::Relaxed) {
                     tracepoint!(undecoded(self.client, foreign));
                     self.tap.recorder.note(format!("some traffic was not decoded: {foreign}"));

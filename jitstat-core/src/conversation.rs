@@ -283,6 +283,11 @@ impl Conversation {
         self.compilation.as_ref()
     }
 
+    /// Whether the next word on a compilation is the server's.
+    pub fn awaits_server(&self) -> bool {
+        self.compilations_in_flight() > 0 && self.query.is_none()
+    }
+
     pub fn has_had_request(&self) -> bool {
         self.requests > 0
     }

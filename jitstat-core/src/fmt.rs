@@ -76,6 +76,14 @@ pub fn moment(time: Timestamp) -> String {
     }
 }
 
+/// A moment without the fraction of its second, if it has a date.
+pub(crate) fn second(time: Timestamp) -> String {
+    match time.date() {
+        Some(date) => humantime::format_rfc3339_seconds(date).to_string(),
+        None => moment(time),
+    }
+}
+
 /// `part` as a share of `whole`: `28.4%`, `<0.1%`, and never over `100.0%`
 pub(crate) fn share(part: u64, whole: u64) -> String {
     match 100.0 * part.min(whole) as f64 / whole as f64 {

@@ -43,6 +43,8 @@ pub mod fmt;
 #[doc(hidden)]
 pub mod formats;
 #[doc(hidden)]
+pub mod health;
+#[doc(hidden)]
 pub mod observation;
 #[doc(hidden)]
 pub mod recorder;

@@ -87,6 +87,7 @@ impl PacketReader {
         let problem = format!("{capture} {flaw}");
         let warning = format!("{problem}; the figures are of what came before");
         tracepoint!(capture_damaged(warning));
+        self.miss_packets();
         self.recorder.note_missing(problem.clone());
         self.flows.survey.damage = Some(problem);
     }
@@ -100,8 +101,21 @@ impl PacketReader {
             self.now = self.now + TICK.into();
             self.catch_up(END_OF_TIME);
         }
+        self.announce_time(self.now);
         self.flows.forget_silent_flows(self.now);
         self.flows.survey.report(&self.recorder, false);
+    }
+
+    /// Every packet up to `now` has been read, so a client that still waits has waited until then.
+    pub fn announce_time(&self, now: Timestamp) {
+        if self.flows.counting.includes(now) {
+            self.recorder.monitor().packets_read_until(now);
+        }
+    }
+
+    /// Packets may be missing here, on any connection.
+    pub fn miss_packets(&self) {
+        self.recorder.monitor().packets_missed();
     }
 
     /// Counts what waits behind the gaps before `time`, of which no more packets will come.
@@ -110,9 +124,10 @@ impl PacketReader {
         self.flows.expire_gaps(time + DISORDER, true);
     }
 
-    /// Gives up the gaps that remain, and fails if no message was found.
+    /// Gives up the gaps that remain, and fails if neither a message nor trouble was found.
     pub fn finish(mut self) -> Result<(), CaptureError> {
         self.give_up_fragments(END_OF_TIME);
+        self.announce_time(self.now);
         self.flows.close_all();
         self.flows.survey.report(&self.recorder, true);
         match self.flows.counting.first_message {
@@ -122,6 +137,8 @@ impl PacketReader {
                 Err(CaptureError::NoDates)
             }
             Some(_) => Ok(()),
+            // A server that is down sends no message.
+            None if self.recorder.monitor().has_incidents() => Ok(()),
             None => Err(self.flows.survey.nothing_found(self.servers.assumed_ports())),
         }
     }

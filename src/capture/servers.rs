@@ -1,6 +1,7 @@
 //! Which endpoints of a capture are JITServers.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 
 use foldhash::HashMap;
 use jitstat_core::wire::{DEFAULT_PORT, HEADER_BYTES, starts_a_request};
@@ -66,7 +67,9 @@ impl Servers {
         if self.known.len() >= REMEMBERED_SERVERS && !self.known.contains_key(&server) {
             self.known.clear();
         }
-        self.known.entry(server).or_insert_with(|| self.template.another())
+        self.known
+            .entry(server)
+            .or_insert_with(|| self.template.another().named(SocketAddr::from(server)))
     }
 }
 

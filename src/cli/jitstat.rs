@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clap::{CommandFactory, Parser};
 use signal_hook::consts::SIGXFSZ;
 
-use super::{diff, manual, merge, print, report, timeline, top};
+use super::{diff, health, manual, merge, print, report, timeline, top};
 use crate::log;
 use crate::version::version;
 
@@ -14,11 +14,13 @@ use crate::version::version;
 #[derive(Debug, Parser)]
 #[command(name = "jitstat", version = version(), max_term_width = 100)]
 #[command(
-    after_help = "Exit status: 0 success, 1 a failed gate, 2 bad usage, bad input or an I/O error."
+    after_help = "Exit status: 0 success, 1 a failed gate or a finding, 2 bad usage, bad input or an I/O error."
 )]
 enum Jitstat {
     /// Report on a snapshot, trace, capture, OpenJ9 log or running daemon
     Report(report::ReportArguments),
+    /// Say whether JITServer is well, and where the trouble is
+    Health(health::HealthArguments),
     /// Watch the rates and tables of a running daemon, or of a network interface
     Top(top::TopArguments),
     /// Compare runs, and tell which messages grew, appeared or went away
@@ -40,6 +42,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     match Jitstat::parse() {
         Jitstat::Report(arguments) => report::run(arguments),
+        Jitstat::Health(arguments) => health::run(arguments),
         Jitstat::Top(arguments) => top::run(arguments),
         Jitstat::Diff(arguments) => diff::run(arguments),
         Jitstat::Merge(arguments) => merge::run(arguments),

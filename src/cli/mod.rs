@@ -2,6 +2,7 @@
 
 mod cut;
 mod diff;
+mod health;
 mod input;
 pub mod jitstat;
 pub mod jitstatd;
@@ -19,7 +20,7 @@ use jitstat_core::fmt::printable;
 
 use crate::daemon::EXIT_ERROR;
 
-/// A failed gate or verification.
+/// A failed gate or verification, or a finding.
 pub const EXIT_FAILED: u8 = 1;
 
 /// Writes a report to stdout. A reader that has gone, as after `| head`, is no error.

@@ -131,6 +131,7 @@ impl RelayPort {
     pub fn start(self, context: &Context) -> anyhow::Result<Task> {
         let (recorder, stop) = (context.recorder.clone(), context.stop.clone());
         let tap = Tap::new(&recorder, &context.naming, Source::Relay).with_jdks(self.jdks);
+        let tap = tap.named(&self.settings.upstream);
         let relay = Relay::start(self.listener, self.settings, recorder, tap, stop)
             .context("cannot start the relay")?;
         let deadline = context.deadline.clone();

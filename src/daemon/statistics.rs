@@ -76,6 +76,7 @@ impl Statistics {
         let watched = Span { start: self.started, end: clock::now() };
         let mut live = self.recorder.read(Some(watched));
         live.set_run(&self.run, watched);
+        live.set_live(true);
         live
     }
 }

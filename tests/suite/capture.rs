@@ -12,10 +12,13 @@ mod interface;
 pub mod network;
 #[cfg(target_os = "linux")]
 mod openssl;
+#[cfg(target_os = "linux")]
+mod outages;
 mod packets;
 mod programs;
 mod reassembly;
 mod times;
+mod trouble;
 mod tunnels;
 
 use std::io::Read;

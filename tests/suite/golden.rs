@@ -62,6 +62,7 @@ const TIMELINES: &str = "
 
 const HELP: &str = "
     help-report        report --help
+    help-health        health --help
     help-diff          diff --help
     help-merge         merge --help
     help-timeline      timeline --help

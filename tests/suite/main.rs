@@ -13,6 +13,7 @@ mod diff;
 #[cfg(feature = "message-size-stats")]
 mod golden;
 mod grpc;
+mod health;
 mod html;
 mod inputs;
 mod inspect;

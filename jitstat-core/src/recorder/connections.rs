@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use hashlink::LinkedHashMap;
@@ -14,10 +15,13 @@ use super::observer::{Diagnostic, RecordedConnection};
 use super::totals::Totals;
 use crate::catalog::Role;
 use crate::conversation::{Conversation, Event};
+use crate::health::{Sensor, ServerHealth};
 use crate::observation::{Sender, Source};
-use crate::time::Timestamp;
+use crate::time::{Span, Timestamp};
 
 const OPENJ9_INITIAL_BUFFER: u32 = 32 * 1024;
+/// Under TLS a larger message may be a request, and the gap before it idle time.
+const LARGEST_SURE_ANSWER: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FeedId(pub u64);
@@ -50,6 +54,9 @@ pub struct Connection {
     pub requested: Option<Timestamp>,
     pub asked: AskedQueries,
     largest_message: u32,
+    sensor: Sensor,
+    /// Of the latest message, if that was the client's.
+    client_spoke: Option<Timestamp>,
 }
 
 impl Connections {
@@ -65,8 +72,9 @@ impl Connections {
         totals: &mut Totals,
     ) -> Option<u64> {
         let Some(key) = key else {
-            let asked = &mut self.asked_alone;
-            let mut events = Events { message: Some(message), on: None, asked, counters, totals };
+            let (asked, server) = (&mut self.asked_alone, &**message.server);
+            let mut events =
+                Events { message: Some(message), on: None, server, asked, counters, totals };
             let mut count = |event: Event<'_>, time| events.count(event, time);
             Conversation::observe_alone(message.observation, message.of_type.role, &mut count);
             let Totals { inspections, types, .. } = totals;
@@ -110,6 +118,8 @@ impl Connections {
             requested: None,
             asked: AskedQueries::default(),
             largest_message: OPENJ9_INITIAL_BUFFER,
+            sensor: Sensor::new(message.server.clone()),
+            client_spoke: None,
         };
         self.entries.insert(key, Box::new(connection));
         self.keys.insert(key);
@@ -166,9 +176,12 @@ fn continues_a_compilation(message: &TypedMessage<'_>, totals: &Totals) -> bool 
 impl Connection {
     #[inline]
     fn follow(&mut self, message: &TypedMessage<'_>, counters: &mut Counters, totals: &mut Totals) {
-        let TypedMessage { observation, of_type, time, received, .. } = *message;
+        let TypedMessage { observation, of_type, time, server, .. } = *message;
+        if !Arc::ptr_eq(self.sensor.server(), server) {
+            self.sensor.move_to(server.clone());
+        }
         let (on, asked) = (Some(&self.recorded), &mut self.asked);
-        let mut events = Events { message: Some(message), on, asked, counters, totals };
+        let mut events = Events { message: Some(message), on, server, asked, counters, totals };
         self.conversation
             .observe(observation, of_type, time, &mut |event, time| events.count(event, time));
 
@@ -176,7 +189,7 @@ impl Connection {
         let Totals { inspections, types, .. } = totals;
         inspections.count_message(message, is_compiling, asked, &mut counters.inspection, types);
         if of_type.role == Role::Request && self.conversation.compilations_in_flight() == 1 {
-            self.requested = received.or(time);
+            self.requested = message.moment();
         }
         if observation.bytes > self.largest_message {
             totals.tell(Diagnostic::LargestMessage {
@@ -187,6 +200,30 @@ impl Connection {
                 new: observation.bytes,
             });
             self.largest_message = observation.bytes;
+        }
+        self.watch_for_stall(message, totals);
+    }
+
+    #[inline]
+    fn watch_for_stall(&mut self, message: &TypedMessage<'_>, totals: &Totals) {
+        let (sender, time) = (message.observation.sender, message.moment());
+        match (message.origin.source, sender) {
+            // These see more than whole messages, and have sensors of their own.
+            (Source::Capture | Source::Relay, _) => {}
+            (Source::Trace, Sender::Client) => self.client_spoke = time,
+            (Source::Trace, Sender::Server) => {
+                if let Some(end) = time {
+                    let start = self.client_spoke.take().unwrap_or(end);
+                    message.server.answered_in_trace(Span { start, end });
+                }
+            }
+            (_, Sender::Server) => self.sensor.sent(sender, time),
+            // A reporter may leave out all that the server sends.
+            (_, Sender::Client) if !totals.has_heard_server => {}
+            (_, Sender::Client) if self.conversation.awaits_server() => {
+                self.sensor.sent(sender, time);
+            }
+            (_, Sender::Client) => self.sensor.end_wait(time),
         }
     }
 
@@ -224,8 +261,8 @@ impl Connection {
         counters: &'a mut Counters,
         totals: &'a mut Totals,
     ) -> (&'a mut Conversation, Events<'a>) {
-        let (on, asked) = (Some(&self.recorded), &mut self.asked);
-        (&mut self.conversation, Events { message: None, on, asked, counters, totals })
+        let (on, asked, server) = (Some(&self.recorded), &mut self.asked, self.sensor.server());
+        (&mut self.conversation, Events { message: None, on, server, asked, counters, totals })
     }
 }
 
@@ -234,6 +271,7 @@ struct Events<'a> {
     /// The one that brings them about.
     message: Option<&'a TypedMessage<'a>>,
     on: Option<&'a RecordedConnection>,
+    server: &'a ServerHealth,
     asked: &'a mut AskedQueries,
     counters: &'a mut Counters,
     totals: &'a mut Totals,
@@ -243,6 +281,7 @@ impl Events<'_> {
     #[inline]
     fn count(&mut self, event: Event<'_>, time: Option<Timestamp>) {
         self.totals.count_event(event, self.on, self.message, self.counters);
+        self.check_health(event, time);
         let Totals { inspections, types, observers, .. } = self.totals;
         if inspections.is_on {
             let counters = &mut self.counters.inspection;
@@ -252,6 +291,25 @@ impl Events<'_> {
             // What a message without a time brings about has none either.
             let time = time.filter(|_| self.message.is_none_or(|message| message.time.is_some()));
             observers.iter().for_each(|observer| observer.event(on, event, time, types));
+        }
+    }
+
+    #[inline]
+    fn check_health(&self, event: Event<'_>, time: Option<Timestamp>) {
+        let time = self.message.and_then(TypedMessage::moment).or(time);
+        let wait = match (event, self.message) {
+            (Event::Ended(ending, _), _) => return self.server.ended(ending.outcome, time),
+            (Event::Answered(round_trip), _) => round_trip.wait,
+            (Event::EncryptedRoundTrip(gap), Some(message)) => {
+                (message.observation.bytes <= LARGEST_SURE_ANSWER).then_some(gap)
+            }
+            _ => None,
+        };
+        let client = self.on.and_then(|on| on.client);
+        if let (Some(wait), Some(client), Some(message), Some(time)) =
+            (wait, client, self.message, time)
+        {
+            self.server.round_trip(client, &message.origin.address, wait, time);
         }
     }
 }

@@ -12,6 +12,7 @@ use super::totals::Totals;
 use super::types::TypeTable;
 use crate::catalog::{Numbering, Role};
 use crate::conversation::MessageType;
+use crate::health::ServerHealth;
 use crate::observation::{Observation, Sender, Source};
 use crate::snapshot::{Limits, Loss, Losses};
 use crate::time::Timestamp;
@@ -33,11 +34,19 @@ pub struct TypedMessage<'a> {
     pub observation: &'a Observation,
     pub of_type: MessageType,
     pub origin: &'a Origin,
+    pub server: &'a Arc<ServerHealth>,
     pub client: Option<ClientKey>,
     /// Its own time, which for a live source has been moved to the wall clock.
     pub time: Option<Timestamp>,
     /// When a live source delivered it.
     pub received: Option<Timestamp>,
+}
+
+impl TypedMessage<'_> {
+    /// By the clock of whoever reads the figures, which a reporter's own may be far from.
+    pub fn moment(&self) -> Option<Timestamp> {
+        self.received.or(self.time)
+    }
 }
 
 /// All the figures of a recorder.
@@ -86,6 +95,7 @@ impl LiveStatistics {
                 observation,
                 of_type,
                 origin: &feed.origin,
+                server: &feed.server,
                 client: observation
                     .client
                     .map(|id| ClientKey::new(feed.origin.source, of_type.role, id)),
@@ -243,6 +253,7 @@ impl LiveStatistics {
 pub struct FeedState {
     id: FeedId,
     origin: Origin,
+    pub server: Arc<ServerHealth>,
     /// By the id in its numbering.
     types: HashMap<u32, MessageType>,
     /// What puts the times of a live source on the wall clock; known from its first timed batch.
@@ -250,8 +261,8 @@ pub struct FeedState {
 }
 
 impl FeedState {
-    pub fn new(id: FeedId, origin: Origin) -> Self {
-        Self { id, origin, types: HashMap::default(), clock_offset: None }
+    pub fn new(id: FeedId, origin: Origin, server: Arc<ServerHealth>) -> Self {
+        Self { id, origin, server, types: HashMap::default(), clock_offset: None }
     }
 
     pub fn renumber(&mut self, numbering: Arc<Numbering>) {

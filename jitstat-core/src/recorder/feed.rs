@@ -13,6 +13,7 @@ use super::counting::{FeedState, LiveStatistics, Origin};
 use super::observer::Observer;
 use super::reading;
 use crate::catalog::{self, Numbering, Role};
+use crate::health::{Monitor, ServerHealth};
 use crate::observation::{Observation, Sender, Source};
 use crate::snapshot::{Limits, Losses, Snapshot};
 use crate::time::{Span, Timestamp};
@@ -32,6 +33,7 @@ pub struct Recorder {
     limits: Limits,
     inspects: AtomicBool,
     losses: Arc<Losses>,
+    monitor: Monitor,
     notes: Mutex<BTreeSet<String>>,
     missing: Mutex<BTreeSet<String>>,
     /// The same as in the state, so that a feed can open without that lock.
@@ -51,7 +53,8 @@ struct JobQueue {
 }
 
 enum Job {
-    Open(Origin),
+    Open(Origin, Arc<ServerHealth>),
+    MoveTo(Arc<ServerHealth>),
     Renumber(Arc<Numbering>),
     /// So many of the queue's messages.
     Record(usize),
@@ -81,6 +84,7 @@ impl Recorder {
             limits,
             inspects: AtomicBool::new(false),
             losses,
+            monitor: Monitor::default(),
             notes: Mutex::default(),
             missing: Mutex::default(),
             observers: Mutex::default(),
@@ -88,7 +92,13 @@ impl Recorder {
         })
     }
 
+    /// For a source that does not know its server's address.
     pub fn feed(self: &Arc<Self>, origin: Origin) -> Feed {
+        let server = self.monitor.server(None, origin.source);
+        self.feed_of_server(origin, server)
+    }
+
+    pub fn feed_of_server(self: &Arc<Self>, origin: Origin, server: Arc<ServerHealth>) -> Feed {
         let feed = Feed {
             recorder: self.clone(),
             id: FeedId(self.feeds.fetch_add(1, Ordering::Relaxed)),
@@ -96,7 +106,7 @@ impl Recorder {
             numbering: origin.numbering.clone(),
             observers: self.observers.lock().clone(),
         };
-        self.submit(feed.id, Job::Open(origin));
+        self.submit(feed.id, Job::Open(origin, server));
         feed
     }
 
@@ -153,6 +163,10 @@ impl Recorder {
         &self.losses
     }
 
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
+    }
+
     /// Tells every reader of the figures, once.
     pub fn note(&self, note: impl Into<String>) {
         insert_bounded(&mut self.notes.lock(), note.into());
@@ -176,6 +190,7 @@ impl Recorder {
     /// `watched` is the span for which a daemon has been running.
     pub fn read(&self, watched: Option<Span>) -> Snapshot {
         let mut snapshot = reading::snapshot(&self.lock().statistics, watched);
+        snapshot.health = Some(self.monitor.read(watched.map(|watched| watched.end)));
         snapshot.notes.extend(self.notes.lock().iter().cloned());
         snapshot.missing.clone_from(&self.missing.lock());
         snapshot
@@ -210,8 +225,11 @@ impl Recorder {
         let mut messages = &messages[..];
         for (feed, job) in jobs {
             match job {
-                Job::Open(origin) => {
-                    state.feeds.insert(feed, FeedState::new(feed, origin));
+                Job::Open(origin, server) => {
+                    state.feeds.insert(feed, FeedState::new(feed, origin, server));
+                }
+                Job::MoveTo(server) => {
+                    state.feeds.entry(feed).and_modify(|feed| feed.server = server);
                 }
                 Job::Renumber(numbering) => {
                     state.feeds.entry(feed).and_modify(|feed| feed.renumber(numbering));
@@ -273,6 +291,11 @@ impl Feed {
     pub fn renumber(&mut self, numbering: Arc<Numbering>) {
         self.numbering = numbering.clone();
         self.recorder.submit(self.id, Job::Renumber(numbering));
+    }
+
+    /// Its messages have turned out to be of this server, beyond NAT or a proxy.
+    pub fn move_to(&mut self, server: Arc<ServerHealth>) {
+        self.recorder.submit(self.id, Job::MoveTo(server));
     }
 
     /// The `type_id` that stands for a name in this feed. `#0123` stands for that id.

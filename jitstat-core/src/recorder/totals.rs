@@ -7,13 +7,14 @@ use foldhash::HashMap;
 use strum::VariantArray;
 
 use super::counters::Counters;
-use super::counting::TypedMessage;
+use super::counting::{Origin, TypedMessage};
 use super::histograms::Histograms;
 use super::inspection::Inspections;
 use super::observer::{Diagnostic, Observer, RecordedConnection};
 use super::types::{OVERFLOW, TypeTable};
-use crate::catalog::{Edition, FailureReason, Numbering, Outcome, Role};
+use crate::catalog::{Edition, FailureReason, Outcome, Role};
 use crate::conversation::{Compilation, Ending, Event, RoundTrip, TypeIndex};
+use crate::health::Peer;
 use crate::observation::{Level, Sender, Source};
 use crate::snapshot::{Limits, Loss, Losses, Slow};
 
@@ -59,6 +60,7 @@ pub struct Totals {
     pub notes: BTreeSet<&'static str>,
     pub losses: Arc<Losses>,
     pub observers: Vec<Arc<dyn Observer>>,
+    pub has_heard_server: bool,
     /// That of the latest compilation which a server did not refuse.
     accepted: Option<Edition>,
 }
@@ -73,6 +75,7 @@ impl Totals {
             notes: BTreeSet::new(),
             losses,
             observers: Vec::new(),
+            has_heard_server: false,
             accepted: None,
         }
     }
@@ -88,6 +91,7 @@ impl Totals {
         if index == OVERFLOW {
             self.losses.add(Loss::OverflowMessages, 1);
         }
+        self.has_heard_server |= observation.sender == Sender::Server;
         self.inspections.is_on |= observation.method.is_some() || observation.digest.is_some();
     }
 
@@ -120,7 +124,7 @@ impl Totals {
             Event::Ended(ending, compilation) => {
                 self.count_ending(ending, compilation, on, counters);
                 if let Some(message) = message.filter(|_| ending.role.is_some()) {
-                    self.count_failure(ending, &message.origin.numbering, counters);
+                    self.count_failure(ending, message, on, counters);
                 }
             }
             Event::ClockStepped => self.losses.add(Loss::ClockSteps, 1),
@@ -207,7 +211,14 @@ impl Totals {
         }
     }
 
-    fn count_failure(&mut self, ending: Ending, numbering: &Numbering, counters: &mut Counters) {
+    fn count_failure(
+        &mut self,
+        ending: Ending,
+        message: &TypedMessage<'_>,
+        on: Option<&RecordedConnection>,
+        counters: &mut Counters,
+    ) {
+        let Origin { numbering, address, .. } = message.origin;
         let is_accepted = self.accepted.as_ref() == Some(numbering.edition());
         let reason = match (ending.role, ending.status) {
             (Some(Role::AotCacheFailure), _) => Some(FailureReason::AotCache),
@@ -227,7 +238,9 @@ impl Totals {
                 *counters.compilations.other_statuses.entry(status).or_default() += 1;
             }
             (FailureReason::VersionMismatch, _) => {
-                self.tell(Diagnostic::VersionRefused(numbering.edition()))
+                let client = Peer { number: on.and_then(|on| on.client), address: address.clone() };
+                message.server.refused_version(client, message.moment());
+                self.tell(Diagnostic::VersionRefused(numbering.edition()));
             }
             _ => {}
         }

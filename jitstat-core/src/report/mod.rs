@@ -11,7 +11,7 @@ pub mod rates;
 mod text;
 pub mod view;
 
-use self::view::{View, alerts, clients, methods, one_type, repeats};
+use self::view::{View, alerts, clients, health, methods, one_type, repeats};
 use crate::fmt::printable_json;
 use crate::observation::Sender;
 use crate::snapshot::Snapshot;
@@ -193,7 +193,8 @@ impl RenderOptions {
         }
         warnings.extend(alerts::empty(snapshot).map(|empty| format!("empty: {empty}")));
         warnings.extend(alerts::encrypted(&snapshot.total));
-        warnings.extend(alerts::breakdowns(snapshot));
+        warnings.extend(health::findings(snapshot).iter().map(ToString::to_string));
+        warnings.extend(alerts::crashed_jvms(snapshot));
         warnings.extend(alerts::losses(snapshot));
         if snapshot.has_names_from_a_file() {
             notes.extend(alerts::names_from(snapshot));

@@ -25,8 +25,9 @@ pub struct TextReport {
 pub fn render(view: &View, color: bool) -> String {
     let mut report = TextReport::new(color);
     report.title("Summary", &view.headline.text);
-    report.sentences(PLAIN, &view.origin);
+    report.findings(&view.health);
     report.findings(&view.alerts);
+    report.sentences(PLAIN, &view.origin);
     for section in view.sections.iter().filter(|section| !section.detail) {
         report.section(section);
     }

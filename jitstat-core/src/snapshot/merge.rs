@@ -7,7 +7,7 @@ use std::mem;
 use super::coverage::Coverage;
 use super::overlap::{Contents, Fingerprint, Overlap};
 use super::{
-    Client, ClientIdentity, Compilations, Limits, Loss, Slow, Snapshot, Tally, add_count,
+    Client, ClientIdentity, Compilations, Health, Limits, Loss, Slow, Snapshot, Tally, add_count,
     add_entries, add_optional, total,
 };
 use crate::catalog::{Name, OVERFLOW_TYPE, Role};
@@ -108,6 +108,7 @@ impl Merger {
             timing.keep_slowest();
         }
         sum.clear_what_tls_hides();
+        sum.set_live(false);
         sum
     }
 }
@@ -225,6 +226,7 @@ impl Snapshot {
         add_entries(&mut self.losses, &other.losses, add_count);
         add_count(&mut self.open_connections, &other.open_connections);
         add_count(&mut self.connected_clients, &other.connected_clients);
+        add_optional(&mut self.health, &other.health, Health::add);
         add_totals(&mut self.total, &other.total);
         add_optional(&mut self.folded, &other.folded, |ours, theirs| {
             add_count(&mut ours.clients, &theirs.clients);
@@ -267,6 +269,9 @@ impl Snapshot {
         self.clients.sort_by_key(|client| client.number);
         for slow in self.tallies_mut().flat_map(Tally::slowest_mut) {
             slow.client = slow.client.and_then(&new_number);
+        }
+        if let Some(health) = &mut self.health {
+            health.renumber_clients(new_number);
         }
     }
 }

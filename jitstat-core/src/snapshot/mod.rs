@@ -3,6 +3,7 @@
 
 mod compilations;
 mod coverage;
+mod health;
 mod inspection;
 mod loss;
 mod merge;
@@ -21,6 +22,7 @@ pub use compilations::{
     Compilations, Ended, Family, Phase, Phases, Query, Slow, Spread, Timing, Worker,
 };
 pub use coverage::Completeness;
+pub use health::{Health, Incident, RECENT, TcpCounts, Trouble};
 pub(crate) use inspection::{ASKED_TYPES, add_arguments, rows_taken};
 pub use inspection::{ByArguments, Inspection, MethodCost, Repeats, RoundTrips, Savings, TypeCost};
 pub use loss::{Loss, Losses};
@@ -76,6 +78,9 @@ pub struct Snapshot {
     /// The clients of those connections.
     #[serde(default)]
     pub connected_clients: u64,
+    /// `None` if nothing watched for trouble, as for a log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
     /// All messages, including those of no known client.
     pub total: Tally,
     /// In order of their numbers.
@@ -187,6 +192,7 @@ impl Default for Snapshot {
             losses: BTreeMap::new(),
             open_connections: 0,
             connected_clients: 0,
+            health: None,
             total: Tally::default(),
             clients: Vec::new(),
             folded: None,
@@ -197,6 +203,13 @@ impl Default for Snapshot {
 impl Snapshot {
     pub fn lost(&self, loss: Loss) -> u64 {
         self.losses.get(loss.key()).copied().unwrap_or(0)
+    }
+
+    /// Marks it as just read from a running daemon, whose findings clear with time.
+    pub fn set_live(&mut self, is_live: bool) {
+        if let Some(health) = &mut self.health {
+            health.is_live = is_live;
+        }
     }
 
     pub(crate) fn add_loss(&mut self, loss: Loss, amount: u64) {

@@ -70,6 +70,7 @@ impl Snapshot {
             names_from: self.names_from.clone(),
             notes: self.notes.clone(),
             losses: self.losses.clone(),
+            health: self.health.clone(),
             total: self.total.clone(),
             clients: Vec::new(),
             folded: None,

@@ -95,6 +95,8 @@ impl Snapshot {
         later.unobserved.retain(|new| earlier.unobserved.iter().all(|old| old.end != new.end));
         later.missing.extend(earlier.missing);
         later.observed_by.extend(earlier.observed_by);
+        let health_before = earlier.health.unwrap_or_default();
+        later.health = later.health.map(|health| health.since(&health_before));
         later.losses = counts_since(&later.losses, &earlier.losses);
         let note = "these figures are the difference between two readings; extremes cannot be subtracted, so most minimums and maximums are unknown";
         later.notes.insert(note.to_owned());

@@ -13,6 +13,7 @@ pub use container::misread;
 use container::{Container, Pause};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jitstat_core::catalog::Naming;
+use jitstat_core::health::STALL;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::time::{Micros, Timestamp};
 use parking_lot::Mutex;
@@ -172,6 +173,10 @@ pub fn read_files(
             Ok(Pause::Damage(flaw)) => reader.damaged("the capture", &flaw),
             Ok(Pause::Ended) => {
                 let ended = open.remove(0);
+                // A file may be missing between the two, and with it the server's answers.
+                if open.is_empty() && start.is_some_and(|next| next.since(ended.next) >= STALL) {
+                    reader.miss_packets();
+                }
                 // The next file of a rotation is the same capture point.
                 let follows = |it: &&mut CaptureFile| {
                     it.first > ended.first && ended.next.since(it.first) < ROTATION_OVERLAP

@@ -182,8 +182,11 @@ impl Drop for InterfaceWatcher {
 impl CatchUp {
     /// Returns once every packet that the kernel has by now is read.
     pub fn read_ring(&self) {
+        let now = clock::now();
         if let Some(reading) = self.0.lock().as_mut() {
-            reading.read_all();
+            if reading.read_all() {
+                reading.reader.announce_time(now);
+            }
             reading.reader.release_held_messages();
         }
     }
@@ -244,6 +247,7 @@ impl RingReader {
         self.written += written;
         if dropped > 0 {
             self.losses.add(Loss::DroppedPackets, dropped);
+            self.reader.miss_packets();
             tracepoint!(packets_dropped(dropped));
         }
     }

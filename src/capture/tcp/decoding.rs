@@ -1,11 +1,13 @@
 //! Gives the bytes of a flow, once they are in order, to the decoder, or under TLS to `encrypted`.
 
+use jitstat_core::health::Sensor;
 use jitstat_core::observation::Sender;
 use jitstat_core::time::{Micros, Period, Timestamp, Window};
 use jitstat_core::wire::starts_a_record;
 
 use super::encrypted::Encrypted;
 use super::reassembly::{Deliver, Delivery};
+use super::trouble::Refusals;
 use crate::capture::legs::Turns;
 use crate::capture::packet::{PacketTime, without_proxy_header};
 use crate::tap::TappedConnection;
@@ -20,6 +22,7 @@ pub struct Counting {
     pub first_waiting: Option<Timestamp>,
     /// Until then the kernel's filter may have passed only the packets that start a message.
     pub filtered_until: Option<Timestamp>,
+    pub refusals: Refusals,
 }
 
 impl Counting {
@@ -30,6 +33,14 @@ impl Counting {
         (window, time.since(first))
     }
 
+    #[inline]
+    pub fn includes(&self, time: Timestamp) -> bool {
+        self.period.is_whole() || {
+            let (window, offset) = self.place(time);
+            window.contains(offset)
+        }
+    }
+
     /// Lets `feed` record on a connection, if the time is within the period.
     #[inline]
     pub fn record(
@@ -38,8 +49,7 @@ impl Counting {
         time: Timestamp,
         feed: impl FnOnce(&mut TappedConnection),
     ) {
-        let (window, offset) = self.place(time);
-        connection.set_counting(window.contains(offset));
+        connection.set_counting(self.includes(time));
         feed(connection);
         if self.first_message.is_none() && connection.messages() > 0 {
             self.first_message = Some(self.start_at(time));
@@ -84,6 +94,8 @@ pub fn decode(decoding: &mut Decoding, turns: &mut Turns, counting: &mut Countin
             }
             *unread = Some(sender).filter(|_| !captured.is_empty());
         }
+        let sensed = time.exact().filter(|&time| counting.includes(time));
+        sense(connection.sensor(), sender, &delivery, sensed);
         if let Some(encrypted) = encrypted {
             encrypted.take(sender, &delivery, time);
             encrypted.pass_on(time.at, turns, connection, counting);
@@ -103,5 +115,16 @@ pub fn decode(decoding: &mut Decoding, turns: &mut Turns, counting: &mut Countin
             Delivery::Unordered => connection.lose_order(),
             Delivery::Close => connection.half_close(sender, time.exact()),
         });
+    }
+}
+
+/// Where packets are missing or out of order, a wait may have ended at any time.
+#[inline]
+fn sense(sensor: &mut Sensor, sender: Sender, delivery: &Delivery<'_>, time: Option<Timestamp>) {
+    match delivery {
+        Delivery::Bytes { .. } => sensor.sent(sender, time),
+        Delivery::Gap(_) => sensor.sent(sender, None),
+        Delivery::Unordered => sensor.end_wait(None),
+        Delivery::Close => sensor.close(time),
     }
 }

@@ -7,6 +7,7 @@ use jitstat_core::wire::Start;
 use super::decoding::{Counting, Decoding, decode};
 use super::encrypted::Encrypted;
 use super::reassembly::{REACH, Reassembly};
+use super::trouble::Repeats;
 use crate::capture::legs::Turns;
 use crate::capture::packet::{CapturePoint, EndPair, PacketTime, Segment, SocketEnd, ahead, pair};
 use crate::tap::Tap;
@@ -53,6 +54,7 @@ pub struct Flow {
     /// By sender: whether it had a payload from before the first that was read.
     came_too_late: [bool; 2],
     is_reset: bool,
+    repeats: Repeats,
     pub has_payload: bool,
     pub latest: PacketTime,
     pub turns: Turns,
@@ -80,6 +82,7 @@ impl Flow {
             is_seen_twice: false,
             came_too_late: [false; 2],
             is_reset: false,
+            repeats: Repeats::default(),
             has_payload: false,
             latest: first.time,
             turns: Turns::default(),
@@ -198,8 +201,23 @@ impl Flow {
             PacketTime { is_exact: segment.time.is_exact && !is_duplicate, ..segment.time };
         if segment.rst {
             // A proxy may reset one leg while the other is still busy.
-            self.is_reset |= !is_duplicate;
+            if !is_duplicate {
+                self.reset(sender, segment, counting);
+            }
             return;
+        }
+        if route == 0 && counting.includes(segment.time.at) {
+            let server = decoding.connection.health();
+            if segment.opens() {
+                self.repeats.syn(
+                    segment.time.at,
+                    self.reassembly.has_heard(Sender::Server),
+                    server,
+                );
+            } else if segment.length > 1 {
+                // One byte by itself may be a keep-alive probe.
+                self.repeats.payload(sender, segment, self.routes[0].client, server);
+            }
         }
         let translated;
         let segment = match route {
@@ -221,8 +239,33 @@ impl Flow {
             &mut decode(decoding, &mut self.turns, counting),
         );
         self.is_seen_twice |= is_repeat && is_elsewhere;
+        if self.reassembly.lacks_bytes_of(Sender::Server) {
+            decoding.connection.sensor().end_wait(None);
+        }
         if self.reassembly.stalled_segments() > DISORDER_SEGMENTS {
             self.expire(END_OF_TIME, true, counting);
+        }
+    }
+
+    #[cold]
+    fn reset(&mut self, sender: Sender, segment: &Segment, counting: &mut Counting) {
+        let is_refusal = sender == Sender::Server && !self.has_heard(Sender::Server);
+        let is_first = !std::mem::replace(&mut self.is_reset, true);
+        let time = Some(segment.time.at).filter(|&time| is_first && counting.includes(time));
+        let Some(Decoding { connection, .. }) = self.decoding.as_deref_mut() else { return };
+        connection.sensor().close(time);
+        // Only payloads show that two flows are one, so a probe's reset could count twice.
+        match time {
+            Some(_) if self.has_payload => connection.health().reset_connection(),
+            Some(_) if is_refusal => counting.refusals.count(segment, connection.health()),
+            _ => {}
+        }
+    }
+
+    /// It has turned out to lead to the server of `tap`.
+    pub fn move_to(&mut self, tap: &Tap) {
+        if let Some(decoding) = &mut self.decoding {
+            decoding.connection.move_to(tap);
         }
     }
 

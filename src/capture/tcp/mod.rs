@@ -1,12 +1,14 @@
 //! Follows a capture's TCP connections.
 //!
 //! Here is their bounded table. Each is a `flow`, whose `reassembly` puts its segments in order for
-//! `decoding`. One that is `encrypted` gives only the sizes of its messages.
+//! `decoding`. One that is `encrypted` gives only the sizes of its messages, and `trouble` finds
+//! what TCP itself shows.
 
 mod decoding;
 mod encrypted;
 mod flow;
 mod reassembly;
+mod trouble;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -207,7 +209,13 @@ impl Flows {
         let flow_of = |id| self.flows.get(&id).map(Box::as_ref);
         match self.duplicates.check(fingerprint, is_opening, flow_of) {
             Verdict::Duplicate { original, shift } => {
+                let tap = self.flows.get(&id)?.tap.clone();
                 let earlier_routes = self.fold(id, original, shift)?;
+                // A client's packet is seen last at the server's own address. The first may be that
+                // of a load balancer, behind which a healthy server would hide a hung one.
+                if first.sender(segment) == Some(Sender::Client) {
+                    self.flows.get_mut(&original)?.move_to(&tap);
+                }
                 // Behind NAT or a proxy, only this route may lead to the process.
                 self.flows.get_mut(&original)?.find_build(&first, segment.time.at);
                 return Some((original, earlier_routes + route));

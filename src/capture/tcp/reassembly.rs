@@ -127,6 +127,11 @@ impl Reassembly {
         self.is_skewed || (self.is_unordered && self.directions.iter().all(|it| it.is_heard))
     }
 
+    /// Whether the peer has received bytes of this sender that have not been delivered here.
+    pub fn lacks_bytes_of(&self, sender: Sender) -> bool {
+        self.directions[sender].acknowledged > self.directions[sender].next
+    }
+
     /// Whether any packet of this sender was captured.
     pub fn has_heard(&self, sender: Sender) -> bool {
         self.directions[sender].is_heard

@@ -63,6 +63,11 @@ pub struct LogProcess {
 }
 
 impl Input {
+    fn live(mut self) -> Self {
+        self.snapshot.set_live(true);
+        self
+    }
+
     /// Whether both are tables of one log, which shows that they are of two processes.
     pub fn is_of_another_process_than(&self, other: &Self) -> bool {
         self.process.zip(other.process).is_some_and(|(a, b)| a.file == b.file && a != b)
@@ -115,8 +120,8 @@ impl InputReader {
             Location::File(path, table) => (path, table),
             _ if self.focus.is_some() => bail!(NO_BODIES),
             _ if !period.is_whole() => bail!(UNCUT),
-            Location::Grpc(address) => return self.fetch_by_grpc(address),
-            Location::Http(url) => return self.fetch_by_http(url),
+            Location::Grpc(address) => return self.fetch_by_grpc(address).map(Input::live),
+            Location::Http(url) => return self.fetch_by_http(url).map(Input::live),
         };
         let file = InputFile::open(path, table)?;
         match file.kind {

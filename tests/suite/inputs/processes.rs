@@ -9,8 +9,8 @@ fn a_servers_log_warns_of_its_crash_as_the_capture_does() {
     let log = data("server-crash/server.log");
     let saved = scratch.file("saved", report(&[&log, "--format", "json"]).success());
     for input in [&data("server-crash/capture.pcap.gz"), &log, &saved] {
-        const CRASH: &str = "the server crashed in 1 compilation";
-        assert!(report(&[input]).success().contains(&format!("Warning: {CRASH}")), "{input}");
+        const CRASH: &str = " crashed in 1 compilation";
+        assert!(report(&[input]).success().contains(CRASH), "{input}");
         assert!(report(&[input, "--format", "csv"]).exited(0).stderr.contains(CRASH), "{input}");
     }
     let restarted = scratch.file("restarted", text(&log) + &text(data("tiny/server.log")));

@@ -86,9 +86,9 @@ fn a_crash_and_a_run_of_failures_are_flagged() {
     let top = |input: &str| top(&report(&[&data(input)]).stdout);
     for input in ["capture.pcap.gz", "trace.tsv.gz", "client.log"] {
         let crash = top(&format!("server-crash/{input}"));
-        assert!(crash.contains("the server crashed in 1 compilation"), "{crash}");
+        assert!(crash.contains(" crashed in 1 compilation"), "{crash}");
         assert!(!crash.contains("no compilation succeeded"));
-        assert!(!top(&format!("tiny/{input}")).contains("Warning"));
+        assert!(top(&format!("tiny/{input}")).contains("Health: no "));
     }
     assert!(top("version-mismatch/trace.tsv.gz").contains("no compilation succeeded: 1 of 1"));
 }

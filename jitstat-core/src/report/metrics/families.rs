@@ -5,7 +5,7 @@
 //! multiply those series by twenty.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prometheus_client::metrics::MetricType;
 use strum::VariantArray;
@@ -15,6 +15,7 @@ use super::{BYTES, Family, Histogram, MICROSECONDS};
 use crate::catalog::status::shared_status_name;
 use crate::catalog::{FailureReason, Outcome};
 use crate::observation::{Level, Sender};
+use crate::report::view::health::{self, FindingKind};
 use crate::report::view::{clients_seen, wait_us};
 use crate::snapshot::{
     Compilations, Completeness, Ended, Loss, Measure, Phase, SIZES_MEASURED, Snapshot, Table,
@@ -47,6 +48,7 @@ pub(super) fn all(snapshot: &Snapshot, clients: usize, process: &Process) -> Vec
         families.extend(encrypted_round_trips(&snapshot.total));
     }
     families.extend([statuses(snapshot), partial(snapshot)]);
+    families.extend(of_health(snapshot));
     families.extend(of_daemon(snapshot));
     if clients > 0 {
         families.extend(of_clients(snapshot, clients));
@@ -175,6 +177,35 @@ fn encrypted_round_trips(tally: &Tally) -> Option<Family> {
         histogram("jitstat_encrypted_round_trip_seconds", help)
             .of(Some(histogram_of_seconds([times]))),
     )
+}
+
+fn of_health(snapshot: &Snapshot) -> [Family; 5] {
+    let findings = health::findings(snapshot);
+    let mut counts = gauge("jitstat_findings", "Findings of the last 3 minutes, by kind.");
+    for &kind in FindingKind::VARIANTS {
+        let count = findings.iter().filter(|finding| finding.kind == kind).count();
+        counts.add(&[("kind", &kind.to_string())], Whole(count as u64));
+    }
+    let mut each = gauge("jitstat_finding", "1 for each finding of the last 3 minutes.");
+    let subjects = findings.iter().map(|it| (it.kind, it.server.as_deref(), it.address.as_deref()));
+    for (kind, server, address) in BTreeSet::from_iter(subjects) {
+        let [server, address] = [server, address].map(Option::unwrap_or_default);
+        each.add(
+            &[("kind", &kind.to_string()), ("server", server), ("address", address)],
+            Whole(1),
+        );
+    }
+    let tcp = snapshot.health.as_ref().map(|health| health.tcp).unwrap_or_default();
+    [
+        counts,
+        each,
+        counter("jitstat_refused_connections", "Connections that a server's port refused.")
+            .of(Some(Whole(tcp.refused_connections))),
+        counter("jitstat_connection_resets", "Connections that packets show to end in a reset.")
+            .of(Some(Whole(tcp.reset_connections))),
+        counter("jitstat_retransmissions", "Packets that TCP sent again.")
+            .of(Some(Whole(tcp.retransmissions))),
+    ]
 }
 
 fn of_daemon(snapshot: &Snapshot) -> [Family; 5] {

@@ -1,12 +1,10 @@
 //! The sentences around the figures: where they came from, what is missing, and what went wrong.
 
-use strum::VariantArray;
-
 use super::{Finding, Tone, compilation_count};
-use crate::catalog::{Edition, FailureReason, Outcome, Role};
+use crate::catalog::Edition;
 use crate::fmt::{count, counted, listed, moment};
 use crate::observation::{Sender, Source};
-use crate::snapshot::{Completeness, Snapshot, Tally, total};
+use crate::snapshot::{Completeness, Snapshot, Tally};
 
 /// Starts a snapshot's note that is a reason to doubt its figures.
 const DOUBT_MARK: &str = "warning: ";
@@ -18,7 +16,7 @@ pub fn all(snapshot: &Snapshot) -> Vec<Finding> {
     let mut alerts = Vec::from_iter(part(snapshot).map(warning));
     alerts.extend(empty(snapshot).map(|text| caution("Empty", text)));
     alerts.extend(encrypted(&snapshot.total).map(|text| caution("Encrypted", text)));
-    alerts.extend(breakdowns(snapshot).map(warning));
+    alerts.extend(crashed_jvms(snapshot).map(warning));
     alerts.extend(doubts(snapshot).map(warning));
     alerts.extend(losses(snapshot).map(|text| caution("Lost", text)));
     alerts
@@ -82,63 +80,19 @@ pub fn losses(snapshot: &Snapshot) -> impl Iterator<Item = String> {
 
 /// What shows that the run itself went wrong.
 pub fn breakdowns(snapshot: &Snapshot) -> impl Iterator<Item = String> {
-    let tally = &snapshot.total;
-    let jvms = tally.from_server.as_ref().filter(|table| table.crashes > 0);
-    let jvms = jvms.map(|table| format!("{} crashed", counted(table.crashes, "JVM")));
-    [refused_clients(snapshot), crashes(tally), jvms, no_success(tally)].into_iter().flatten()
+    super::health::breakdowns(snapshot).chain(crashed_jvms(snapshot))
 }
 
-fn refused_clients(snapshot: &Snapshot) -> Option<String> {
-    let refusals = |tally: &Tally| {
-        let failures = &tally.compilations.as_ref()?.failures;
-        failures.get(&FailureReason::VersionMismatch).copied().filter(|&count| count > 0)
-    };
-    let requests = refusals(&snapshot.total)?;
-    let refused = snapshot.clients.iter().filter(|client| refusals(&client.tally).is_some());
-    let from = match &refused.collect::<Vec<_>>()[..] {
-        [] => String::new(),
-        [client] => format!(" from client {} ({})", client.number, client.edition.describe()),
-        several => format!(" from {}", counted(several.len() as u64, "client")),
-    };
-    Some(format!(
-        "version mismatch: the server refused {}{from}. A refused JVM compiles locally; run the same OpenJ9 release, Java version and compressed-references mode on both ends",
-        counted(requests, "request")
-    ))
+/// A client's log tells. It is no finding, since the server may be well.
+pub fn crashed_jvms(snapshot: &Snapshot) -> Option<String> {
+    let table = snapshot.total.from_server.as_ref().filter(|table| table.crashes > 0)?;
+    Some(format!("{} crashed", counted(table.crashes, "JVM")))
 }
 
 fn senders_that_are(snapshot: &Snapshot, wanted: Completeness, joint: &str) -> Option<String> {
     let senders = snapshot.total.tables().map(|(sender, _)| sender);
     let senders = senders.filter(|&sender| snapshot.completeness(sender) == Some(wanted));
     Some(senders.map(sent_by).collect::<Vec<_>>().join(joint)).filter(|text| !text.is_empty())
-}
-
-fn crashes(tally: &Tally) -> Option<String> {
-    // The client answers the message, so either end's table tells.
-    let in_tables = tally.tables().map(|(_, table)| {
-        let rows = table.types.iter().filter(|(name, _)| Role::of(name) == Role::Crashed);
-        total(rows.map(|(_, row)| row.count))
-    });
-    let in_servers_log = tally.from_client.as_ref().map(|table| table.crashes);
-    let crashes = in_tables.chain(in_servers_log).fold(ended(tally, &[Outcome::Crash]), u64::max);
-    (crashes > 0).then(|| format!("the server crashed in {}", counted(crashes, "compilation")))
-}
-
-fn no_success(tally: &Tally) -> Option<String> {
-    let (failed, all) = (ended(tally, &[Outcome::Failure]), ended(tally, Outcome::VARIANTS));
-    let succeeded = ended(tally, &[Outcome::Code, Outcome::AotCacheHit, Outcome::AotStore]);
-    (failed > 0 && succeeded == 0)
-        .then(|| format!("no compilation succeeded: {} of {} failed", count(failed), count(all)))
-}
-
-/// Where compilations were not followed, a whole table of the server's messages tells.
-fn ended(tally: &Tally, outcomes: &[Outcome]) -> u64 {
-    if let Some(compilations) = &tally.compilations {
-        return compilations.ended_where(|outcome, _| outcomes.contains(&outcome)).count;
-    }
-    let rows = tally.from_server.iter().filter(|table| !table.partial).flat_map(|t| &t.types);
-    let is_wanted =
-        |name| Role::of(name).outcome(Sender::Server).is_some_and(|o| outcomes.contains(&o));
-    total(rows.filter(|(name, _)| is_wanted(name)).map(|(_, row)| row.count))
 }
 
 /// The snapshot's own notes, and then why cells are unknown.

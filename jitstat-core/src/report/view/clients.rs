@@ -9,7 +9,7 @@ use super::grid::{BYTES, MESSAGES, Priority, WAIT};
 use super::{Cell, Grid, GridColumn, RowKind, Section, SectionId, Subject, left, right};
 use crate::fmt::{count, counted, quoted};
 use crate::report::Sort;
-use crate::snapshot::{Client, Snapshot, Tally};
+use crate::snapshot::{Client, Incident, Snapshot, Tally, TcpCounts};
 
 /// The columns of [`identity`].
 pub const IDENTITY: [GridColumn; 3] = [
@@ -169,6 +169,14 @@ pub fn identity(client: &Client) -> [Cell; 3] {
     [Cell::Id(client.number), Cell::known(client.uid, Cell::Id), address]
 }
 
+/// For a sentence: `client 2 (10.0.0.7)`.
+pub(super) fn describe(client: &Client) -> String {
+    match &client.address {
+        Some(address) => format!("client {} ({address})", client.number),
+        None => format!("client {}", client.number),
+    }
+}
+
 /// Every client, in order of their numbers.
 pub fn export(snapshot: &Snapshot) -> Grid {
     let mut grid =
@@ -203,6 +211,11 @@ pub fn narrow<'a>(snapshot: &'a Snapshot, who: Option<&str>) -> anyhow::Result<C
     };
     if narrowed.numberings.contains_key(&client.edition) {
         narrowed.numberings.retain(|edition, _| *edition == client.edition);
+    }
+    if let Some(health) = &mut narrowed.health {
+        let is_of_server = |it: &Incident| it.client.is_none() && it.address.is_none();
+        health.incidents.retain(|incident| is_of_server(incident) || incident.is_about(client));
+        health.tcp = TcpCounts::default();
     }
     narrowed.notes.insert(format!("this is client {} alone", client.number));
     Ok(Cow::Owned(narrowed))

@@ -6,6 +6,7 @@ pub(super) mod alerts;
 pub(super) mod arguments;
 pub(super) mod clients;
 pub(super) mod grid;
+pub mod health;
 mod messages;
 pub(super) mod methods;
 pub(super) mod one_type;
@@ -29,6 +30,8 @@ pub struct View {
     pub input: Option<String>,
     /// How and when the figures were observed.
     pub origin: Vec<String>,
+    /// Whether the servers are well. It heads a report, and a comparison has none.
+    pub health: Vec<Finding>,
     /// Whether each direction is whole, a part or empty. The last two also have an alert.
     pub coverage: Option<String>,
     /// What must be read before any figure.
@@ -211,7 +214,9 @@ impl View {
             origin: alerts::origin(snapshot)
                 .into_iter()
                 .chain(alerts::names_from(snapshot))
+                .chain(health::tcp(snapshot))
                 .collect(),
+            health: health::heading(snapshot),
             coverage: Some(alerts::coverage(snapshot)),
             alerts: alerts::all(snapshot),
             key_figures: key_figures(snapshot),

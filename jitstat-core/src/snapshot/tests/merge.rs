@@ -30,7 +30,9 @@ fn the_parts_of_a_run_add_up_to_the_whole() {
     for seed in 0..20 {
         let all = messages(seed);
         let parts = [2, 0, 1].map(|part| by_connection(&all, part));
-        assert_eq!(merge(parts.each_ref()), recorded(&all), "seed {seed}");
+        // Health compares a server's connections with each other, which no part can.
+        let figures = |snapshot| Snapshot { health: None, ..snapshot };
+        assert_eq!(figures(merge(parts.each_ref())), figures(recorded(&all)), "seed {seed}");
     }
 }
 
