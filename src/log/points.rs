@@ -100,6 +100,7 @@ declare! {
     50 user_changed(user) INFO 1 [lifecycle] "running as {user}, who ran sudo; to stay root, use `sudo env -u SUDO_UID jitstatd`";
     51 names_found(library, pid) INFO 1 [wire] "taking type names from {library}, of process {pid}";
     52 library_unusable(library, pid, error) WARN 1 [wire] "taking type names from the built-in catalog, not from {library} of process {pid}: {error} with --types";
+    53 resume_failed(path, error) WARN 0 [lifecycle, snapshot] "cannot resume from {path}, so counting starts afresh: {error}";
 }
 
 /// The table that `jitstat tracepoints` prints.
