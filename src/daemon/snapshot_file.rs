@@ -27,6 +27,7 @@ pub struct SnapshotFile {
     file: LockedFile,
     every: Duration,
     resume: bool,
+    has_resumed: bool,
     max_bytes: u64,
     losses: Arc<Losses>,
     /// Of the last write.
@@ -60,32 +61,37 @@ pub fn prepare(
         .map(drop)
         .or_else(unless_full)
         .map_err(|error| unwritable(given, &error))?;
-    Ok(Some(SnapshotFile { file, every, resume, max_bytes, losses, failure: None }))
+    Ok(Some(SnapshotFile {
+        file,
+        every,
+        resume,
+        has_resumed: false,
+        max_bytes,
+        losses,
+        failure: None,
+    }))
 }
 
 impl SnapshotFile {
-    /// What `--resume` carries on from. `None` at a first start.
-    pub fn earlier(&self, limits: Limits) -> anyhow::Result<Option<Snapshot>> {
+    /// What `--resume` carries on from. `None` at a first start, and if the file cannot be read:
+    /// JVMs may depend on this daemon, so that is no reason to stay down.
+    pub fn earlier(&mut self, limits: Limits) -> Option<Snapshot> {
         if !self.resume {
-            return Ok(None);
+            return None;
         }
         let shown = self.file.path.display();
         let read = match File::open(&self.file.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound => return None,
             opened => opened.map_err(Into::into).and_then(|f| snapshot::read(f, self.max_bytes)),
         };
-        let earlier = read.map_err(|error| {
-            anyhow!(
-                "cannot resume from {shown}: {error}. It is left as it is; without --resume it is \
-                 kept as {shown}.old and counting starts afresh"
-            )
-        })?;
+        let earlier = read.inspect_err(|error| tracepoint!(resume_failed(shown, error))).ok()?;
         tracepoint!(snapshot_resumed(shown, earlier.total.messages()));
-        Ok(Some(earlier.resumable(limits, !self.file.is_unfinished, clock::now())))
+        self.has_resumed = true;
+        Some(earlier.resumable(limits, !self.file.is_unfinished, clock::now()))
     }
 
     pub fn start(mut self, context: &Context) -> anyhow::Result<SnapshotWriter> {
-        if !self.resume {
+        if !self.has_resumed {
             self.set_aside()?;
         }
         self.write(&context.statistics.read());
@@ -101,10 +107,10 @@ impl SnapshotFile {
     fn set_aside(&self) -> anyhow::Result<()> {
         let shown = self.file.path.display();
         let kept = self.file.keep_earlier_as_old();
-        if let Some(old) =
-            kept.with_context(|| format!("cannot keep the existing {shown} as {shown}.old"))?
-        {
-            tracepoint!(snapshot_set_aside(shown, old.display()));
+        match kept.with_context(|| format!("cannot keep the existing {shown} as {shown}.old"))? {
+            Some(old) if self.resume => tracepoint!(file_set_aside(shown, old.display())),
+            Some(old) => tracepoint!(snapshot_set_aside(shown, old.display())),
+            None => {}
         }
         Ok(())
     }

@@ -86,10 +86,9 @@ pub fn start(
     }
     let writers = writers::prepare(&flags.writers, flags.snapshot_file.snapshot.as_deref())?;
     let max_bytes = flags.limits.max_snapshot_bytes();
-    let snapshot_file =
+    let mut snapshot_file =
         snapshot_file::prepare(&flags.snapshot_file, max_bytes, recorder.losses().clone())?;
-    let earlier =
-        snapshot_file.as_ref().map_or(Ok(None), |file| file.earlier(recorder.limits()))?;
+    let earlier = snapshot_file.as_mut().and_then(|file| file.earlier(recorder.limits()));
 
     let catch_up = capture.as_ref().map(PacketInput::catch_up);
     let context = Context {

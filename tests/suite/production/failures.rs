@@ -34,7 +34,7 @@ fn a_start_that_fails_changes_no_file() {
         (&["--timeline", "s.json"], 2, "s.json"),
         (&["--types", "missing.txt"], 2, "missing.txt"),
         (&["--capture", "script"], 2, "script"),
-        (&["--resume"], 2, "cannot resume"),
+        (&["--resume", "--", "no-such-program"], 127, "cannot run"),
         (&["--timeline", "timeline.txt", "--", "no-such-program"], 127, "cannot run"),
         (&["--", "./script"], 127, "cannot run"),
     ] {
