@@ -1,16 +1,16 @@
 //! Turns tracepoints into lines of text or JSON.
 
 use std::fmt::{self, Debug};
-use std::io;
-use std::sync::Arc;
 use std::time::SystemTime;
+use std::{env, io};
 
 use jitstat_core::fmt::{printable, printable_json};
+use rustix::fs::fstat;
 use tracing::field::Field;
-use tracing::{Event, Level, Subscriber};
+use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, Registry};
@@ -26,7 +26,8 @@ pub(crate) fn install(
     format: LogFormat,
     print: impl Fn(&str) + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
-    let lines = tracing_subscriber::fmt::layer().with_writer(Arc::new(LineWriter(print)));
+    let output = LogOutput { print, is_journal: stderr_is_journal() };
+    let lines = tracing_subscriber::fmt::layer().with_writer(output);
     let lines = match format {
         LogFormat::Text => lines.event_format(LogLine).boxed(),
         LogFormat::Json => {
@@ -38,13 +39,48 @@ pub(crate) fn install(
     Ok(tracing::subscriber::set_global_default(Registry::default().with(lines).with(ours))?)
 }
 
-struct LineWriter<F>(F);
+/// As systemd.exec(5) says, the variable alone is not enough, since children inherit it.
+fn stderr_is_journal() -> bool {
+    let (Ok(journal), Ok(stderr)) = (env::var("JOURNAL_STREAM"), fstat(io::stderr())) else {
+        return false;
+    };
+    journal == format!("{}:{}", stderr.st_dev, stderr.st_ino)
+}
+
+struct LogOutput<F> {
+    print: F,
+    is_journal: bool,
+}
+
+impl<'a, F: Fn(&str) + 'a> MakeWriter<'a> for LogOutput<F> {
+    type Writer = LineWriter<'a, F>;
+
+    fn make_writer(&'a self) -> Self::Writer {
+        LineWriter { print: &self.print, priority: "" }
+    }
+
+    fn make_writer_for(&'a self, event: &Metadata<'_>) -> Self::Writer {
+        // The journal takes syslog's priority off the start of a line. Without one it is `info`.
+        let priority = match *event.level() {
+            Level::ERROR if self.is_journal => "<3>",
+            Level::WARN if self.is_journal => "<4>",
+            _ => "",
+        };
+        LineWriter { print: &self.print, priority }
+    }
+}
+
+struct LineWriter<'a, F> {
+    print: &'a F,
+    priority: &'static str,
+}
 
 /// The subscriber writes each line with one call.
-impl<F: Fn(&str)> io::Write for &LineWriter<F> {
+impl<F: Fn(&str)> io::Write for LineWriter<'_, F> {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let text = format!("{}{}", self.priority, String::from_utf8_lossy(line));
         // JSON may hold raw most of what a terminal obeys. A text line has none of it left.
-        self.0(&printable_json(&String::from_utf8_lossy(line)));
+        (self.print)(&printable_json(&text));
         Ok(line.len())
     }
 

@@ -1,5 +1,7 @@
 //! Log lines, tracepoints and help.
 
+use std::os::unix::fs::MetadataExt;
+
 use jitstatd::grpc::proto::Message;
 
 use crate::caller::{batch, message, record};
@@ -40,6 +42,25 @@ fn the_resize_group_reports_tables_and_each_largest_message() {
         log.contains("the table of types resized from 1 to 2") && !log.contains('\x1b'),
         "{log}"
     );
+}
+
+#[test]
+fn only_the_journal_gets_a_priority_before_each_line() {
+    let priorities = |format, is_journal: bool| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let stderr = file.as_file().metadata().unwrap();
+        // A process inherits the variable even if its stderr goes elsewhere.
+        let inode = stderr.ino() + u64::from(!is_journal);
+        let mut command = jitstatd();
+        command.env("JOURNAL_STREAM", format!("{}:{inode}", stderr.dev()));
+        command.env("JITSTATD_TYPO", "1").args(["--log-format", format, "--types", "missing"]);
+        command.stderr(file.reopen().unwrap()).status().unwrap();
+        let log = std::fs::read_to_string(&file).unwrap();
+        log.lines().map(|line| line[..3].to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(priorities("text", true), ["<4>", "<3>"]);
+    assert_eq!(priorities("json", true), ["<4>", "<3>"]);
+    assert_eq!(priorities("json", false), ["{\"t", "{\"t"]);
 }
 
 #[test]
