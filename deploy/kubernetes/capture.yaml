@@ -1,6 +1,6 @@
 # JITServer, watched by a sidecar that only reads packets and adds no hop. Under TLS it sees sizes
 # and round trips, but no types.
-# Needs Kubernetes 1.29 or later, and a namespace whose policy allows the capability NET_RAW.
+# Needs Kubernetes 1.29 or later, and for NET_RAW a namespace of the Pod Security level `privileged`.
 apiVersion: v1
 kind: Service
 metadata:
@@ -16,6 +16,29 @@ spec:
   ports:
     - name: jitserver
       port: 38400
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: jitserver
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: jitserver
+  policyTypes: [Ingress]
+  ingress:
+    # JVMs of this namespace. Add others by name, since JITServer authenticates nobody.
+    - from:
+        - podSelector: {}
+      ports:
+        - port: 38400
+    # The namespace of your Prometheus.
+    - from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: monitoring
+      ports:
+        - port: 38701
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -64,10 +87,9 @@ spec:
             requests: { cpu: 100m, memory: 64Mi }
             limits: { memory: 512Mi }
           securityContext:
-            # jitstatd gets NET_RAW from its file, which counts as an escalation. It gives the
-            # capability up as soon as its socket is open.
-            allowPrivilegeEscalation: true
+            allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            # jitstatd gives NET_RAW up as soon as its socket is open.
             capabilities: { drop: [ALL], add: [NET_RAW] }
           volumeMounts:
             - { name: statistics, mountPath: /var/lib/jitstatd }

@@ -1,4 +1,5 @@
-# JITServer behind jitstatd's relay, with TLS. Needs Kubernetes 1.29 or later, and:
+# JITServer behind jitstatd's relay, with TLS. It meets the Pod Security level `restricted`.
+# Needs Kubernetes 1.29 or later, and:
 #   kubectl create secret tls jitserver-tls --cert=cert.pem --key=key.pem
 apiVersion: v1
 kind: Service
@@ -17,6 +18,29 @@ spec:
       port: 38400
       # A number, since before Kubernetes 1.33 a name does not resolve to a native sidecar's port.
       targetPort: 38400
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: jitserver
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: jitserver
+  policyTypes: [Ingress]
+  ingress:
+    # JVMs of this namespace. Add others by name, since JITServer authenticates nobody.
+    - from:
+        - podSelector: {}
+      ports:
+        - port: 38400
+    # The namespace of your Prometheus.
+    - from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: monitoring
+      ports:
+        - port: 38701
 ---
 apiVersion: apps/v1
 kind: Deployment
