@@ -34,23 +34,12 @@ tests:
         eval_time: 10m
         exp_samples: []
 
-  - name: one event raises an alert, which ends by itself
+  - name: one loss raises an alert, which ends by itself
     interval: 1m
     input_series:
-      - { series: 'jitstat_compilation_failures_total{job="j",instance="a",reason="version_mismatch"}', values: 0+0x4 1+0x30 }
-      - { series: 'jitstat_compilation_failures_total{job="j",instance="a",reason="low_memory"}', values: 0+1x35 }
       - { series: 'jitstat_losses_total{job="j",instance="a",kind="snapshot_writes"}', values: 0+0x4 1+0x30 }
       - { series: 'jitstat_losses_total{job="j",instance="a",kind="dumps"}', values: 3+0x35 }
     alert_rule_test:
-      - { alertname: JITServerVersionMismatch, eval_time: 4m }
-      - alertname: JITServerVersionMismatch
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels: { job: j, instance: a, reason: version_mismatch, severity: warning }
-            exp_annotations:
-              summary: a refused a JVM of another version
-              description: That JVM compiles locally. The log of jitstatd names it.
-      - { alertname: JITServerVersionMismatch, eval_time: 25m }
       - alertname: JitstatLoss
         eval_time: 5m
         exp_alerts:
@@ -59,27 +48,6 @@ tests:
               summary: jitstatd on a reports snapshot_writes
               description: Something was not counted, kept or delivered. The report on its metrics port says what.
       - { alertname: JitstatLoss, eval_time: 25m }
-
-  - name: failures alert, but not interruptions or a trickle
-    interval: 1m
-    input_series:
-      - { series: 'jitstat_compilation_requests_total{job="j",instance="failing"}', values: 0+100x20 }
-      - { series: 'jitstat_compilations_total{job="j",instance="failing",outcome="code"}', values: 0+75x20 }
-      - { series: 'jitstat_compilations_total{job="j",instance="failing",outcome="failure"}', values: 0+25x20 }
-      - { series: 'jitstat_compilation_requests_total{job="j",instance="interrupted"}', values: 0+100x20 }
-      - { series: 'jitstat_compilations_total{job="j",instance="interrupted",outcome="interruption"}', values: 0+95x20 }
-      - { series: 'jitstat_compilations_total{job="j",instance="interrupted",outcome="failure"}', values: 0+5x20 }
-      - { series: 'jitstat_compilation_requests_total{job="j",instance="trickle"}', values: 0+1x20 }
-      - { series: 'jitstat_compilations_total{job="j",instance="trickle",outcome="failure"}', values: 0+1x20 }
-    alert_rule_test:
-      - { alertname: JITServerCompilationsFailing, eval_time: 9m }
-      - alertname: JITServerCompilationsFailing
-        eval_time: 20m
-        exp_alerts:
-          - exp_labels: { job: j, instance: failing, severity: warning }
-            exp_annotations:
-              summary: 25% of the compilations of failing fail
-              description: See jitstat_compilation_failures_total and jitstat_compilation_failure_statuses_total.
 
   - name: more messages for each compilation alert, but more compilations do not
     interval: 1m
@@ -116,48 +84,142 @@ tests:
               summary: One query in a hundred of slow takes 17.5ms or more
               description: A compilation waits for each of its queries. Look at the network, and at the CPU left to the JVMs.
 
-  - name: one failing server is named, though its job fails less than a tenth
+  - name: each kind of finding fires its own alert, which clears with it
     interval: 1m
     input_series:
-      - { series: 'jitstat_compilation_requests_total{job="j",instance="a"}', values: 0+1000x20 }
-      - { series: 'jitstat_compilations_total{job="j",instance="a",outcome="code"}', values: 0+1000x20 }
-      - { series: 'jitstat_compilation_requests_total{job="j",instance="b"}', values: 0+1000x20 }
-      - { series: 'jitstat_compilations_total{job="j",instance="b",outcome="code"}', values: 0+1000x20 }
-      - { series: 'jitstat_compilation_requests_total{job="j",instance="c"}', values: 0+100x20 }
-      - { series: 'jitstat_compilations_total{job="j",instance="c",outcome="code"}', values: 0+31x20 }
-      - { series: 'jitstat_compilations_total{job="j",instance="c",outcome="failure"}', values: 0+69x20 }
+      - { series: 'jitstat_finding{job="j",instance="a",kind="stalled",server="10.0.0.1:38400"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_finding{job="j",instance="a",kind="refusing",server="10.0.0.2:38400"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_finding{job="j",instance="a",kind="crashed"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_finding{job="j",instance="a",kind="failing",server="10.0.0.4:38400"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_finding{job="j",instance="a",kind="slow-client",server="10.0.0.5:38400",address="10.1.0.1"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_finding{job="j",instance="a",kind="retransmitting",server="10.0.0.5:38400",address="10.1.0.2"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_findings{job="j",instance="a",kind="failing"}', values: 0x4 1x3 0x20 }
     alert_rule_test:
-      - alertname: JITServerCompilationsFailing
-        eval_time: 20m
+      - alertname: JITServerStalled
+        eval_time: 7m
         exp_alerts:
-          - exp_labels: { job: j, instance: c, severity: warning }
+          - exp_labels: { job: j, instance: a, kind: stalled, server: "10.0.0.1:38400", severity: critical }
             exp_annotations:
-              summary: 69% of the compilations of c fail
-              description: See jitstat_compilation_failures_total and jitstat_compilation_failure_statuses_total.
-
-  - name: a crash alerts, and so does a server that has gone
-    interval: 1m
-    input_series:
-      - { series: 'jitstat_compilations_total{job="j",instance="a",outcome="crash"}', values: 0+0x4 1+0x30 }
-      - { series: 'jitstat_losses_total{job="j",instance="a",kind="upstream_failures"}', values: 0+0x4 1+0x30 }
-    alert_rule_test:
-      - { alertname: JITServerCrashed, eval_time: 4m }
-      - alertname: JITServerCrashed
-        eval_time: 5m
-        exp_alerts:
-          - exp_labels: { job: j, instance: a, outcome: crash, severity: critical }
-            exp_annotations:
-              summary: A compilation thread of a crashed
-              description: Look for a JIT dump and a core file on the server.
-      - { alertname: JITServerCrashed, eval_time: 25m }
+              summary: "a: JITServer 10.0.0.1:38400 has stopped answering"
+              description: JVMs wait for it, and then compile locally. See docs/health.md#stalled.
       - alertname: JITServerUnreachable
-        eval_time: 5m
+        eval_time: 7m
         exp_alerts:
-          - exp_labels: { job: j, instance: a, kind: upstream_failures, severity: warning }
+          - exp_labels: { job: j, instance: a, kind: refusing, server: "10.0.0.2:38400", severity: warning }
             exp_annotations:
-              summary: The relay on a cannot use its JITServer
-              description: JVMs compile locally. The log of jitstatd says why.
-      - { alertname: JITServerUnreachable, eval_time: 15m }
+              summary: "a: JITServer 10.0.0.2:38400 cannot be reached"
+              description: JVMs compile locally. A relay logs why. See docs/health.md#refusing.
+      - alertname: JITServerCrashed
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { job: j, instance: a, kind: crashed, severity: critical }
+            exp_annotations:
+              summary: "a: JITServer crashed in a compilation"
+              description: Look for a JIT dump and a core file on the server. See docs/health.md#crashed.
+      - alertname: JITServerCompilationsFailing
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { job: j, instance: a, kind: failing, server: "10.0.0.4:38400", severity: warning }
+            exp_annotations:
+              summary: "a: JITServer 10.0.0.4:38400 fails many compilations"
+              description: jitstat_compilation_failures_total says why. See docs/health.md#failing.
+      - alertname: JITServerClientSlow
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { job: j, instance: a, kind: slow-client, server: "10.0.0.5:38400", address: 10.1.0.1, severity: warning }
+            exp_annotations:
+              summary: "a: JITServer 10.0.0.5:38400 waits longer for the client 10.1.0.1 than for others"
+              description: Look at that JVM's CPU, and at its path to the server. See docs/health.md#slow-client.
+      - alertname: JITServerClientRetransmitting
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { job: j, instance: a, kind: retransmitting, server: "10.0.0.5:38400", address: 10.1.0.2, severity: warning }
+            exp_annotations:
+              summary: "a: JITServer 10.0.0.5:38400 and the client 10.1.0.2 lose packets"
+              description: Each repeated packet holds a compilation up. See docs/health.md#retransmitting.
+    promql_expr_test:
+      - { expr: 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 4m, exp_samples: [] }
+      - { expr: count(ALERTS), eval_time: 7m, exp_samples: [{ value: 6 }] }
+      - { expr: 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 9m, exp_samples: [] }
+
+  - name: a hung server fires one alert, whatever its neighbours do
+    interval: 1m
+    input_series:
+      - { series: 'jitstat_finding{job="j",instance="a",kind="stalled",server="10.0.0.1:38400"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_finding{job="j",instance="a",kind="failing",server="10.0.0.1:38400"}', values: _x5 1x4 stale }
+      - { series: 'jitstat_finding{job="j",instance="a",kind="failing",server="10.0.0.2:38400"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_findings{job="j",instance="a",kind="stalled"}', values: 0x4 1x3 0x20 }
+      - { series: 'jitstat_findings{job="j",instance="a",kind="failing"}', values: 0x4 2x3 1 0x20 }
+      - { series: 'jitstat_findings{job="j",instance="healthy",kind="stalled"}', values: 0x30 }
+      - { series: 'jitstat_compilations_total{job="j",instance="a",outcome="code"}', values: 0+9000x30 }
+      - { series: 'jitstat_first_reply_seconds_bucket{job="j",instance="a",le="1"}', values: 0x30 }
+      - { series: 'jitstat_first_reply_seconds_bucket{job="j",instance="a",le="25"}', values: 0x6 10x20 }
+      - { series: 'jitstat_first_reply_seconds_bucket{job="j",instance="a",le="+Inf"}', values: 0x6 10x20 }
+    promql_expr_test:
+      - expr: count by (alertname, instance, server) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - { labels: '{alertname="JITServerStalled",instance="a",server="10.0.0.1:38400"}', value: 1 }
+          - { labels: '{alertname="JITServerCompilationsFailing",instance="a",server="10.0.0.2:38400"}', value: 1 }
+      - { expr: 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 9m, exp_samples: [] }
+      - { expr: 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 10m, exp_samples: [] }
+
+  - name: a relay fires one alert for a dead server, and one for a server that it cannot trust
+    interval: 1m
+    input_series:
+      - { series: 'jitstat_finding{job="j",instance="a",kind="refusing",server="10.0.0.1:38400"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_findings{job="j",instance="a",kind="refusing"}', values: 0x4 1x3 0x20 }
+      - { series: 'jitstat_losses_total{job="j",instance="a",kind="upstream_failures"}', values: 0x4 9x20 }
+      - { series: 'jitstat_findings{job="j",instance="untrusting",kind="refusing"}', values: 0x30 }
+      - { series: 'jitstat_losses_total{job="j",instance="untrusting",kind="upstream_failures"}', values: 0x4 9x20 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{alertname="JITServerUnreachable",instance="a"}', value: 1 }
+          - { labels: '{alertname="JITServerUnreachable",instance="untrusting"}', value: 1 }
+      - { expr: 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 9m, exp_samples: [] }
+
+  - name: a refused version has its own name, unless it could be either of two servers
+    interval: 1m
+    input_series:
+      - { series: 'jitstat_finding{job="j",instance="a",kind="failing",server="10.0.0.1:38400"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_findings{job="j",instance="a",kind="failing"}', values: 0x4 1x3 0x20 }
+      - { series: 'jitstat_compilation_failures_total{job="j",instance="a",reason="version_mismatch"}', values: 0x4 1x20 }
+      - { series: 'jitstat_finding{job="j",instance="b",kind="failing",server="10.0.0.2:38400"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_finding{job="j",instance="b",kind="failing",server="10.0.0.3:38400"}', values: _x5 1x3 stale }
+      - { series: 'jitstat_findings{job="j",instance="b",kind="failing"}', values: 0x4 2x3 0x20 }
+      - { series: 'jitstat_compilation_failures_total{job="j",instance="b",reason="version_mismatch"}', values: 0x4 1x20 }
+    alert_rule_test:
+      - alertname: JITServerVersionMismatch
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { job: j, instance: a, kind: failing, server: "10.0.0.1:38400", severity: warning }
+            exp_annotations:
+              summary: "a: JITServer 10.0.0.1:38400 refused a JVM of another version"
+              description: That JVM compiles locally. The log of jitstatd names it. See docs/health.md#failing.
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 7m
+        exp_samples:
+          - { labels: '{alertname="JITServerVersionMismatch",instance="a"}', value: 1 }
+          - { labels: '{alertname="JITServerCompilationsFailing",instance="b"}', value: 2 }
+      - { expr: 'count by (alertname) (ALERTS{alertstate="firing"})', eval_time: 9m, exp_samples: [] }
+
+  - name: lost packets fire one alert, though they make the client and the queries slow
+    interval: 1m
+    input_series:
+      - { series: 'jitstat_finding{job="j",instance="a",kind="retransmitting",server="10.0.0.1:38400",address="10.1.0.1"}', values: 1x20 }
+      - { series: 'jitstat_finding{job="j",instance="a",kind="slow-client",server="10.0.0.1:38400",address="10.1.0.1"}', values: 1x20 }
+      - { series: 'jitstat_findings{job="j",instance="a",kind="retransmitting"}', values: 1x20 }
+      - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",instance="a",le="0.01"}', values: 0+98x20 }
+      - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",instance="a",le="0.25"}', values: 0+100x20 }
+      - { series: 'jitstat_query_round_trip_seconds_bucket{job="j",instance="a",le="+Inf"}', values: 0+100x20 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="JITServerClientRetransmitting"}', value: 1 }
 
   - name: first replies after 2 s alert
     interval: 1m
