@@ -11,6 +11,10 @@ scrape_configs:
     static_configs:
       - targets: [127.0.0.1:38701]
 
+    # For finer histograms from Prometheus 3.9 on, where --enable-feature=native-histograms does
+    # nothing. The rules and the dashboard work with either kind.
+    # scrape_native_histograms: true
+
     # In Kubernetes, use these instead. They find the pods of deploy/kubernetes.
     # kubernetes_sd_configs: [{ role: pod }]
     # relabel_configs:
