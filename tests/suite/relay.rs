@@ -5,6 +5,6 @@ mod daemon;
 mod deployment;
 mod encrypted;
 mod forwarding;
-mod rig;
+pub mod rig;
 mod simulated;
 mod trust;

@@ -8,7 +8,8 @@ use std::path::Path;
 use jitstat_core::snapshot::{Measure, Row, SIZES_MEASURED, Snapshot};
 use serde_json::{Value, json};
 
-use super::{FREE_PORT, get, read_snapshot, request, tool};
+use super::{FREE_PORT, connect, get, read_snapshot, request, tool};
+use crate::relay::rig::{MockServer, expect_end};
 use crate::support::{Daemon, Process, Signal, eventually, jitstat, run, shared};
 
 const SETTINGS: &str = include_str!("../../../deploy/prometheus/prometheus.yml");
@@ -30,8 +31,7 @@ struct Prometheus {
 }
 
 impl Prometheus {
-    fn start(folder: &Path, fleet: &[Daemon], histograms: HistogramKind) -> Self {
-        let targets: Vec<_> = fleet.iter().map(|daemon| daemon.address("metrics")).collect();
+    fn start(folder: &Path, targets: &[SocketAddr], histograms: HistogramKind) -> Self {
         // The shipped settings, sped up.
         let settings = SETTINGS.replace("[127.0.0.1:38701]", &json!(targets).to_string());
         fs::write(folder.join("prometheus.yml"), settings.replace("15s", "2s")).unwrap();
@@ -126,7 +126,10 @@ fn check_fleet(histograms: HistogramKind) {
     };
     // Twice, with scrapes between, so that every series has a rate.
     replay();
-    let prometheus = Prometheus::start(folder.path(), &fleet, histograms);
+    let never_up = MockServer::down();
+    let mut targets = vec![never_up.address()];
+    targets.extend(fleet.iter().map(|daemon| daemon.address("metrics")));
+    let prometheus = Prometheus::start(folder.path(), &targets, histograms);
     prometheus.value("count(jitstat_build_info) == 3");
     replay();
 
@@ -213,22 +216,44 @@ fn check_manual(prometheus: &Prometheus) {
     }
 }
 
-/// Every query must give a figure, once Grafana's variables are filled in.
+fn list(value: &Value) -> Vec<Value> {
+    value.as_array().cloned().unwrap_or_default()
+}
+
+/// The dashboard as Grafana fills it in when each variable is at "All".
+fn dashboard() -> Value {
+    let mut text = DASHBOARD.replace("$__rate_interval", "5m");
+    let unfilled: Value = serde_json::from_str(&text).unwrap();
+    for variable in list(&unfilled["templating"]["list"]).iter().filter(|it| it["type"] == "query")
+    {
+        // Without this, "All" is only the daemons that were up at some time in the range shown.
+        let all = variable["allValue"].as_str().expect("an allValue");
+        text = text.replace(&format!("${}", variable["name"].as_str().unwrap()), all);
+    }
+    serde_json::from_str(&text).unwrap()
+}
+
+fn query_of(title: &str) -> String {
+    let panel = list(&dashboard()["panels"]).into_iter().find(|panel| panel["title"] == title);
+    panel.unwrap()["targets"][0]["expr"].as_str().unwrap().to_owned()
+}
+
+/// Every query must give a figure.
 fn check_dashboard(prometheus: &Prometheus) {
-    let filled = DASHBOARD.replace("$job", "jitstat").replace("$instance", ".+");
-    let dashboard: Value = serde_json::from_str(&filled.replace("$__rate_interval", "5m")).unwrap();
-    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let dashboard = dashboard();
     let targets: Vec<_> =
         list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["targets"])).collect();
     assert_eq!(targets.len(), DASHBOARD.matches("\"expr\"").count());
-    for target in targets {
+    // A healthy fleet has no rows there.
+    let findings = query_of("Findings");
+    for target in targets.iter().filter(|target| target["expr"] != findings) {
         let query = target["expr"].as_str().unwrap();
         assert!(prometheus.value(query).is_finite(), "{query}");
         let labels = &prometheus.query(query)[0]["metric"];
         for part in target["legendFormat"].as_str().unwrap_or_default().split("{{").skip(1) {
             let (label, _) = part.split_once("}}").unwrap();
             // A trace has no addresses.
-            assert!(labels[label].is_string() || label == "address", "no {label} in {query}");
+            assert!(labels[label].is_string() || label == "pod", "no {label} in {query}");
         }
     }
     for variable in list(&dashboard["templating"]["list"]).iter().filter(|it| it["type"] == "query")
@@ -237,6 +262,81 @@ fn check_dashboard(prometheus: &Prometheus) {
         let (series, label) = arguments.trim_end_matches(')').rsplit_once(", ").unwrap();
         assert!(prometheus.query(series)[0]["metric"][label].is_string(), "{variable}");
     }
+    prometheus.value(&format!("{} == 1", query_of("Daemons down")));
+
+    // The panel estimates the number of queries, which a daemon with one client gives exactly.
+    let sum = |name| format!("sum by (instance) (rate(jitstat_{name}_total[5m]))");
+    let (panel, waits, queries) =
+        (query_of("Round trip by client"), sum("query_wait_seconds"), sum("queries"));
+    let ratio = format!("sum by (instance) ({panel}) / ({waits} / {queries})");
+    prometheus.value(&format!("count({ratio} > 0.99 < 1.01) >= 2"));
+}
+
+#[test]
+#[ignore = "needs prometheus"]
+fn a_dead_server_is_named_by_one_alert_and_by_the_dashboard() {
+    let (folder, dead) = (tempfile::tempdir().unwrap(), MockServer::down());
+    let server = dead.address().to_string();
+    let daemon =
+        Daemon::start(&["--metrics", FREE_PORT, "--relay", FREE_PORT, "--upstream", &server]);
+    let prometheus =
+        Prometheus::start(folder.path(), &[daemon.address("metrics")], HistogramKind::Classic);
+    assert_eq!(prometheus.value(&query_of("Refusing")), 0.0);
+
+    let alert = format!("ALERTS{{alertname='JITServerUnreachable',server='{server}'}}");
+    eventually(&alert, || {
+        expect_end(&mut connect(daemon.address("relay")));
+        prometheus.by_type(&alert).pop_first()
+    });
+    assert_eq!(prometheus.value("count(ALERTS)"), 1.0);
+    assert_eq!(prometheus.value(&query_of("Refusing")), 1.0);
+    assert_eq!(prometheus.query(&query_of("Findings"))[0]["metric"]["server"], server);
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn the_dashboard_names_a_client_by_its_pod_only_if_no_other_has_the_address() {
+    let pods = [
+        "pod='app',pod_ip='10.1.0.1',host_network='false',instance='exporter-1'",
+        "pod='app',pod_ip='10.1.0.1',host_network='false',instance='exporter-2'",
+        "pod='ended',pod_ip='10.1.0.2',host_network='false'",
+        "pod='its-heir',pod_ip='10.1.0.2',host_network='false'",
+        "pod='agent',pod_ip='10.0.0.3',host_network='true'",
+        "pod='pending',host_network='false'",
+    ];
+    let shown = [
+        ("10.1.0.1", "app"),
+        ("10.1.0.2", "10.1.0.2"),
+        ("10.0.0.3", "10.0.0.3"),
+        ("10.9.9.9", "10.9.9.9"),
+        ("", ""),
+    ];
+    let rising = |series: String| json!({ "series": series, "values": "0+60x5" });
+    let mut input = Vec::from(pods.map(|labels| rising(format!("kube_pod_info{{{labels}}}"))));
+    for (address, _) in shown {
+        let labels = format!("job='j',instance='i',sender='server',address='{address}'");
+        let counters = ["messages", "traffic_bytes", "compilation_requests", "query_wait_seconds"];
+        let names = counters.map(|name| format!("jitstat_client_{name}_total"));
+        input.extend(names.map(|name| rising(format!("{name}{{{labels}}}"))));
+        input.push(rising(format!("jitstat_finding{{{labels}}}")));
+        let ended = format!("jitstat_client_compilations_total{{{labels}}}");
+        input.push(json!({ "series": ended, "values": "0+1x5" }));
+    }
+    let expected = shown.map(|(address, pod)| {
+        let labels =
+            if pod.is_empty() { "{}" } else { &format!("{{address='{address}',pod='{pod}'}}") };
+        json!({ "labels": labels, "value": 1 })
+    });
+    let by_client = ["Round trip", "Compilations", "Traffic", "Waiting"];
+    let titles = by_client.iter().map(|it| format!("{it} by client")).chain(["Findings".into()]);
+    let checks = titles.map(|title| {
+        let query = format!("count by (address, pod) ({})", query_of(&title));
+        json!({ "expr": query, "eval_time": "5m", "exp_samples": expected })
+    });
+    let test = json!({ "interval": "1m", "input_series": input, "promql_expr_test": Vec::from_iter(checks) });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, json!({ "tests": [test] }).to_string()).unwrap();
+    run(tool(&["promtool", "test", "rules"]).arg(file.path())).exited(0);
 }
 
 fn check_rules(prometheus: &Prometheus) {
