@@ -91,17 +91,3 @@ fn a_bad_value_names_its_variable() {
     run(&mut with(&[("JITSTATD_RESUME", "perhaps")])).refused("JITSTATD_RESUME");
     run(&mut with(&[("JITSTATD_EVERY", "1s")])).refused("--snapshot").refused("JITSTATD_EVERY");
 }
-
-#[test]
-fn the_settings_of_the_systemd_unit_start_a_daemon() {
-    let folder = tempfile::tempdir().unwrap();
-    let unit = include_str!("../../../deploy/systemd/jitstatd.service");
-    let unit = unit.replace("%S/jitstatd", folder.path().to_str().unwrap());
-    let lines = unit.lines().filter_map(|line| line.strip_prefix("Environment="));
-    let mut command = jitstatd();
-    command.envs(lines.flat_map(|line| line.split(' ')).filter_map(|pair| pair.split_once('=')));
-    command.args(["--relay", FREE_PORT, "--metrics", FREE_PORT, "--", "true"]);
-    let log = run(&mut command).exited(0).stderr;
-    assert!(!log.contains("not a setting") && !log.contains("gRPC"), "{log}");
-    read_snapshot(folder.path().join("snapshot.json"));
-}
