@@ -73,21 +73,35 @@ pub fn prepare(
 }
 
 impl SnapshotFile {
-    /// What `--resume` carries on from. `None` at a first start, and if the file cannot be read:
-    /// JVMs may depend on this daemon, so that is no reason to stay down.
-    pub fn earlier(&mut self, limits: Limits) -> Option<Snapshot> {
+    /// What `--resume` carries on from. `None` at a first start, and if the file cannot be read but
+    /// the daemon `must_start`.
+    pub fn earlier(
+        &mut self,
+        limits: Limits,
+        must_start: bool,
+    ) -> anyhow::Result<Option<Snapshot>> {
         if !self.resume {
-            return None;
+            return Ok(None);
         }
         let shown = self.file.path.display();
         let read = match File::open(&self.file.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return None,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(Into::into).and_then(|f| snapshot::read(f, self.max_bytes)),
         };
-        let earlier = read.inspect_err(|error| tracepoint!(resume_failed(shown, error))).ok()?;
+        let earlier = match read {
+            Ok(earlier) => earlier,
+            Err(error) if must_start => {
+                tracepoint!(resume_failed(shown, error));
+                return Ok(None);
+            }
+            Err(error) => bail!(
+                "cannot resume from {shown}: {error}. It is left as it is; without --resume it is \
+                 kept as {shown}.old and counting starts afresh"
+            ),
+        };
         tracepoint!(snapshot_resumed(shown, earlier.total.messages()));
         self.has_resumed = true;
-        Some(earlier.resumable(limits, !self.file.is_unfinished, clock::now()))
+        Ok(Some(earlier.resumable(limits, !self.file.is_unfinished, clock::now())))
     }
 
     pub fn start(mut self, context: &Context) -> anyhow::Result<SnapshotWriter> {

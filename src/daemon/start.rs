@@ -88,7 +88,10 @@ pub fn start(
     let max_bytes = flags.limits.max_snapshot_bytes();
     let mut snapshot_file =
         snapshot_file::prepare(&flags.snapshot_file, max_bytes, recorder.losses().clone())?;
-    let earlier = snapshot_file.as_mut().and_then(|file| file.earlier(recorder.limits()));
+    // JVMs reach their server through a relay, and a pod waits for its sidecar.
+    let must_start = relay.is_some() || flags.capture.interface.is_some();
+    let earlier = snapshot_file.as_mut().map(|file| file.earlier(recorder.limits(), must_start));
+    let earlier = earlier.transpose()?.flatten();
 
     let catch_up = capture.as_ref().map(PacketInput::catch_up);
     let context = Context {

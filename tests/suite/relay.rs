@@ -1,7 +1,7 @@
 //! The relay, between real sockets.
 
 pub mod certificates;
-mod daemon;
+pub mod daemon;
 mod deployment;
 mod encrypted;
 mod forwarding;

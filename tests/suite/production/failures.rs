@@ -34,7 +34,7 @@ fn a_start_that_fails_changes_no_file() {
         (&["--timeline", "s.json"], 2, "s.json"),
         (&["--types", "missing.txt"], 2, "missing.txt"),
         (&["--capture", "script"], 2, "script"),
-        (&["--resume", "--", "no-such-program"], 127, "cannot run"),
+        (&["--resume"], 2, "cannot resume"),
         (&["--timeline", "timeline.txt", "--", "no-such-program"], 127, "cannot run"),
         (&["--", "./script"], 127, "cannot run"),
     ] {

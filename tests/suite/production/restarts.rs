@@ -103,31 +103,34 @@ fn fifty_kills_under_load_never_damage_it_or_lower_a_total() {
 }
 
 #[test]
-fn a_file_that_cannot_be_resumed_is_kept_and_counting_starts_afresh() {
-    let (_folder, path) = place();
+fn a_damaged_file_stops_the_start_and_is_untouched() {
+    let (folder, path) = place();
     record_tiny(&["--snapshot", &path]);
     let whole = fs::read_to_string(&path).unwrap();
     let newer = whole.replace("\"jitstat_snapshot\":1", "\"jitstat_snapshot\":99");
     let cut = &whole[..whole.len() / 2];
-    for (text, cause) in [(cut, "cut short"), ("notes", "not a snapshot"), (&newer, "newer")] {
+    for (text, cause) in
+        [(cut, "cut short"), ("", "empty"), ("notes", "not a snapshot"), (&newer, "newer")]
+    {
         fs::write(&path, text).unwrap();
-        let log = record_tiny(&["--snapshot", &path, "--resume"]).stderr;
-        let warning = log.lines().find(|line| line.contains("WARN")).unwrap();
-        assert!(warning.contains("cannot resume") && warning.contains(cause), "{log}");
-        assert!(log.contains("stats.json.old") && !log.contains("would carry it on"), "{log}");
-        assert_eq!(fs::read_to_string(format!("{path}.old")).unwrap(), text);
-        assert_eq!(messages(&path), TINY_MESSAGES);
+        try_to_start(&["--snapshot", &path, "--resume"]).refused(&path).refused(cause);
+        assert_eq!(fs::read_to_string(&path).unwrap(), text);
+        assert_eq!(names(&folder), ["stats.json"]);
     }
-    assert_eq!(fs::read_to_string(format!("{path}.old.1")).unwrap(), cut);
 }
 
 #[test]
-fn an_empty_file_is_not_resumed_and_not_kept() {
-    let (folder, path) = place();
-    fs::write(&path, "").unwrap();
-    assert!(record_tiny(&["--snapshot", &path, "--resume"]).stderr.contains("empty"));
-    assert_eq!(messages(&path), TINY_MESSAGES);
-    assert_eq!(names(&folder), ["stats.json"]);
+fn a_relay_starts_beside_a_damaged_file_and_keeps_it() {
+    let (_folder, path) = place();
+    fs::write(&path, "{\"jitstat_snapshot\":1,").unwrap();
+    let server = crate::relay::rig::MockServer::up();
+    let daemon = crate::relay::daemon::relay_to(&server, &["--snapshot", &path, "--resume"]);
+    let (mut jvm, mut its_server) = server.pair(daemon.address("relay"));
+    crate::relay::rig::compile(&mut jvm, &mut its_server, 1);
+    assert!(daemon.process.logged("cannot resume").contains("cut short"));
+    daemon.stop().exited(0);
+    assert_eq!(fs::read_to_string(format!("{path}.old")).unwrap(), "{\"jitstat_snapshot\":1,");
+    assert!(messages(&path) > 0);
 }
 
 #[test]
