@@ -75,6 +75,11 @@ impl Tap {
         Self { health: self.recorder.monitor().server(name, self.source), ..self }
     }
 
+    /// For a connection that is still being opened.
+    pub(crate) fn sensor(&self) -> Sensor {
+        Sensor::new(self.health.clone())
+    }
+
     /// Lets [`Self::find_build`] look among these processes.
     pub fn with_jdks(self, jdks: Option<Arc<RunningJdks>>) -> Self {
         let of_clients = Mutex::new(LruCache::new(REMEMBERED_CLIENTS));
@@ -121,7 +126,7 @@ impl Tap {
                 client,
                 build: None,
                 feed: None,
-                sensor: Sensor::new(self.health.clone()),
+                sensor: self.sensor(),
                 counting: true,
                 messages: 0,
             },

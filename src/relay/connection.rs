@@ -74,13 +74,20 @@ async fn open(
         describe(&error)
     })?;
     let Relay { upstream, address, timeouts, stop, .. } = relay;
+    // A hung server takes a connection, but does not finish its TLS handshake.
+    let mut sensor = relay.tap.sensor();
+    sensor.sent(Sender::Client, Some(clock::now()));
     let mut connecting = pin!(upstream.connect(*address, timeouts.connect));
     let connected = match stop.run_until_cancelled(&mut connecting).await {
         Some(connected) => connected,
         None if socket::has_input(&client) => connecting.await,
         None => return Err(STOPPING.to_owned()),
     };
+    sensor.close(Some(clock::now()));
     let server = connected.map_err(|error| {
+        if error.kind() == ErrorKind::ConnectionRefused {
+            sensor.server().refused_connection(clock::now());
+        }
         relay.lose(Loss::UpstreamFailures);
         tracepoint!(upstream_failed(upstream, describe(&error)));
         "the upstream is unusable"
