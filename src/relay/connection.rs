@@ -275,11 +275,24 @@ impl<'a> Forwarder<'a> {
             let is_last = !matches!(read, Ok(1..));
             bytes = self.write_frames(sender, &bytes, is_last).await?.to_vec();
             if is_last {
+                if sender == Sender::Server {
+                    self.warn_if_server_may_need_tls();
+                }
                 return read.map(|_| sender).map_err(|error| ForwardError::Read(sender, error));
             }
             if let Some(traffic) = &self.traffic {
                 traffic.notify_one();
             }
+        }
+    }
+
+    /// A server with TLS closes a connection that starts in plain text, and says nothing.
+    fn warn_if_server_may_need_tls(&self) {
+        let Relay { tls, upstream, .. } = self.relay;
+        let is_unanswered = || self.with_tap(|tapped| tapped.messages() == 1 && tapped.in_flight());
+        if tls.is_some() && upstream.tls.is_none() && is_unanswered() {
+            let cause = "it closed the connection without answering plain text; if it has TLS, give --upstream-root-certs";
+            tracepoint!(upstream_failed(upstream, cause));
         }
     }
 

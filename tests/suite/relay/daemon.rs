@@ -134,6 +134,38 @@ fn an_untrusted_upstream_is_refused_with_the_reason() {
 }
 
 #[test]
+fn plain_text_to_a_server_with_tls_is_logged_with_the_flag_that_mends_it() {
+    let (server, identity) = (MockServer::up(), Identity::self_signed());
+    let tls = ["--relay-tls-cert", &identity.cert, "--relay-tls-key", &identity.key];
+    let daemon = relay_to(&server, &tls);
+    let (jvm, its_server) = server.pair(daemon.address("relay"));
+    let mut jvm = as_jvm(jvm, &identity).unwrap();
+    jvm.write_all(&request(1, 400)).unwrap();
+    assert!(as_server(its_server, &identity).is_err());
+    assert!(daemon.process.logged("give --upstream-root-certs").contains("WARN"));
+}
+
+#[test]
+fn a_server_that_hangs_or_refuses_is_named() {
+    let (hung, dead) = (MockServer::up(), MockServer::down());
+    let daemons = [&hung, &dead].map(|server| relay_to(server, &["--metrics", "0"]));
+    let (mut jvm, mut its_server) = hung.pair(daemons[0].address("relay"));
+    compile(&mut jvm, &mut its_server, 1);
+    jvm.write_all(&request(1, 400)).unwrap();
+    expect_end(&mut connect(daemons[1].address("relay")));
+
+    for (daemon, server, kind) in [(&daemons[1], dead, "refusing"), (&daemons[0], hung, "stalled")]
+    {
+        let url = format!("http://{}", daemon.address("metrics"));
+        let found = eventually(kind, || {
+            thread::sleep(Duration::from_millis(200));
+            Some(crate::health::findings(&[&url]).concat()).filter(|it| !it.is_empty())
+        });
+        assert!(found.starts_with(&format!("{kind}: the server {} ", server.address())), "{found}");
+    }
+}
+
+#[test]
 fn sigterm_closes_idle_connections_and_lets_a_compilation_finish() {
     let server = MockServer::up();
     let daemon = relay_to(&server, &["--drain", "1h"]);
