@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use strum::EnumCount;
 
 use crate::clock;
-use crate::jdk::RunningJdks;
+use crate::jdk::{ClientProcesses, RunningJdks};
 use crate::log::tracepoint;
 
 const REMEMBERED_CLIENTS: usize = 1024;
@@ -37,6 +37,10 @@ pub struct Tap {
     explained: Arc<[AtomicBool; Foreign::COUNT]>,
     /// Present if the connections may be of processes on this host.
     builds: Option<Arc<Builds>>,
+    /// Likewise.
+    processes: Option<ClientProcesses>,
+    /// The one that its clients connect to.
+    port: u16,
 }
 
 struct Builds {
@@ -66,13 +70,20 @@ impl Tap {
             health: recorder.monitor().server(None, source),
             explained: Arc::default(),
             builds: None,
+            processes: None,
+            port: 0,
         }
     }
 
-    /// Findings will name the server by this address and port.
-    pub fn named(self, server: impl Display) -> Self {
+    /// For live traffic: a client that runs on this host gets its process.
+    pub fn with_processes(self) -> Self {
+        Self { processes: ClientProcesses::start(&self.recorder), ..self }
+    }
+
+    /// Findings will call the server by this name. Its clients connect to `port`.
+    pub fn named(self, server: impl Display, port: u16) -> Self {
         let name = Some(server.to_string().into());
-        Self { health: self.recorder.monitor().server(name, self.source), ..self }
+        Self { health: self.recorder.monitor().server(name, self.source), port, ..self }
     }
 
     /// For a connection that is still being opened.
@@ -127,6 +138,7 @@ impl Tap {
                 build: None,
                 feed: None,
                 sensor: self.sensor(),
+                has_client: false,
                 counting: true,
                 messages: 0,
             },
@@ -296,6 +308,7 @@ struct Recording {
     /// Opened by the first message, so that a probe costs nothing.
     feed: Option<Feed>,
     sensor: Sensor,
+    has_client: bool,
     counting: bool,
     messages: u64,
 }
@@ -335,6 +348,15 @@ impl Sink for Recording {
             feed.renumber(numbering.clone());
         }
         feed.hand_over(message);
+        if !self.has_client
+            && let Some(client) = message.client
+        {
+            self.has_client = true;
+            let Tap { processes, port, .. } = &self.tap;
+            if let Some(processes) = processes {
+                processes.find(client, role == Role::Encrypted, self.client, *port);
+            }
+        }
     }
 
     fn missed_messages(&mut self, sender: Sender) {

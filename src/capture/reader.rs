@@ -239,8 +239,9 @@ impl PacketReader {
 /// What an interface needs besides.
 #[cfg(target_os = "linux")]
 impl PacketReader {
-    /// The packets come through a kernel filter that passes these ports in full.
+    /// The packets are this host's, and come through a kernel filter that passes these ports in full.
     pub fn set_filtered(&mut self, ports: &[u16]) {
+        self.servers.find_processes();
         self.filtered_ports = ports.to_vec();
         self.flows.survey.is_live = true;
     }

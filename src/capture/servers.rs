@@ -36,6 +36,12 @@ impl Servers {
         Self { ports, discovers, template, known: HashMap::default(), lookalikes: VecDeque::new() }
     }
 
+    /// The packets are this host's, as they pass.
+    #[cfg(target_os = "linux")]
+    pub fn find_processes(&mut self) {
+        self.template = self.template.clone().with_processes();
+    }
+
     pub fn assumed_ports(&self) -> &[u16] {
         &self.ports
     }
@@ -69,7 +75,7 @@ impl Servers {
         }
         self.known
             .entry(server)
-            .or_insert_with(|| self.template.another().named(SocketAddr::from(server)))
+            .or_insert_with(|| self.template.another().named(SocketAddr::from(server), server.port))
     }
 }
 

@@ -131,7 +131,7 @@ impl RelayPort {
     pub fn start(self, context: &Context) -> anyhow::Result<Task> {
         let (recorder, stop) = (context.recorder.clone(), context.stop.clone());
         let tap = Tap::new(&recorder, &context.naming, Source::Relay).with_jdks(self.jdks);
-        let tap = tap.named(&self.settings.upstream);
+        let tap = tap.with_processes().named(&self.settings.upstream, self.address.port());
         let relay = Relay::start(self.listener, self.settings, recorder, tap, stop)
             .context("cannot start the relay")?;
         let deadline = context.deadline.clone();

@@ -1,5 +1,8 @@
-//! Takes the names of types from a JDK: the one that `--types` gives, or the one that runs.
+//! Takes the names of types from a JDK: the one that `--types` gives, or the one that runs. Also
+//! tells which processes the `clients` are.
 
+#[cfg(target_os = "linux")]
+mod clients;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod running;
 
@@ -8,12 +11,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
+#[cfg(target_os = "linux")]
+pub use clients::ClientProcesses;
 use jitstat_core::catalog::TypeList;
 use jitstat_core::fmt::printable;
 use jitstat_core::formats::jit_library::{self, FILE_NAME, LibraryError};
 use jitstat_core::formats::type_file;
 use jitstat_core::observation::Sender;
 use jitstat_core::wire::Server;
+#[cfg(not(target_os = "linux"))]
+pub use running::ClientProcesses;
 pub use running::RunningJdks;
 
 use crate::log::tracepoint;

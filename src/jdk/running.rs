@@ -34,8 +34,25 @@ struct Processes {
     jvms: Vec<Jvm>,
     /// When the latest look began.
     looked: Timestamp,
-    /// When the looks so far will have been paid for with their share of time.
+    time: TimeShare,
+}
+
+/// Keeps the looks through the host's processes to their share of time.
+#[derive(Default)]
+pub(super) struct TimeShare {
+    /// When the looks so far will have been paid for.
     paid_until: Timestamp,
+}
+
+impl TimeShare {
+    pub fn is_affordable(&self) -> bool {
+        self.paid_until < clock::now() + BURST
+    }
+
+    pub fn spend_since(&mut self, began: Timestamp) {
+        let cost = Micros(clock::now().since(began).0 * TIME_SHARE);
+        self.paid_until = self.paid_until.max(began) + cost;
+    }
 }
 
 /// A JVM or a JITServer.
@@ -69,8 +86,8 @@ impl RunningJdks {
         let (client, server) = (canonical(client), canonical(server));
         let mut processes = self.0.lock();
         processes.owner(client, server).or_else(|| {
-            let is_affordable = processes.paid_until < clock::now() + BURST;
-            (processes.looked <= time && is_affordable).then(|| processes.look())?;
+            (processes.looked <= time && processes.time.is_affordable())
+                .then(|| processes.look())?;
             processes.owner(client, server)
         })
     }
@@ -105,8 +122,7 @@ impl Processes {
             Vec::from_iter(processes.filter_map(|it| Jvm::read(&it, &mut libraries, &mut sockets)));
         self.jvms.retain(|old| read.iter().all(|new| new.pid != old.pid) && old.is_running());
         self.jvms.extend(read);
-        let cost = Micros(clock::now().since(self.looked).0 * TIME_SHARE);
-        self.paid_until = self.paid_until.max(self.looked) + cost;
+        self.time.spend_since(self.looked);
     }
 }
 
@@ -126,13 +142,8 @@ impl Jvm {
 
         let folder = PathBuf::from(format!("/proc/{}", process.pid));
         let network = network_namespace(&folder)?;
-        let inodes = process.fd().ok()?.flatten().filter_map(|fd| match fd.target {
-            FDTarget::Socket(inode) => Some(inode),
-            _ => None,
-        });
-        let inodes = HashSet::from_iter(inodes);
-        let all = || [process.tcp(), process.tcp6()].into_iter().flatten().flatten().collect();
-        let own = sockets.entry(network).or_insert_with(all).iter();
+        let inodes = socket_inodes(process)?;
+        let own = sockets.entry(network).or_insert_with(|| tcp_sockets(process)).iter();
         let (listeners, connections): (Vec<_>, Vec<_>) = own
             .filter(|it| inodes.contains(&it.inode))
             .partition(|it| it.state == TcpState::Listen);
@@ -177,7 +188,20 @@ fn mapped_library(process: &Process) -> Option<(PathBuf, File)> {
     })
 }
 
-fn network_namespace(process: &Path) -> Option<u64> {
+pub(super) fn socket_inodes(process: &Process) -> Option<HashSet<u64>> {
+    let inodes = process.fd().ok()?.flatten().filter_map(|fd| match fd.target {
+        FDTarget::Socket(inode) => Some(inode),
+        _ => None,
+    });
+    Some(inodes.collect())
+}
+
+/// All those of its network namespace.
+pub(super) fn tcp_sockets(process: &Process) -> Vec<TcpNetEntry> {
+    [process.tcp(), process.tcp6()].into_iter().flatten().flatten().collect()
+}
+
+pub(super) fn network_namespace(process: &Path) -> Option<u64> {
     Some(fs::metadata(process.join("ns/net")).ok()?.ino())
 }
 
@@ -189,6 +213,6 @@ fn local_addresses(process: &Path) -> Vec<IpAddr> {
 }
 
 /// A socket of IPv6 shows its IPv4 peers mapped.
-fn canonical(address: SocketAddr) -> SocketAddr {
+pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }

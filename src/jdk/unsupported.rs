@@ -1,8 +1,10 @@
-//! Stands in for the running JDKs on systems without Linux's /proc.
+//! Stands in for the running JDKs and clients on systems without Linux's /proc.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use jitstat_core::recorder::Recorder;
 use jitstat_core::time::Timestamp;
 
 use super::Owner;
@@ -17,4 +19,15 @@ impl RunningJdks {
     pub fn owner(&self, _client: SocketAddr, _server: SocketAddr, _: Timestamp) -> Option<Owner> {
         None
     }
+}
+
+#[derive(Clone)]
+pub struct ClientProcesses;
+
+impl ClientProcesses {
+    pub fn start(_: &Arc<Recorder>) -> Option<Self> {
+        None
+    }
+
+    pub fn find(&self, _client: NonZeroU64, _is_address: bool, _from: SocketAddr, _to_port: u16) {}
 }

@@ -2,6 +2,7 @@
 //!
 //! Users select by id, so an id is never reused. Add at the end.
 
+use jitstat_core::fmt::or_unknown;
 use jitstat_core::recorder::{Diagnostic, Observer};
 
 use super::tracepoint::Tracepoint;
@@ -101,6 +102,7 @@ declare! {
     51 names_found(library, pid) INFO 1 [wire] "taking type names from {library}, of process {pid}";
     52 library_unusable(library, pid, error) WARN 1 [wire] "taking type names from the built-in catalog, not from {library} of process {pid}: {error} with --types";
     53 resume_failed(path, error) WARN 0 [lifecycle, snapshot] "cannot resume from {path}, so counting starts afresh: {error}";
+    54 client_seen(number, address, uid) INFO 1 [connection] "client {number} is at {address}, with UID {uid}";
 }
 
 /// The table that `jitstat tracepoints` prints.
@@ -128,6 +130,10 @@ impl Observer for RecorderLog {
             Diagnostic::LargestMessage { connection, sender, type_name, old, new } => {
                 tracepoint!(largest_message(connection, sender, type_name, old, new));
             }
+            Diagnostic::NewClient { number, uid, address: Some(address) } => {
+                tracepoint!(client_seen(number, address, or_unknown(uid, |uid| uid.to_string())));
+            }
+            Diagnostic::NewClient { .. } => {}
             Diagnostic::VersionRefused(edition) => {
                 tracepoint!(version_refused(format_args!("a client ({})", edition.describe())));
             }

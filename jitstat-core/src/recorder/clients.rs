@@ -1,5 +1,6 @@
 //! The clients that are kept apart, and the one row for the rest.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
 use foldhash::fast::RandomState;
@@ -7,9 +8,11 @@ use hashlink::LinkedHashMap;
 
 use super::counters::Counters;
 use super::counting::TypedMessage;
+use super::observer::Diagnostic;
+use super::totals::Totals;
 use crate::catalog::{Edition, Role};
 use crate::observation::Source;
-use crate::snapshot::RequestSample;
+use crate::snapshot::{ClientProcess, RequestSample};
 
 /// On average over the limit on clients: twice what any OpenJ9 can use. Without it, every type from
 /// every client would make a snapshot too large to take or to read back.
@@ -37,7 +40,10 @@ impl ClientKey {
 #[derive(Debug)]
 pub struct ClientEntry {
     pub number: u64,
+    pub uid: Option<u64>,
     pub address: Option<String>,
+    /// Up to two, which is enough to tell that they share an address.
+    pub processes: Vec<ClientProcess>,
     pub edition: Edition,
     pub requests: RequestSample,
     pub counters: Counters,
@@ -58,10 +64,14 @@ pub struct Clients {
 impl Clients {
     /// Counts a message for its client, and returns that client's number and counters.
     #[inline]
-    pub fn count_message(&mut self, message: &TypedMessage<'_>) -> (Option<u64>, &mut Counters) {
+    pub fn count_message(
+        &mut self,
+        message: &TypedMessage<'_>,
+        totals: &Totals,
+    ) -> (Option<u64>, &mut Counters) {
         if let Some(key) = message.client {
             if self.entries.back().is_none_or(|(&latest, _)| latest != key) {
-                self.make_latest(key, message);
+                self.make_latest(key, message, totals);
             }
             if let Some(entry) = self.entries.values_mut().next_back() {
                 if entry.edition.protocol.is_none() {
@@ -80,7 +90,7 @@ impl Clients {
         (None, &mut self.anonymous)
     }
 
-    fn make_latest(&mut self, key: ClientKey, message: &TypedMessage<'_>) {
+    fn make_latest(&mut self, key: ClientKey, message: &TypedMessage<'_>, totals: &Totals) {
         if self.entries.to_back(&key).is_some() {
             return;
         }
@@ -90,12 +100,38 @@ impl Clients {
                 ClientKey::Uid(_) | ClientKey::Address(_) => self.registered,
                 ClientKey::Number(number) => number.get(),
             },
+            uid: if let ClientKey::Uid(uid) = key { Some(uid.get()) } else { None },
             address: message.origin.address.clone(),
+            processes: Vec::new(),
             edition: Edition::default(),
             requests: RequestSample::default(),
             counters: Counters::default(),
         };
+        let (number, uid, address) = (entry.number, entry.uid, entry.address.as_deref());
+        totals.tell(Diagnostic::NewClient { number, uid, address });
         self.entries.insert(key, Box::new(entry));
+    }
+
+    /// `client` is as its messages gave it.
+    pub fn set_process(&mut self, client: NonZeroU64, process: ClientProcess) {
+        let keys = [ClientKey::Uid(client), ClientKey::Address(client)];
+        let key = keys.into_iter().find(|key| self.entries.contains_key(key));
+        if let Some(ClientEntry { processes, .. }) =
+            key.and_then(|key| self.entries.get_mut(&key)).map(Box::as_mut)
+            && processes.len() < 2
+            && !processes.contains(&process)
+        {
+            processes.push(process);
+        }
+    }
+
+    /// Gives a trace's clients their UIDs, by number. A JVM that the writer folded and met again has
+    /// two numbers, and only one of them may have the UID.
+    pub fn set_uids(&mut self, uids: &BTreeMap<u64, u64>) {
+        let mut given = BTreeSet::new();
+        for entry in self.entries.values_mut().rev() {
+            entry.uid = uids.get(&entry.number).copied().filter(|&uid| given.insert(uid));
+        }
     }
 
     /// Does not register: a connection that closes late must not push another client out.

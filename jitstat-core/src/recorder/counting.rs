@@ -110,7 +110,7 @@ impl LiveStatistics {
 
     #[inline]
     fn count(&mut self, feed: FeedId, message: &TypedMessage<'_>) {
-        let (client, counters) = self.clients.count_message(message);
+        let (client, counters) = self.clients.count_message(message, &self.totals);
         self.totals.count_message(message);
 
         let key = message.observation.connection.map(|id| ConnectionKey { feed, id });

@@ -1,6 +1,6 @@
 //! The recorder's lock, and the two ways through it: waiting for it, or leaving work in a queue.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -15,7 +15,7 @@ use super::reading;
 use crate::catalog::{self, Numbering, Role};
 use crate::health::{Monitor, ServerHealth};
 use crate::observation::{Observation, Sender, Source};
-use crate::snapshot::{Limits, Losses, Snapshot};
+use crate::snapshot::{ClientProcess, Limits, Losses, Snapshot};
 use crate::time::{Span, Timestamp};
 
 /// Twelve seconds of a busy JVM, while the lock is held for at most a batch or a snapshot. Past it
@@ -161,6 +161,16 @@ impl Recorder {
 
     pub fn losses(&self) -> &Arc<Losses> {
         &self.losses
+    }
+
+    /// `client` is as its messages gave it, and has sent one.
+    pub fn set_process(&self, client: NonZeroU64, process: ClientProcess) {
+        self.lock().statistics.clients.set_process(client, process);
+    }
+
+    /// Of a trace's clients, by number.
+    pub(crate) fn set_uids(&self, uids: &BTreeMap<u64, u64>) {
+        self.lock().statistics.clients.set_uids(uids);
     }
 
     pub fn monitor(&self) -> &Monitor {

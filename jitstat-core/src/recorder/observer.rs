@@ -81,6 +81,11 @@ pub enum Diagnostic<'a> {
         old: u32,
         new: u32,
     },
+    NewClient {
+        number: u64,
+        uid: Option<u64>,
+        address: Option<&'a str>,
+    },
     VersionRefused(&'a Edition),
     ServerCrashed {
         connection: u64,

@@ -108,8 +108,9 @@ fn add_clients(
         }
         snapshot.clients.push(Client {
             number: entry.number,
-            uid: if let ClientKey::Uid(uid) = key { Some(uid.get()) } else { None },
+            uid: entry.uid,
             address: entry.address.clone(),
+            process: if let [only] = &entry.processes[..] { Some(only.clone()) } else { None },
             edition: entry.edition.clone(),
             seen: counters.seen,
             requests: entry.requests.clone(),

@@ -282,6 +282,7 @@ fn add_client(kept: &mut Client, client: Client) {
     if rank(&client) < rank(kept) {
         kept.address = client.address;
     }
+    kept.process = client.process.max(kept.process.take());
     kept.edition = client.edition.max(kept.edition.clone());
     kept.seen = join_spans(kept.seen, client.seen);
     kept.requests.add(&client.requests);

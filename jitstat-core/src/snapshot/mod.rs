@@ -33,7 +33,7 @@ pub use scope::{ALL_TYPES, Scope};
 pub use table::{Measure, Printed, Row, Table, Unrequested};
 
 pub use crate::catalog::OVERFLOW_TYPE;
-use crate::catalog::{CATALOG, ENCRYPTED_TYPE, Edition, Name, Role};
+use crate::catalog::{CATALOG, ENCRYPTED_TYPE, Edition, MAX_NAME_BYTES, Name, Role};
 use crate::observation::{Sender, Source};
 use crate::time::Span;
 
@@ -121,16 +121,33 @@ pub struct Tally {
 pub struct Client {
     /// From 1, in order of first connection.
     pub number: u64,
-    /// A trace has none. It is stored as text, since JSON readers round large numbers.
+    /// TLS hides it. It is stored as text, since JSON readers round large numbers.
     #[serde(with = "uid_text")]
     pub uid: Option<u64>,
     pub address: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<ClientProcess>,
     pub edition: Edition,
     /// From its first message to its last.
     pub seen: Option<Span>,
     #[serde(default, skip_serializing_if = "RequestSample::is_empty")]
     pub requests: RequestSample,
     pub tally: Tally,
+}
+
+/// Of a client that ran on the daemon's host.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientProcess {
+    pub pid: u32,
+    /// A JVM's main class or jar, or else the program's name. It is untrusted text.
+    pub main: String,
+}
+
+impl ClientProcess {
+    pub fn new(pid: u32, main: &str) -> Self {
+        Self { pid, main: main[..main.floor_char_boundary(MAX_NAME_BYTES)].to_owned() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -162,7 +179,7 @@ enum ClientIdentity {
 }
 
 impl Client {
-    /// A trace's clients have none.
+    /// The clients of a trace without UIDs have none.
     fn identity(&self) -> Option<ClientIdentity> {
         let address = || self.address.clone().map(ClientIdentity::Address);
         self.uid.map(ClientIdentity::Uid).or_else(address)

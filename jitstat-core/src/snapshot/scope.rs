@@ -46,6 +46,7 @@ impl Snapshot {
             Some(number) if number == client.number => client.clone(),
             _ => Client {
                 address: client.address.clone(),
+                process: client.process.clone(),
                 edition: client.edition.clone(),
                 requests: Default::default(),
                 tally: summed(&client.tally),

@@ -137,7 +137,8 @@ fn a_jvm_that_takes_two_milliseconds_longer_is_named() {
         stage.assert_well(1);
         let slow = ["slow-client", "192.0.2.2:38400", "198.51.100.1"];
         let line = stage.names(slow, || jvms.push(stage.jvm(1, "192.0.2.2", "0.002")));
-        assert!(line.contains("client 2 "), "{line}");
+        let who = format!("client 2 (198.51.100.1, pid {}, python", jvms[1].child.id());
+        assert!(line.contains(&who), "{line}");
     }
 }
 

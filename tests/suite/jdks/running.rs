@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 
 use jitstat_core::observation::Level;
-use jitstat_core::snapshot::Snapshot;
+use jitstat_core::snapshot::{ClientProcess, Snapshot};
 use jitstat_core::wire::{ByteOrder, Frame, Version};
 
 use super::*;
@@ -207,4 +207,42 @@ fn a_library_without_names_leaves_them_to_the_catalog() {
     let finished = daemon.stop().exited(0);
     assert!(finished.stderr.contains("holds no array of message names"), "{}", finished.stderr);
     assert!(finished.stdout.contains("Type names from the built-in catalog"));
+}
+
+/// A `java` that holds the socket as its stdin, and has a secret among its arguments.
+fn java(socket: &TcpStream, jar: &str) -> Process {
+    let mut shell = Command::new("sh");
+    // The shell takes `-c` for a script that never ends, and jitstat for one more option.
+    shell.arg0("/opt/jdk/bin/java").args(["-c", "-p", "kill -STOP $$", "-Dkey=secret", "-jar"]);
+    Process::spawn(shell.args([jar, "secret"]).stdin(OwnedFd::from(socket.try_clone().unwrap())))
+}
+
+#[test]
+fn a_jvm_on_this_host_has_its_pid_and_jar_and_a_trace_only_its_uid() {
+    let (folder, listener) = (TempDir::new().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let trace = folder.path().join("trace").display().to_string();
+    let upstream = listener.local_addr().unwrap().to_string();
+    let flags = ["--relay", "127.0.0.1:0", "--upstream", &upstream, "--record", &trace];
+    let daemon = Daemon::start(&flags);
+    let mut ends =
+        [TcpStream::connect(daemon.address("relay")).unwrap(), listener.accept().unwrap().0];
+    let jvm = java(&ends[0], "/home/secret/shop.jar");
+    let pid = jvm.child.id();
+    eventually("the JVM", || {
+        fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|it| !it.is_empty())
+    });
+    compile(&mut ends, 987_654_321);
+
+    let snapshot = daemon.snapshot_when(|it| it.clients.iter().any(|it| it.process.is_some()));
+    assert_eq!(snapshot.clients[0].process, Some(ClientProcess::new(pid, "shop.jar")));
+    drop((jvm, ends));
+    let finished = daemon.stop().exited(0);
+    assert!(words(&finished.stdout).contains(&format!(" {pid} shop.jar")), "{}", finished.stdout);
+    assert!(finished.stderr.contains("client 1 is at 127.0.0.1, with UID 987654321"));
+    assert!(!(finished.stdout + &finished.stderr).contains("secret"));
+
+    let text = fs::read_to_string(&trace).unwrap();
+    assert!(!text.contains("127.0.0.1") && !text.contains("shop"), "{text}");
+    let clients = run(jitstat().args(["report", "--format", "csv", "--by", "client", &trace]));
+    assert!(clients.success().contains("\n1,987654321,,1,"));
 }

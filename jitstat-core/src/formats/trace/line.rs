@@ -1,5 +1,6 @@
 //! The lines of a trace: comments like `# protocol=1.89 java=8`, the heading, and rows.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use strum::{Display, EnumString, VariantArray};
@@ -12,6 +13,7 @@ use crate::time::Timestamp;
 const FORMAT_VERSION: u32 = 1;
 const MAX_REASON_BYTES: usize = 200;
 const MAX_ROLES: usize = 1024;
+const MAX_UIDS: usize = 1 << 20;
 const MAX_OPEN: usize = 1 << 20;
 const SEPARATORS: [u8; 4] = *b"\t,;|";
 const REQUIRED: [Column; 3] = [Column::Sender, Column::Type, Column::Bytes];
@@ -33,6 +35,8 @@ pub struct TraceHeader {
     pub is_incomplete: bool,
     /// The connections on which a compilation was still in flight at the end.
     pub open: Vec<NonZeroU64>,
+    /// By the number that its rows give a client.
+    pub uids: BTreeMap<u64, u64>,
     /// Why the writer stopped early.
     pub cut: Option<String>,
     /// From here on, a name that starts with a quotation mark is a JSON string.
@@ -59,6 +63,7 @@ impl TraceHeader {
         {
             return self.declare(role, name).map(|()| false);
         }
+        let mut client: Option<u64> = None;
         for (key, value) in pairs.split(is_separator).filter_map(|pair| pair.split_once('=')) {
             match key {
                 "format" if value.parse().is_ok_and(|format: u32| format <= FORMAT_VERSION) => {}
@@ -74,6 +79,10 @@ impl TraceHeader {
                 "complete" => self.is_incomplete = value == "no",
                 "open" if self.open.len() < MAX_OPEN => {
                     self.open.extend(value.parse::<NonZeroU64>())
+                }
+                "client" => client = value.parse().ok(),
+                "uid" if self.uids.len() < MAX_UIDS => {
+                    self.uids.extend(client.zip(value.parse().ok()));
                 }
                 "lost" => {
                     self.lost_rows = self.lost_rows.saturating_add(value.parse().unwrap_or(0))

@@ -157,6 +157,7 @@ impl<'a> TraceReader<'a> {
         }
         settle(&self.header.edition);
         feed.record(&batch);
+        recorder.set_uids(&self.header.uids);
         self.note_what_is_missing(recorder);
         if filter.has_passed_end || self.header.cut.is_some() || self.header.is_incomplete {
             feed.leave_open();

@@ -20,6 +20,11 @@ pub const IDENTITY: [GridColumn; 3] = [
 const VERSION: GridColumn = left("version");
 const COMPILED: GridColumn = right("compiled").titled("compilations");
 const FAILURES: GridColumn = right("failures");
+const ROUND_TRIP: GridColumn = right("mean trip").titled("mean round trip");
+/// Under TLS some gaps are idle time, so their mean would be wrong.
+const MEDIAN_TRIP: GridColumn = right("median trip").titled("median round trip");
+const PID: GridColumn = right("pid").priority(Priority::Low);
+const MAIN: GridColumn = left("main").titled("main class or jar");
 const SENT: GridColumn = right("sent").detail();
 const RECEIVED: GridColumn = right("received").detail();
 const FIRST_SEEN: GridColumn = left("first seen");
@@ -37,6 +42,7 @@ struct Costs {
     wait_us: Option<u64>,
     sent: Option<u64>,
     received: Option<u64>,
+    round_trips: Option<u64>,
 }
 
 impl Costs {
@@ -49,6 +55,7 @@ impl Costs {
             wait_us: super::wait_us(tally),
             sent: tally.from_client.as_ref().and_then(|table| table.bytes),
             received: tally.from_server.as_ref().and_then(|table| table.bytes),
+            round_trips: tally.timing.as_ref().and_then(|it| Some(it.phases.round_trips?.sum)),
         }
     }
 
@@ -76,16 +83,19 @@ impl Costs {
             wait_us: with(self.wait_us, other.wait_us),
             sent: with(self.sent, other.sent),
             received: with(self.received, other.received),
+            round_trips: with(self.round_trips, other.round_trips),
         }
     }
 
-    fn cells(self) -> [Cell; 7] {
+    fn cells(self) -> [Cell; 8] {
+        let mean = |(wait, trips): (u64, u64)| wait.saturating_add(trips / 2).checked_div(trips);
         [
             Cell::known(self.compilations, Cell::Count),
             Cell::known(self.failures, Cell::Count),
             Cell::known(self.messages, Cell::Count),
             Cell::known(self.bytes, Cell::Bytes),
             Cell::time(self.wait_us),
+            Cell::time(self.wait_us.zip(self.round_trips).and_then(mean)),
             Cell::known(self.sent, Cell::Bytes),
             Cell::known(self.received, Cell::Bytes),
         ]
@@ -95,7 +105,8 @@ impl Costs {
 /// For the summary: who the busiest `top` clients are, in order of their numbers.
 pub fn briefly(snapshot: &Snapshot, top: usize) -> Option<Section> {
     snapshot.clients.first()?;
-    let mut section = section(snapshot, Sort::Count, top, &[FAILURES, WAIT]);
+    let mut section =
+        section(snapshot, Sort::Count, top, &[VERSION, BYTES, WAIT, FIRST_SEEN, SEEN_FOR]);
     section.grid.sort_by_column(0, false);
     Some(section)
 }
@@ -126,8 +137,9 @@ fn section(snapshot: &Snapshot, sort: Sort, top: usize, details: &[GridColumn]) 
     clients.sort_by_key(|(_, costs)| Reverse(measure(costs)));
     let hidden = clients.split_off(top.min(clients.len()));
 
-    let costs = [COMPILED, FAILURES, MESSAGES, BYTES, WAIT, SENT, RECEIVED];
-    let columns = [&IDENTITY[..], &[VERSION], &costs, &[FIRST_SEEN, SEEN_FOR]].concat();
+    let costs = [COMPILED, FAILURES, MESSAGES, BYTES, WAIT, ROUND_TRIP, SENT, RECEIVED];
+    let own = [MEDIAN_TRIP, FIRST_SEEN, SEEN_FOR, PID, MAIN];
+    let columns = [&IDENTITY[..], &[VERSION], &costs, &own].concat();
     let mut grid = Grid::new(columns).in_order_of(order);
     for column in &mut grid.columns {
         column.detail |= details.contains(column);
@@ -138,11 +150,15 @@ fn section(snapshot: &Snapshot, sort: Sort, top: usize, details: &[GridColumn]) 
             None => protocol.to_string(),
         });
         let labels = identity(client).into_iter().chain([Cell::known(version, Cell::Words)]);
-        let seen = [
+        let process = client.process.as_ref();
+        let own = [
+            Cell::time(client.tally.encrypted_round_trip_us.percentile(50)),
             Cell::known(client.seen, |seen| Cell::Second(seen.start)),
             Cell::known(client.seen, |seen| Cell::Time(seen.duration())),
+            Cell::known(process, |process| Cell::Id(process.pid.into())),
+            Cell::known(process, |process| Cell::name(&process.main)),
         ];
-        let row = grid.push(labels.chain(costs.cells()).chain(seen));
+        let row = grid.push(labels.chain(costs.cells()).chain(own));
         row.subject = Some(Subject::Client(client.number));
     }
     let mut lead = count(snapshot.clients.len() as u64);
@@ -169,11 +185,13 @@ pub fn identity(client: &Client) -> [Cell; 3] {
     [Cell::Id(client.number), Cell::known(client.uid, Cell::Id), address]
 }
 
-/// For a sentence: `client 2 (10.0.0.7)`.
+/// For a sentence: `client 2 (10.0.0.7, pid 4711, app.jar)`.
 pub(super) fn describe(client: &Client) -> String {
-    match &client.address {
-        Some(address) => format!("client {} ({address})", client.number),
-        None => format!("client {}", client.number),
+    let process = client.process.as_ref().map(|it| format!("pid {}, {}", it.pid, it.main));
+    let uid = client.uid.filter(|_| client.address.is_none()).map(|uid| format!("UID {uid}"));
+    match Vec::from_iter([client.address.clone(), uid, process].into_iter().flatten()).join(", ") {
+        known if known.is_empty() => format!("client {}", client.number),
+        known => format!("client {} ({known})", client.number),
     }
 }
 

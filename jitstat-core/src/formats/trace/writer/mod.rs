@@ -5,6 +5,7 @@ mod tests;
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -20,6 +21,8 @@ use crate::time::Timestamp;
 const HEADING: &str = "time_us\tclient\tconnection\tsender\ttype\tbytes\tlevel\tstatus";
 /// Rows held back while the traffic has not stated its version.
 const MAX_HELD_ROWS: usize = 65_536;
+/// A client's UID is stated again after so many rows, for the file that follows a rotation.
+const ROWS_BETWEEN_UIDS: u64 = 65_536;
 
 #[derive(Default)]
 pub struct TraceEncoder {
@@ -33,10 +36,15 @@ pub struct TraceEncoder {
     stated: Option<(Edition, Arc<Numbering>)>,
     /// The types whose declared roles have been written.
     declared: HashSet<Name>,
+    /// The numbers of the clients whose UIDs have been written lately.
+    identified: HashSet<u64>,
+    rows: u64,
 }
 
 /// A row whose type may yet get its name.
 struct TraceRow {
+    /// Its client's number and UID.
+    client: Option<(u64, u64)>,
     before_type: String,
     after_type: String,
     name: Name,
@@ -58,7 +66,10 @@ impl Encoder for TraceEncoder {
         let time = message.time.map(|time| self.axis.place(time, message.source, connection).0);
         let client = message.client.or(connection.map(|_| 0));
         let (level, status) = (observation.level.map(Level::name), observation.status);
+        // Under TLS a hash of the address stands for the UID, and a trace must hold no address.
+        let uid = observation.client.filter(|_| message.type_name != catalog::ENCRYPTED_TYPE);
         self.held.push(TraceRow {
+            client: message.client.zip(uid.map(NonZeroU64::get)),
             before_type: format!(
                 "{}\t{}\t{}\t{}",
                 OrEmpty(time),
@@ -136,7 +147,22 @@ impl TraceEncoder {
             if cell.contains('"') {
                 cell = format!("\"{}\"", cell.replace('"', "\"\"")).into();
             }
-            sink.records(1, &format!("{}\t{cell}\t{}\n", row.before_type, row.after_type));
+            self.write_row(&row, &cell, sink);
+        }
+    }
+
+    /// A comment with the UID goes with its client's first row, and is lost only with that row.
+    fn write_row(&mut self, row: &TraceRow, type_cell: &str, sink: &mut dyn RecordSink) {
+        self.rows += 1;
+        if self.rows.is_multiple_of(ROWS_BETWEEN_UIDS) {
+            self.identified.clear();
+        }
+        let new = row.client.filter(|(number, _)| !self.identified.contains(number));
+        let comment = new.map(|(number, uid)| format!("# client={number} uid={uid}\n"));
+        let TraceRow { before_type, after_type, .. } = row;
+        let text = format!("{}{before_type}\t{type_cell}\t{after_type}\n", OrEmpty(comment));
+        if sink.records(1, &text) {
+            self.identified.extend(new.map(|(number, _)| number));
         }
     }
 
