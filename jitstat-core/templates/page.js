@@ -3,6 +3,8 @@
 // page still shows every table.
 
 const REFRESH_MS = 1000;
+/** An answer that takes longer is reported as missing, but is still waited for. */
+const PATIENCE_MS = 3000;
 const TIMEOUT_MS = 15_000;
 /** A page keeps a daemon busy for at most one part in this many. */
 const REST = 5;
@@ -243,20 +245,24 @@ async function follow(pause, gone) {
     pause.ariaPressed = `${pause.ariaPressed === "false"}`;
     pause.textContent = pause.ariaPressed === "true" ? "Resume" : "Pause";
   });
-  for (let took = 0; ; ) {
-    const rest = Math.min(Math.max(REFRESH_MS, REST * took) - took, TIMEOUT_MS);
+  const warn = () => {
+    if (!gone.hidden) return;
+    const time = main.querySelector("time")?.textContent;
+    gone.textContent = `jitstatd is not answering. These figures are from ${time}. Still trying…`;
+    gone.hidden = false;
+  };
+  for (let [took, tookBefore] = [0, 0]; ; ) {
+    // One slow answer is an outage that has ended, and only two are a busy daemon.
+    const busy = Math.min(took, tookBefore);
+    const rest = Math.min(Math.max(REFRESH_MS, REST * busy) - busy, TIMEOUT_MS);
     await new Promise((wake) => setTimeout(wake, rest));
-    took = 0;
     if (document.hidden || pause.ariaPressed === "true") continue;
-    const began = performance.now();
-    const fresh = await read().catch(() => undefined);
-    took = fresh ? performance.now() - began : 0;
+    const [began, warning] = [performance.now(), setTimeout(warn, PATIENCE_MS)];
+    const fresh = await read().catch(warn);
+    clearTimeout(warning);
+    if (fresh) gone.hidden = true;
     if (fresh && pause.ariaPressed === "false") update(fresh);
-    if (!fresh && gone.hidden) {
-      const time = main.querySelector("time")?.textContent;
-      gone.textContent = `The daemon has gone, or cannot be reached. These figures were read at ${time}. Still trying…`;
-    }
-    gone.hidden = fresh !== undefined;
+    [took, tookBefore] = [fresh ? performance.now() - began : 0, took];
   }
 }
 

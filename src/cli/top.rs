@@ -92,7 +92,7 @@ impl TopArguments {
             // Not as a file is read: the clients' summed rows would fail a file's checks.
             serde_json::from_str(&json).context("the daemon's reply is not a snapshot")
         };
-        Ok(Watched { name, interval: self.interval, read: Box::new(read) })
+        Ok(Watched::new(name, self.interval, read)?)
     }
 
     fn watch_interface(&self, name: &str) -> anyhow::Result<Watched> {
@@ -110,10 +110,6 @@ impl TopArguments {
             snapshot.notes.extend(watcher.finding());
             Ok(snapshot)
         };
-        Ok(Watched {
-            name: format!("interface {name}"),
-            interval: self.interval,
-            read: Box::new(read),
-        })
+        Ok(Watched::new(format!("interface {name}"), self.interval, read)?)
     }
 }

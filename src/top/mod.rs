@@ -5,12 +5,13 @@
 
 mod screen;
 mod state;
+mod watched;
 
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Context;
 use jitstat_core::fmt::{self, printable};
@@ -27,25 +28,12 @@ use signal_hook::low_level::emulate_default_handler;
 
 use self::screen::Screen;
 use self::state::TopState;
+pub(crate) use self::watched::Watched;
 
 const BLOCK_WIDTH: usize = 100;
 const BLOCK_TABLES: [SectionId; 3] =
     [SectionId::FromClient, SectionId::FromServer, SectionId::Clients];
 const BLOCK_ROWS: usize = 5;
-
-pub(crate) struct Watched {
-    /// As the user called it.
-    pub name: String,
-    pub interval: Duration,
-    pub read: Box<dyn FnMut(Scope) -> anyhow::Result<Snapshot> + Send>,
-}
-
-impl Watched {
-    /// The reading after one that was `due`. Those that a slow reply or a stop missed are skipped.
-    fn next_due(&self, due: Instant) -> Instant {
-        (due + self.interval).max(Instant::now() + self.interval / 2)
-    }
-}
 
 enum TopEvent {
     Reading(anyhow::Result<Snapshot>),
@@ -57,7 +45,7 @@ enum TopEvent {
 
 /// Shows `count` readings after the first, unless the user quits before.
 pub(crate) fn show(mut watched: Watched, count: u64, color: bool) -> anyhow::Result<()> {
-    let state = TopState::new((watched.read)(Scope::ClientTotals)?);
+    let state = TopState::new(watched.first_reading()?, watched.interval);
     let screen = Screen::new(&watched.name, color);
     let (sender, events) = mpsc::sync_channel(16);
     let (scopes, wanted) = mpsc::channel();
@@ -147,11 +135,11 @@ fn read(mut watched: Watched, wanted: &Receiver<Scope>, events: &SyncSender<TopE
                 if scope == Scope::ClientTotals {
                     continue;
                 }
-                let Ok(fuller) = (watched.read)(scope) else { continue };
+                let Ok(fuller) = watched.read(scope) else { continue };
                 TopEvent::FullerReading(fuller)
             }
             Err(RecvTimeoutError::Timeout) => {
-                let reading = (watched.read)(scope);
+                let reading = watched.read(scope);
                 due = watched.next_due(due);
                 TopEvent::Reading(reading)
             }
@@ -165,12 +153,12 @@ fn read(mut watched: Watched, wanted: &Receiver<Scope>, events: &SyncSender<TopE
 
 /// Prints `count` blocks, unless their reader goes before.
 pub(crate) fn print_blocks(mut watched: Watched, count: u64) -> anyhow::Result<()> {
-    let mut state = TopState::new((watched.read)(Scope::ClientTotals)?);
+    let mut state = TopState::new(watched.first_reading()?, watched.interval);
     let mut due = Instant::now();
     for _ in 0..count {
         due = watched.next_due(due);
         thread::sleep(due.saturating_duration_since(Instant::now()));
-        state.add_reading((watched.read)(Scope::ClientTotals));
+        state.add_reading(watched.read(Scope::ClientTotals));
         state.rebuild();
         match io::stdout().write_all(block(&watched.name, &state).as_bytes()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jitstat_core::fmt::counted;
 use jitstat_core::report::ViewOptions;
@@ -74,8 +75,8 @@ pub struct Place {
 }
 
 impl TopState {
-    pub fn new(first: Snapshot) -> Self {
-        let mut history = RateHistory::default();
+    pub fn new(first: Snapshot, interval: Duration) -> Self {
+        let mut history = RateHistory::new(interval.into());
         history.add(Some(first));
         let mut state = Self {
             shown: history.latest().clone(),

@@ -11,6 +11,10 @@ use crate::time::{Micros, Timestamp};
 
 /// More intervals than any screen has columns for.
 const HISTORY: usize = 512;
+/// If an interval is this much longer than the one before, the daemon may have been stopped.
+const LATE: Micros = Micros(1_000_000);
+/// For so long afterwards it may count what was sent meanwhile, which would look like a spike.
+const CATCH_UP: Micros = Micros(2_000_000);
 
 /// A counter that has a rate. Messages and bytes add both directions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,24 +39,43 @@ pub struct Rates<'a> {
 pub struct RateHistory {
     latest: Arc<Snapshot>,
     earlier: Option<Arc<Snapshot>>,
-    interrupted: bool,
+    last_interval: Micros,
+    /// What is left of [`CATCH_UP`].
+    catching_up: Micros,
     /// For each of [`Throughput::ALL`], newest last.
     intervals: VecDeque<[Option<f64>; 5]>,
 }
 
 impl RateHistory {
-    /// `None` is a reading that failed. What happens until the next is not one interval's rate.
+    /// Readings are expected at this `interval`.
+    pub fn new(interval: Micros) -> Self {
+        Self { last_interval: interval, ..Self::default() }
+    }
+
+    /// Forgets all but the latest reading.
+    pub(super) fn restart(&mut self, interval: Micros) {
+        *self = Self { latest: self.latest.clone(), ..Self::new(interval) };
+    }
+
+    /// `None` is a reading that failed.
     pub fn add(&mut self, reading: Option<Snapshot>) {
-        let is_consecutive = reading.is_some() && !self.interrupted;
-        self.earlier = is_consecutive.then(|| self.latest.clone());
-        self.interrupted = reading.is_none();
-        if let Some(reading) = reading {
-            self.latest = reading.into();
-        }
+        let earlier = reading.map(|reading| std::mem::replace(&mut self.latest, reading.into()));
+        self.earlier = earlier.filter(|earlier| self.ends_steady_interval(earlier));
         if self.intervals.len() == HISTORY {
             self.intervals.pop_front();
         }
         self.intervals.push_back(Throughput::ALL.map(|counter| self.rates()?.of(counter, None)));
+    }
+
+    /// Notes the interval since `earlier`, and says whether it holds only its own messages.
+    fn ends_steady_interval(&mut self, earlier: &Snapshot) -> bool {
+        let Some((start, end)) = read_at(earlier).zip(read_at(&self.latest)) else { return false };
+        let (interval, was_steady) = (end.since(start), self.catching_up == Micros(0));
+        let is_late = interval.0.saturating_sub(self.last_interval.0) > LATE.0;
+        self.last_interval = interval;
+        self.catching_up =
+            if is_late { CATCH_UP } else { Micros(self.catching_up.0.saturating_sub(interval.0)) };
+        was_steady && !is_late
     }
 
     pub fn latest(&self) -> &Arc<Snapshot> {
@@ -273,14 +296,19 @@ mod tests {
     }
 
     #[test]
-    fn an_outage_is_a_gap_in_the_history() {
-        let mut history = RateHistory::default();
-        for at in [Some((1, 10)), Some((2, 30)), None, Some((9, 9000)), Some((10, 9005))] {
-            history.add(at.map(|(second, count)| reading("a", second, &[("query", count)])));
+    fn an_outage_and_its_backlog_are_a_gap_in_the_history() {
+        for failed in [&[None][..], &[]] {
+            let before = [(1, 10), (2, 30)].map(Some);
+            let after = [(9, 30), (10, 5000), (11, 9000), (12, 9005)].map(Some);
+            let mut history = RateHistory::new(Micros(1_000_000));
+            for at in [&before, failed, &after].concat() {
+                history.add(at.map(|(second, count)| reading("a", second, &[("query", count)])));
+            }
+            let gap = vec![None; 3 + failed.len()];
+            let newest_first = Vec::from_iter(history.of(Throughput::Messages));
+            assert_eq!(newest_first, [&[Some(5.0)], &*gap, &[Some(20.0), None]].concat());
+            assert_eq!(history.cells(Throughput::Messages), [Cell::Count(5), Cell::Count(9005)]);
         }
-        let newest_first = Vec::from_iter(history.of(Throughput::Messages));
-        assert_eq!(newest_first, [Some(5.0), None, None, Some(20.0), None]);
-        assert_eq!(history.cells(Throughput::Messages), [Cell::Count(5), Cell::Count(9005)]);
     }
 
     #[test]

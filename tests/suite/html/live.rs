@@ -81,7 +81,7 @@ fn an_idle_page_comes_to_life_keeps_the_users_place_and_sees_the_daemon_go() {
     let paused_at = browser.texts("time");
     drop(daemon);
     browser.click("#pause", "Resume");
-    browser.until_shown("#gone", "The daemon has gone");
+    browser.until_shown("#gone", "jitstatd is not answering");
     assert!(browser.texts("#gone")[0].contains(&paused_at[0]));
     is_as_chosen(&mut browser);
 }

@@ -19,6 +19,8 @@ use crate::time::{Micros, Timestamp};
 /// The overview and the clients whose rates are kept at one time.
 const MAX_HISTORIES: usize = 8;
 const INTERVALS_DRAWN: usize = 60;
+/// As in the script.
+const REFRESH: Micros = Micros(1_000_000);
 /// Pages that are open together share their readings, so that no interval is a sliver.
 const SHORTEST_INTERVAL: Micros = Micros(750_000);
 /// The mean of a longer one would not be the rate now.
@@ -135,13 +137,13 @@ impl LivePage {
         let totals = Throughput::ALL.map(|counter| counter.of(&reading.total));
 
         let mut histories = self.histories.lock();
-        let mut history = histories.remove(&client).unwrap_or_default();
+        let mut history = histories.remove(&client).unwrap_or_else(|| RateHistory::new(REFRESH));
         let times = read_at(&reading).zip(read_at(history.latest()));
         match times.and_then(|(now, before)| now.checked_since(before)) {
             Some(interval) if interval < SHORTEST_INTERVAL => {}
             Some(interval) if interval <= LONGEST_INTERVAL => history.add(Some(reading)),
             _ => {
-                history = RateHistory::default();
+                history.restart(REFRESH);
                 history.add(Some(reading));
             }
         }
