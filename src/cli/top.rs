@@ -9,6 +9,7 @@ use clap::ColorChoice;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::time::{Period, Span};
 
+use super::input::{Location, http};
 use crate::capture::{CaptureOptions, Interface};
 use crate::flags::report::colors_stdout;
 use crate::flags::{LimitFlags, NameFlags, PacketFlags, values};
@@ -24,9 +25,9 @@ the next column and r reverses, p pauses, q quits. Without a terminal, each inte
 #[derive(Debug, clap::Args)]
 #[command(after_help = KEYS)]
 pub struct TopArguments {
-    /// The daemon to watch
-    #[arg(value_name = "grpc://ADDR", default_value = "grpc://127.0.0.1:38700", value_parser = daemon_address)]
-    daemon: String,
+    /// The daemon to watch: grpc://ADDR of its --listen, or http://ADDR of its --metrics
+    #[arg(value_name = "URL", default_value = "grpc://127.0.0.1:38700", value_parser = daemon_port)]
+    daemon: DaemonPort,
 
     /// Watch this network interface instead, or with `any` all; needs Linux, and root or CAP_NET_RAW
     #[arg(long, value_name = "NAME|any", conflicts_with_all = ["daemon", "tls_ca"])]
@@ -61,11 +62,23 @@ pub struct TopArguments {
     limits: LimitFlags,
 }
 
-fn daemon_address(text: &str) -> Result<String, String> {
-    let address = text.strip_prefix("grpc://").unwrap_or(text).trim_end_matches('/');
-    values::address(address).map_err(|_| {
-        "expected grpc://HOST:PORT of a daemon's --listen; `jitstat report` reads files".to_owned()
-    })
+#[derive(Clone, Debug)]
+enum DaemonPort {
+    /// `HOST:PORT`
+    Grpc(String),
+    /// `http://HOST:PORT`
+    Http(String),
+}
+
+fn daemon_port(text: &str) -> Result<DaemonPort, &'static str> {
+    let address = match Location::of(text.as_ref()) {
+        Location::Http(url) => return Ok(DaemonPort::Http(url.to_owned())),
+        Location::Grpc(address) => address,
+        Location::File(..) => text.trim_end_matches('/'),
+    };
+    values::address(address).map(DaemonPort::Grpc).or(Err(
+        "expected grpc://HOST:PORT of a daemon's --listen, or http://HOST:PORT of its --metrics; `jitstat report` reads files",
+    ))
 }
 
 pub fn run(arguments: TopArguments) -> anyhow::Result<ExitCode> {
@@ -84,15 +97,22 @@ pub fn run(arguments: TopArguments) -> anyhow::Result<ExitCode> {
 
 impl TopArguments {
     fn watch_daemon(&self) -> anyhow::Result<Watched> {
-        let (name, max_bytes) =
-            (format!("grpc://{}", self.daemon), self.limits.max_snapshot_bytes());
-        let mut client = SnapshotClient::new(&self.daemon, &self.tls, max_bytes)?;
-        let read = move |scope| {
-            let json = client.fetch_json(scope)?;
-            // Not as a file is read: the clients' summed rows would fail a file's checks.
-            serde_json::from_str(&json).context("the daemon's reply is not a snapshot")
+        let max_bytes = self.limits.max_snapshot_bytes();
+        // Not as a file is read: the clients' summed rows would fail a file's checks.
+        let parse = |json: &[u8]| {
+            serde_json::from_slice(json).context("the daemon's reply is not a snapshot")
         };
-        Ok(Watched::new(name, self.interval, read)?)
+        Ok(match self.daemon.clone() {
+            DaemonPort::Grpc(address) => {
+                let mut client = SnapshotClient::new(&address, &self.tls, max_bytes)?;
+                let read = move |scope| parse(client.fetch_json(scope)?.as_bytes());
+                Watched::new(format!("grpc://{address}"), self.interval, read)?
+            }
+            DaemonPort::Http(url) => Watched::new(url.clone(), self.interval, move |scope| {
+                let json = http::fetch_json(&url, scope, max_bytes);
+                parse(&json.with_context(|| format!("cannot read {url}"))?)
+            })?,
+        })
     }
 
     fn watch_interface(&self, name: &str) -> anyhow::Result<Watched> {

@@ -1,6 +1,6 @@
 //! The metrics port, and what each path answers. A connection carries one request, and has a deadline.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -25,6 +25,7 @@ use jitstat_core::fmt::quoted;
 use jitstat_core::formats::snapshot::to_json;
 use jitstat_core::report::html::{LivePage, PageQuery};
 use jitstat_core::report::metrics::{self, Exposition};
+use jitstat_core::snapshot::Scope;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
@@ -145,6 +146,7 @@ async fn serve(stream: TcpStream, peer: SocketAddr, router: Router) {
 
 const OTHER_HOST: &str =
     "on loopback, ask for localhost or an IP address; have a proxy send one as Host\n";
+const UNKNOWN_SCOPE: &str = "scope is client-totals, or the number of a client\n";
 const NOT_FOUND: &str = "not found; there are /, /metrics, /snapshot and /healthz\n";
 
 struct Routes {
@@ -205,9 +207,21 @@ async fn live_page(State(routes): State<Arc<Routes>>, Query(query): Query<PageQu
     routes.reply("text/html; charset=utf-8", render).await
 }
 
-async fn download(State(routes): State<Arc<Routes>>) -> Response {
-    let render = |routes: &Routes, asked| {
-        Ok(to_json(&routes.context.statistics.read_since(asked)).into_bytes())
+/// `top` asks with `?scope=` for only what it shows, as it does over gRPC.
+async fn download(
+    State(routes): State<Arc<Routes>>,
+    Query(query): Query<HashMap<String, String>>,
+) -> Response {
+    let scope = match query.get("scope").map(|scope| (&**scope, scope.parse())) {
+        None => None,
+        Some(("client-totals", _)) => Some(Scope::ClientTotals),
+        Some((_, Ok(number))) => Some(Scope::Client(number)),
+        Some(_) => return (StatusCode::BAD_REQUEST, UNKNOWN_SCOPE).into_response(),
+    };
+    let render = move |routes: &Routes, asked| {
+        let whole = routes.context.statistics.read_since(asked);
+        let part = scope.map(|scope| whole.within(scope));
+        Ok(to_json(part.as_ref().unwrap_or(&whole)).into_bytes())
     };
     routes.reply("application/json", render).await
 }

@@ -181,6 +181,7 @@ fn block(name: &str, state: &TopState) -> String {
         rates.push([Cell::words(counter.label())].into_iter().chain(state.history.cells(counter)));
     }
     lines.extend(layout::fitted(&rates, BLOCK_WIDTH, ""));
+    lines.extend(state.encrypted_round_trip());
     for Section { title, grid, .. } in
         state.tables.iter().filter(|it| BLOCK_TABLES.contains(&it.id))
     {

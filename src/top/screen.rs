@@ -37,10 +37,12 @@ impl Screen {
         let area = frame.area();
         let alerts = alert_lines(&state.alerts, area);
         let rates = if area.height < FULL_HEIGHT { 1 } else { 1 + Throughput::ALL.len() as u16 };
-        let [title, rates, alert_area, tabs, heading, body, keys] =
+        let round_trip = state.encrypted_round_trip();
+        let [title, rates, round_trip_area, alert_area, tabs, heading, body, keys] =
             area.layout(&Layout::vertical([
                 Length(1),
                 Length(rates),
+                Length(round_trip.is_some().into()),
                 Length(alerts.len() as u16),
                 Length(1),
                 Length(1),
@@ -49,6 +51,7 @@ impl Screen {
             ]));
         self.draw_title(frame, title, state);
         draw_rates(frame, rates, state);
+        frame.render_widget(round_trip.unwrap_or_default(), round_trip_area);
         frame.render_widget(Paragraph::new(alerts), alert_area);
         frame.render_widget(tab_line(state, tabs.width.into()), tabs);
         let heading_line = heading_line(state);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jitstat_core::fmt::counted;
+use jitstat_core::fmt::{counted, duration};
 use jitstat_core::report::ViewOptions;
 use jitstat_core::report::rates::RateHistory;
 use jitstat_core::report::view::{
@@ -119,6 +119,15 @@ impl TopState {
         let Snapshot { connected_clients, open_connections, .. } = **self.history.latest();
         let clients = counted(connected_clients, "client");
         format!("{clients} connected, {}", counted(open_connections, "connection"))
+    }
+
+    /// Under TLS it is the only time that is known. It is of the client that is open, or of all.
+    pub fn encrypted_round_trip(&self) -> Option<String> {
+        let client = self.shown.clients.iter().find(|it| Some(it.number) == self.place.client);
+        let times = &client.map_or(&self.shown.total, |it| &it.tally).encrypted_round_trip_us;
+        let (trips, median) = (counted(times.count, "round trip"), duration(times.percentile(50)?));
+        let whose = client.map(|it| format!(" to client {}", it.number)).unwrap_or_default();
+        Some(format!("Under TLS, the median of {trips}{whose} is {median}"))
     }
 
     pub fn tab(&self) -> usize {

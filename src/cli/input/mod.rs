@@ -1,6 +1,7 @@
 //! The inputs of `jitstat`, and the flags of every command that reads them.
 
 mod file;
+pub mod http;
 mod location;
 mod reader;
 
@@ -13,8 +14,7 @@ use jitstat_core::recorder::Limits;
 use jitstat_core::snapshot::Snapshot;
 
 use self::file::{FileKind, InputFile};
-use self::location::Location;
-pub use self::location::{identity, name, names};
+pub use self::location::{Location, identity, name, names};
 use self::reader::Input;
 pub use self::reader::{InputReader, LogProcess};
 use super::note;

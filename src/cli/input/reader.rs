@@ -4,7 +4,6 @@ use std::io::Read;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use jitstat_core::catalog::Naming;
@@ -13,10 +12,11 @@ use jitstat_core::formats::snapshot;
 use jitstat_core::formats::trace::TraceReader;
 use jitstat_core::formats::verbose_log::VerboseLog;
 use jitstat_core::recorder::{Limits, Recorder};
-use jitstat_core::snapshot::Snapshot;
+use jitstat_core::snapshot::{Scope, Snapshot};
 use jitstat_core::time::Period;
 
 use super::file::{FileKind, InputFile, diagnose};
+use super::http;
 use super::location::{Location, identity, name, names};
 use crate::capture::CaptureFile;
 use crate::flags::{PacketFlags, values};
@@ -24,8 +24,6 @@ use crate::grpc::client;
 use crate::tls::TlsFlags;
 use crate::{capture, unpack};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
 const EMPTY: &str =
     "it is empty; see what the program that was to write it said, and whether it has ended";
 
@@ -151,24 +149,7 @@ impl InputReader {
     }
 
     fn fetch_by_http(&self, url: &str) -> anyhow::Result<Input> {
-        ensure!(
-            url.starts_with("http://"),
-            "the metrics port has no TLS; behind a proxy that has, pipe `curl {url}/snapshot` into - as the input"
-        );
-        // Like grpc://, it talks to the address that it was given, and to no other.
-        let request = ureq::get(format!("{url}/snapshot")).config().proxy(None).max_redirects(0);
-        let request =
-            request.timeout_connect(Some(CONNECT_TIMEOUT)).timeout_global(Some(FETCH_TIMEOUT));
-        let response = request.http_status_as_error(false).build().call().context(
-            "no answer in HTTP; give the address of --metrics, or that of --listen as grpc://ADDR",
-        )?;
-        match response.status() {
-            http::StatusCode::OK => self.read_snapshot(response.into_body().into_reader()),
-            http::StatusCode::NOT_FOUND => {
-                bail!("it has no /snapshot; give the address of a daemon's --metrics")
-            }
-            status => bail!("it answers /snapshot with {status}"),
-        }
+        self.read_snapshot(&*http::fetch_json(url, Scope::All, self.max_snapshot_bytes)?)
     }
 
     fn record(
