@@ -251,6 +251,23 @@ fn the_method_that_a_change_made_more_expensive_is_named() {
 }
 
 #[test]
+fn a_result_says_that_times_are_not_judged() {
+    let directory = TempDir::new().unwrap();
+    let [before, after] = [100, 256].map(|end_us| {
+        let trace = format!(
+            "time_us\tconnection\tsender\ttype\tbytes\n\
+             0\t1\tclient\tcompilationRequest\t64\n{end_us}\t1\tserver\tcompilationCode\t64\n"
+        );
+        write(&directory, &format!("{end_us}.tsv"), &trace)
+    });
+    let result = "within the tolerance; times are not judged (mean duration +156%)";
+    for format in ["text", "markdown", "html"] {
+        let printed = diff(&["--format", format, &before, &after]).success();
+        assert!(printed.contains(result), "{printed}");
+    }
+}
+
+#[test]
 fn methods_that_cannot_be_compared_are_missed_aloud() {
     let log = data("tiny/server.log");
     assert!(diff(&["--by", "method", &log, &log]).exited(0).stderr.contains("names none"));

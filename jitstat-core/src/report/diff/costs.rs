@@ -12,6 +12,9 @@ use crate::observation::{Level, Method, Sender};
 use crate::report::view::grid::Unit;
 use crate::snapshot::{Inspection, Measure, MethodCost, Phase, Tally};
 
+/// The key of the figure that sums up the others.
+pub const MEAN_DURATION: &str = "duration_mean_us";
+
 /// Time depends on the machine and its load, so it gets no verdict.
 #[derive(Debug, Serialize)]
 pub struct TimeChanges {
@@ -113,7 +116,7 @@ impl TimedRuns<'_> {
             percentile("round_trip_p99_us", "One round trip, p99", round_trips_us, 99),
             percentile("first_reply_p50_us", "First reply, p50", first_reply_us, 50),
             percentile("first_reply_p99_us", "First reply, p99", first_reply_us, 99),
-            statistic("duration_mean_us", "Duration, mean", &|tally| duration_us(tally)?.mean()),
+            statistic(MEAN_DURATION, "Duration, mean", &|tally| duration_us(tally)?.mean()),
             percentile("duration_p99_us", "Duration, p99", duration_us, 99),
         ]
     }

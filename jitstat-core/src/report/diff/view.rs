@@ -1,7 +1,9 @@
 //! A comparison as a view, which text, Markdown and HTML each lay out.
 
 use super::changes::{Compared, Judged, Metric, TrafficChange, TypeChange, Verdict, origin};
-use super::costs::{DurationChange, MethodChange, MethodChanges, TimeChanges, WaitChange};
+use super::costs::{
+    DurationChange, MEAN_DURATION, MethodChange, MethodChanges, TimeChanges, WaitChange,
+};
 use super::{ComparedRun, Comparison};
 use crate::fmt::{count, counted, listed};
 use crate::observation::Level;
@@ -38,7 +40,7 @@ pub fn of(comparison: &Comparison, in_full: bool) -> View {
     View {
         headline: Finding::new(
             if comparison.obstacles().is_empty() { tone(verdict) } else { Tone::Bad },
-            headline(comparison, verdict),
+            headline(comparison, verdict) + &unjudged_times(comparison),
         ),
         origin: vec![
             format!("Before: {}", describe(comparison.before)),
@@ -105,6 +107,20 @@ fn headline(comparison: &Comparison, verdict: Verdict) -> String {
     }
 }
 
+/// Times have no verdict, so a result that did not say so would seem to cover them.
+fn unjudged_times(comparison: &Comparison) -> String {
+    let Some(time) = comparison.time.as_ref().filter(|_| comparison.obstacles().is_empty()) else {
+        return String::new();
+    };
+    let duration = time.figures.iter().find(|figure| figure.key == MEAN_DURATION);
+    match duration.and_then(|figure| figure.pair.change_percent) {
+        Some(change) => {
+            format!("; times are not judged (mean duration {})", signed_percent(change))
+        }
+        None => "; times are not judged".to_owned(),
+    }
+}
+
 fn describe(runs: &[ComparedRun]) -> String {
     let labels: Vec<_> = runs.iter().map(ComparedRun::name).collect();
     match runs.len() {
@@ -150,6 +166,9 @@ fn key_figures(comparison: &Comparison) -> Vec<KeyFigure> {
         let leader = moves.max_by(|a, b| (way * a.1).total_cmp(&(way * b.1)));
         if let (Some((name, moved)), Verdict::Grown | Verdict::Shrunk) = (leader, verdict) {
             detail += &format!("; {} from {name}", signed_percent(moved));
+            // One type can move further than the total, if the others move the other way.
+            let rest = pair.change_percent.map(|all| signed_percent(all - moved));
+            detail.extend(rest.map(|rest| format!(" and {rest} from the other types")));
         }
         KeyFigure { label: total_name(total, metric), value: change, detail, tone: tone(verdict) }
     };
