@@ -36,7 +36,7 @@ pub struct Grid {
 pub struct GridColumn {
     /// Short, for a terminal.
     pub heading: &'static str,
-    /// For where there is room.
+    /// For where there is room. It is unique in its table, since an order is kept by it.
     pub title: &'static str,
     /// Whether it is aligned right.
     pub numeric: bool,

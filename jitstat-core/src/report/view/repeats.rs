@@ -20,16 +20,16 @@ const CSV_HEADINGS: &str = "type,queries,repeats,in_compilation,answer_changed,r
 const UNREAD_CAUSES: &str =
     "their bodies were zeroed, cut or malformed, or their reporter stated no key";
 const REPEATS: GridColumn = right("repeats").titled("repeats in a client");
-const THEIR_BYTES: GridColumn = right("bytes").titled("their bytes");
-const THEIR_WAIT: GridColumn = right("wait").titled("their wait");
+const THEIR_BYTES: GridColumn = right("bytes").titled("bytes of repeats");
+const THEIR_WAIT: GridColumn = right("wait").titled("wait for repeats");
 pub(super) const COLUMNS: [GridColumn; 8] = [
     right("queries"),
     REPEATS,
     THEIR_BYTES,
     THEIR_WAIT,
     right("within").titled("repeats within a compilation"),
-    THEIR_BYTES,
-    THEIR_WAIT,
+    right("bytes").titled("bytes within"),
+    right("wait").titled("wait within"),
     right("changed").titled("answers changed"),
 ];
 const CANDIDATES: usize = 3;
