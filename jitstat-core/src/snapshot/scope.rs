@@ -17,7 +17,7 @@ pub enum Scope {
     Totals,
     /// Clients have one row for each direction, and only the costliest methods are kept.
     ClientTotals,
-    /// The same, but the client of this number keeps all its rows.
+    /// The same, but the client of this number keeps all its rows and methods.
     Client(u64),
     All,
 }
@@ -42,20 +42,22 @@ impl Snapshot {
     }
 
     fn client_totals(&self, in_full: Option<u64>) -> Self {
-        let clients = self.clients.iter().map(|client| match in_full {
-            Some(number) if number == client.number => client.clone(),
-            _ => Client {
-                address: client.address.clone(),
-                process: client.process.clone(),
-                edition: client.edition.clone(),
-                requests: Default::default(),
-                tally: summed(&client.tally),
-                ..*client
-            },
+        let clients = self.clients.iter().map(|client| Client {
+            address: client.address.clone(),
+            process: client.process.clone(),
+            edition: client.edition.clone(),
+            requests: Default::default(),
+            tally: summed(&client.tally),
+            ..*client
         });
         let folded = self.folded.as_ref().map(|it| Folded { tally: summed(&it.tally), ..*it });
         let mut totals = Self { clients: clients.collect(), folded, ..self.without_clients() };
         totals.limit_methods(METHODS_SHOWN);
+        for (kept, whole) in totals.clients.iter_mut().zip(&self.clients) {
+            if Some(whole.number) == in_full {
+                *kept = whole.clone();
+            }
+        }
         totals
     }
 
