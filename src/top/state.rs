@@ -8,7 +8,7 @@ use jitstat_core::fmt::{counted, duration};
 use jitstat_core::report::ViewOptions;
 use jitstat_core::report::rates::RateHistory;
 use jitstat_core::report::view::{
-    Cell, Finding, GridColumn, GridRow, Order, RowKind, Section, SectionId, Subject, Tone, View,
+    Finding, GridColumn, GridRow, Order, Section, SectionId, Subject, Tone, View,
 };
 use jitstat_core::snapshot::{Scope, Snapshot};
 use ratatui::crossterm::event::KeyCode;
@@ -94,11 +94,14 @@ impl TopState {
         state
     }
 
-    /// Clients' rows by type are most of a snapshot, so they are read only while they are shown.
+    /// Methods and clients' rows by type are most of a snapshot, so they are read in full only
+    /// while they are shown.
     pub fn scope(&self) -> Scope {
         match self.place {
             Place { client: Some(number), .. } => Scope::Client(number),
-            _ if self.table().id == SectionId::TypeSenders => Scope::All,
+            _ if matches!(self.table().id, SectionId::TypeSenders | SectionId::Methods) => {
+                Scope::All
+            }
             _ => Scope::ClientTotals,
         }
     }
@@ -255,7 +258,9 @@ impl TopState {
             self.alerts.extend_from_slice(&overview.alerts);
         }
 
-        let view = if self.parents.is_empty() { overview } else { self.opened_view() };
+        let mut view = if self.parents.is_empty() { overview } else { self.opened_view() };
+        let no_methods = View::without_methods(&self.shown.total);
+        view.notes.extend(no_methods.as_ref().map(Section::heading));
         self.tables = view.sections;
         self.tables.retain(|table| !table.detail && !table.grid.rows.is_empty());
         if let Some(rates) = self.history.rates() {
@@ -301,11 +306,7 @@ impl TopState {
         {
             grid.sort_by_column(index, descending);
         }
-        let filter = self.place.filter.to_lowercase();
-        if !filter.is_empty() {
-            // A total under some of its rows would pass for their sum.
-            grid.rows.retain(|row| row.kind != RowKind::Total && holds(row, &filter));
-        }
+        grid.filter(&self.place.filter);
         let is_followed =
             |row: &GridRow| row.subject.is_some() && row.subject == self.place.followed;
         let row = grid.rows.iter().position(is_followed);
@@ -319,11 +320,4 @@ pub fn tab_label(id: SectionId) -> String {
         Some(&(_, label)) => label.to_owned(),
         None => id.to_string().replace('-', " "),
     }
-}
-
-/// In any cell that names the row.
-fn holds(row: &GridRow, filter: &str) -> bool {
-    use Cell::{Id, Name, Words};
-    let mut names = row.cells.iter().filter(|cell| matches!(cell, Name(_) | Words(_) | Id(_)));
-    names.any(|cell| cell.text().to_lowercase().contains(filter))
 }

@@ -219,6 +219,14 @@ impl Grid {
         })
     }
 
+    /// Keeps the rows that `filter` finds. A total under some of its rows would pass for their sum.
+    pub fn filter(&mut self, filter: &str) {
+        let filter = Filter::new(filter);
+        if !filter.terms.is_empty() {
+            self.rows.retain(|row| row.kind != RowKind::Total && filter.keeps(row));
+        }
+    }
+
     /// Unknown cells come last in either direction, and folded rows and totals after them.
     pub fn sort_by_column(&mut self, column: usize, descending: bool) {
         if column >= self.columns.len() {
@@ -233,6 +241,44 @@ impl Grid {
             place(a).cmp(&place(b)).then_with(|| turned(a.cells[column].compare(&b.cells[column])))
         });
         self.sorted_by = Some(column);
+    }
+}
+
+/// What a user typed to find rows. The page's script reads it in the same way.
+struct Filter {
+    terms: Vec<String>,
+}
+
+impl Filter {
+    /// Each word is a term, but `client 2` is one, which means that client alone.
+    fn new(text: &str) -> Self {
+        let mut terms = Vec::<String>::new();
+        for word in Self::plain(text).split_whitespace() {
+            match terms.last_mut() {
+                Some(last) if last == "client" && word.parse::<u64>().is_ok() => {
+                    *last = format!("client {word}\n");
+                }
+                _ => terms.push(word.to_owned()),
+            }
+        }
+        Self { terms }
+    }
+
+    /// Whether each term is in some cell that names the row.
+    fn keeps(&self, row: &GridRow) -> bool {
+        let is_name = |cell: &&Cell| matches!(cell, Cell::Name(_) | Cell::Words(_) | Cell::Id(_));
+        let mut names =
+            String::from_iter(row.cells.iter().filter(is_name).map(|it| it.text() + "\n"));
+        if let Some(Subject::Client(number)) = row.subject {
+            names += &format!("client {number}\n");
+        }
+        let names = Self::plain(&names);
+        self.terms.iter().all(|term| names.contains(term))
+    }
+
+    /// Java's source writes `java.util.Map.Entry` where the JVM has `java/util/Map$Entry`.
+    fn plain(text: &str) -> String {
+        text.to_lowercase().replace(['/', '$'], ".")
     }
 }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::grid::{BYTES, MESSAGES, Priority, WAIT};
-use super::{Cell, Finding, Grid, RowKind, Section, SectionId, Subject, left, right, sum_label};
+use super::{
+    Cell, Finding, Grid, RowKind, Section, SectionId, Subject, View, left, right, sum_label,
+};
 use crate::fmt::{count, counted, share};
 use crate::observation::{Level, Method, UnnamedCause};
 use crate::report::Sort;
@@ -24,10 +26,17 @@ struct MethodRow {
 
 /// Why there are neither methods nor repeats, though there are messages.
 pub fn not_inspected(tally: &Tally) -> Option<&'static str> {
-    let reason = "the input tells nothing of message bodies; give a capture, or the snapshot of a jitstatd that has --inspect or whose gRPC reporters state methods and keys";
+    let reason = "unknown, since no message bodies were read; give --inspect to jitstatd, or to jitstat with a capture, or have gRPC reporters state methods and keys";
     let reason =
         if tally.is_encrypted() { "unknown, since the messages are encrypted" } else { reason };
     (tally.inspection.is_none() && tally.messages() > 0).then_some(reason)
+}
+
+impl View {
+    /// For a screen that would otherwise leave methods out in silence.
+    pub fn without_methods(tally: &Tally) -> Option<Section> {
+        Some(Section::new(SectionId::Methods, "Methods").lead(not_inspected(tally)?))
+    }
 }
 
 /// The `top` costliest, by the measure of `sort`. With a `focus`, only that type's messages count.
