@@ -8,10 +8,14 @@ const PATIENCE_MS = 3000;
 const TIMEOUT_MS = 15_000;
 /** A page keeps a daemon busy for at most one part in this many. */
 const REST = 5;
+/** Of a table at a time, since a browser takes seconds to lay out many more. */
+const MAX_ROWS = 1000;
 
 const words = new Intl.Collator("en", { numeric: true });
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
+const bar = /** @type {HTMLElement} */ (document.getElementById("toolbar"));
 const input = /** @type {HTMLInputElement} */ (document.getElementById("filter"));
+const matches = /** @type {HTMLElement} */ (document.getElementById("matches"));
 const pause = document.getElementById("pause");
 const gone = document.getElementById("gone");
 
@@ -33,7 +37,7 @@ function choose(key, value) {
 // Tables
 
 /**
- * Orders two cells of a column. An unknown number comes last in either direction.
+ * Orders two cells of a column. What is unknown or blank comes last in either direction.
  * @param {HTMLTableCellElement} a
  * @param {HTMLTableCellElement} b
  * @param {number} direction 1 for ascending, -1 for descending
@@ -41,11 +45,10 @@ function choose(key, value) {
  */
 function compare(a, b, direction) {
   const [x, y] = [a.dataset.value, b.dataset.value];
-  if (x === undefined && y === undefined) {
-    return direction * words.compare(a.textContent ?? "", b.textContent ?? "");
-  }
-  if (x === undefined || y === undefined) return x === undefined ? 1 : -1;
-  return direction * (Number(x) - Number(y));
+  if (x !== undefined && y !== undefined) return direction * (Number(x) - Number(y));
+  const [s, t] = [a.textContent ?? "", b.textContent ?? ""];
+  const [isLast, otherIsLast] = [s, t].map((text) => Number(text === "" || text === "-"));
+  return isLast - otherIsLast || direction * words.compare(s, t);
 }
 
 /**
@@ -65,25 +68,100 @@ function sort(table, order) {
 }
 
 /**
- * Shows the rows that have every word of the filter. Totals go, since they are of all rows.
+ * Java's source writes `java.util.Map.Entry` where the JVM has `java/util/Map$Entry`.
+ * @param {string} text
+ * @returns {string} as the filter compares it
+ */
+function plain(text) {
+  return text.toLowerCase().replace(/[/$]/g, ".");
+}
+
+/** @returns {string[]} each word of the filter, but `client 2` as one, which ends with its cell */
+function terms() {
+  const typed = plain(choices().get("filter") ?? "").match(/client\s+\d+(?!\S)|\S+/g) ?? [];
+  return typed.map((term) => term.replace(/\s+(\d+)/, " $1\n"));
+}
+
+/**
+ * Shows the first rows that have every term of the filter. Totals go, since they are of all rows.
  * @param {ParentNode} pane
  */
 function filter(pane) {
-  const wanted = (choices().get("filter") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  const wanted = terms();
+  const count = new Intl.NumberFormat("en").format;
+  /** @type {(row: HTMLTableRowElement) => boolean} */
+  const isWanted = (row) => {
+    const cells = [...row.querySelectorAll("td:not(.n, .plot), td.id")];
+    const text = plain(cells.map((cell) => `${cell.textContent}\n`).join(""));
+    return wanted.every((term) => text.includes(term));
+  };
+  let all = 0;
   for (const table of pane.querySelectorAll("table")) {
     if (!table.classList.contains("named")) continue;
     const rows = [...table.tBodies[0].rows];
-    for (const row of rows) {
-      const cells = [...row.querySelectorAll("td:not(.n, .plot), td.id")];
-      const text = cells.map((cell) => cell.textContent).join(" ").toLowerCase();
-      row.hidden = !wanted.every((word) => text.includes(word));
-    }
-    const shown = rows.filter((row) => !row.hidden).length;
+    const found = wanted.length ? rows.filter(isWanted) : rows;
+    const shown = new Set(found.slice(0, MAX_ROWS));
+    for (const row of rows) row.toggleAttribute("hidden", !shown.has(row));
     table.tFoot?.toggleAttribute("hidden", wanted.length > 0);
-    table.parentElement?.toggleAttribute("hidden", shown === 0 && wanted.length > 0);
+    table.parentElement?.toggleAttribute("hidden", found.length === 0 && wanted.length > 0);
+    const remarks = [
+      wanted.length && `${count(found.length)} of ${count(rows.length)} rows match the filter`,
+      found.length > MAX_ROWS && `the first ${count(MAX_ROWS)} in this order are listed`,
+    ];
     const output = table.closest("section")?.querySelector("output");
-    output?.replaceChildren(wanted.length ? `${shown} of ${rows.length} rows match the filter` : "");
+    output?.replaceChildren(remarks.filter(Boolean).join("; "));
+    all += found.length;
   }
+  matches.hidden = wanted.length === 0;
+  const text = ["No row matches", "1 row matches ↓"][all] ?? `${count(all)} rows match ↓`;
+  if (matches.textContent !== text) matches.textContent = text;
+}
+
+/**
+ * The sections whose tables are too wide. Their rows wrap, and each figure has a label.
+ * @type {Set<string | undefined>}
+ */
+const wrapped = new Set();
+
+/** A table stays wrapped until `refit`, so that it does not flip as its figures change. */
+function fit() {
+  for (const box of main.querySelectorAll(".scroll")) {
+    if (box.scrollWidth <= box.clientWidth) continue;
+    wrapped.add(box.closest("section")?.id);
+    box.classList.add("wrapped");
+  }
+}
+
+function refit() {
+  wrapped.clear();
+  main.querySelectorAll(".wrapped").forEach((box) => box.classList.remove("wrapped"));
+  fit();
+}
+
+/**
+ * What was kept in view last. It is kept again unless the user has scrolled since.
+ * @type {{ part: Element | undefined, scrollY: number } | undefined}
+ */
+let held;
+
+/**
+ * Keeps the first heading in view where it is, while the tables above it change their heights.
+ * @param {() => void} change
+ */
+function holdingStill(change) {
+  /** @type {(part: Element | undefined) => number} */
+  const top = (part) => part?.getBoundingClientRect().top ?? 0;
+  const part =
+    held?.scrollY === scrollY && held.part?.isConnected
+      ? held.part
+      : [...main.children].find((part) => top(part) >= bar.offsetHeight);
+  const before = top(part);
+  change();
+  const target = top(part) - before + scrollY;
+  // The page may have become too short to scroll that far.
+  document.body.style.minHeight = `${target + innerHeight}px`;
+  scrollTo(0, target);
+  held = { part, scrollY };
 }
 
 /**
@@ -92,13 +170,18 @@ function filter(pane) {
  */
 function prepare(pane) {
   for (const table of pane.querySelectorAll("table")) {
+    const [section, headings] = [table.closest("section")?.id, table.rows[0].cells];
+    table.parentElement?.classList.toggle("wrapped", wrapped.has(section));
+    for (const cell of table.querySelectorAll("td")) {
+      cell.dataset.title = headings[cell.cellIndex].dataset.title;
+    }
     if (table.tBodies[0].rows.length < 2) continue;
     for (const heading of table.querySelectorAll("th:not(.plot)")) {
       const button = document.createElement("button");
       button.append(...heading.childNodes);
       heading.append(button);
     }
-    const order = choices().get(`sort.${table.closest("section")?.id}`);
+    const order = choices().get(`sort.${section}`);
     if (order) sort(table, order);
   }
   filter(pane);
@@ -123,7 +206,34 @@ function sortBy(heading) {
   const order = `${descending ? "-" : ""}${heading.dataset.title}`;
   choose(`sort.${heading.closest("section")?.id}`, order);
   sort(/** @type {HTMLTableElement} */ (heading.closest("table")), order);
+  filter(main);
+  fit();
   heading.closest(".scroll")?.scrollTo({ top: 0 });
+}
+
+/**
+ * Takes the keyboard along, as a link to it would.
+ * @param {HTMLElement | null | undefined} section
+ */
+function goTo(section) {
+  if (!section) return;
+  choose("at", section.id);
+  section.scrollIntoView();
+  section.focus({ preventScroll: true });
+}
+
+/**
+ * Notes this pane's position and choices, and gives a link that leads back those that its own pane had.
+ * @param {HTMLAnchorElement} link
+ */
+function leaveBy(link) {
+  /** @type {(address: Location | HTMLAnchorElement) => string} */
+  const key = ({ pathname, search, hash }) =>
+    `${pathname}?${subjectOf(`${search}&${hash.slice(1)}`)}`;
+  history.replaceState({ scrollY }, "");
+  sessionStorage.setItem(key(location), location.hash);
+  const kept = link.closest(".back") && sessionStorage.getItem(key(link));
+  if (kept) link.hash = kept;
 }
 
 // The panes of a saved report
@@ -149,11 +259,16 @@ function show() {
   const copy = /** @type {ParentNode} */ (pane?.cloneNode(true));
   prepare(copy);
   main.replaceChildren(...copy.childNodes);
+  document.body.style.minHeight = "";
+  refit();
+  const title = main.querySelector("header")?.dataset.title;
+  document.title = pause ? `${title} on ${location.host}` : `${title}`;
   input.value = choices().get("filter") ?? "";
   const section = document.getElementById(choices().get("at") ?? location.hash.slice(1));
   if (history.state) scrollTo(0, history.state.scrollY);
   else if (section) section.scrollIntoView();
   else scrollTo(0, 0);
+  section?.focus({ preventScroll: true });
 }
 
 // A daemon's page
@@ -217,6 +332,7 @@ function update(fresh) {
   const range = selection?.isCollapsed === false ? selection.getRangeAt(0) : undefined;
   const { startContainer: start, startOffset = 0, endContainer: end, endOffset = 0 } = range ?? {};
   patch(main, fresh);
+  fit();
   if (focused instanceof HTMLElement && focused !== document.activeElement) {
     focused.focus({ preventScroll: true });
   }
@@ -229,7 +345,11 @@ function update(fresh) {
 
 /** @returns {Promise<HTMLElement>} the pane as the daemon has it now */
 async function read() {
-  const reply = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const query = new URLSearchParams(location.search);
+  for (const [key, value] of choices()) {
+    if (key === "filter" || key === "sort.methods") query.set(key, value);
+  }
+  const reply = await fetch(`?${query}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
   const pane = fresh.querySelector("main:has(#status)");
   if (!(reply.ok && pane instanceof HTMLElement)) throw new Error(`HTTP ${reply.status}`);
@@ -270,18 +390,28 @@ async function follow(pause, gone) {
 
 input.addEventListener("input", () => {
   choose("filter", input.value);
-  filter(main);
+  holdingStill(() => {
+    filter(main);
+    fit();
+  });
+});
+input.addEventListener("keydown", (event) => {
+  if (event.key === "Enter") matches.click();
+});
+matches.addEventListener("click", () => {
+  goTo(main.querySelector(".named tbody tr:not([hidden])")?.closest("section"));
 });
 main.addEventListener("click", (event) => {
   const target = /** @type {Element} */ (event.target);
-  const [heading, link] = [target.closest("th:has(button)"), target.closest("nav a")];
+  const [heading, link] = [target.closest("th:has(button)"), target.closest("a[href]")];
   if (heading instanceof HTMLTableCellElement) {
     sortBy(heading);
-  } else if (link instanceof HTMLAnchorElement) {
+  } else if (link instanceof HTMLAnchorElement && link.closest("nav")) {
     // Following it would put the section's name in place of the choices.
     event.preventDefault();
-    choose("at", link.hash.slice(1));
-    document.getElementById(link.hash.slice(1))?.scrollIntoView();
+    goTo(document.getElementById(link.hash.slice(1)));
+  } else if (link instanceof HTMLAnchorElement) {
+    leaveBy(link);
   } else if (target.closest("td.plot")) {
     target.closest("tr")?.querySelector("a")?.click();
   }
@@ -289,9 +419,26 @@ main.addEventListener("click", (event) => {
 // The browser would restore the position before the pane is there.
 history.scrollRestoration = "manual";
 addEventListener("scrollend", () => history.replaceState({ scrollY }, ""));
-main.addEventListener("click", () => history.replaceState({ scrollY }, ""));
-addEventListener("hashchange", show);
-addEventListener("beforeprint", () => main.querySelector("details")?.setAttribute("open", ""));
-document.getElementById("toolbar")?.removeAttribute("hidden");
+addEventListener("hashchange", () => {
+  show();
+  const isLost = document.activeElement === document.body;
+  if (isLost) main.querySelector("h1")?.focus({ preventScroll: true });
+});
+let width = innerWidth;
+addEventListener("resize", () => {
+  // A phone changes its height whenever it scrolls.
+  if (width !== innerWidth) refit();
+  width = innerWidth;
+});
+addEventListener("beforeprint", () => {
+  main.querySelector("details")?.setAttribute("open", "");
+  document.body.classList.add("paper");
+  refit();
+});
+addEventListener("afterprint", () => {
+  document.body.classList.remove("paper");
+  refit();
+});
+bar.hidden = false;
 show();
 if (pause && gone) follow(pause, gone);

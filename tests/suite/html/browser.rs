@@ -15,8 +15,10 @@ use tempfile::TempDir;
 
 use crate::support::DEADLINE;
 
+/// A test changes the address faster than Chromium lets a page, which it calls flooding.
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run \
-    --disable-background-networking --disable-component-update --disable-sync --remote-debugging-pipe";
+    --disable-background-networking --disable-component-update --disable-sync \
+    --disable-ipc-flooding-protection --remote-debugging-pipe";
 
 pub struct Browser {
     process: Child,
@@ -146,6 +148,9 @@ impl Browser {
         self.call("Emulation.setDeviceMetricsOverride", size);
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         self.call("Emulation.setEmulatedMedia", features);
+        // The page hears of its new size with the next frame.
+        let frame = "new Promise(requestAnimationFrame)";
+        self.call("Runtime.evaluate", json!({"expression": frame, "awaitPromise": true}));
     }
 
     pub fn evaluate(&mut self, expression: &str) -> Value {
@@ -174,15 +179,18 @@ impl Browser {
         cells.iter().map(|cell| cell.replace(',', "").parse().unwrap()).collect()
     }
 
-    /// `'\t'` is the Tab key and `'\r'` is Enter.
+    /// `'\t'` is the Tab key, `'\r'` is Enter and `'\x08'` is Backspace.
     pub fn press(&mut self, keys: &str) {
         for key in keys.chars() {
             let name = match key {
                 '\t' => "Tab".to_owned(),
                 '\r' => "Enter".to_owned(),
+                '\x08' => "Backspace".to_owned(),
                 _ => key.to_string(),
             };
-            let code = u32::from(key.to_ascii_uppercase());
+            // The codes of punctuation are those of other keys, such as Delete.
+            let code =
+                if key.is_ascii_punctuation() { 0 } else { u32::from(key.to_ascii_uppercase()) };
             for kind in ["keyDown", "keyUp"] {
                 let event =
                     json!({"type": kind, "key": name, "text": key, "windowsVirtualKeyCode": code});
@@ -214,7 +222,8 @@ impl Browser {
             format!("{boxes}.filter(e => e.scrollWidth > e.clientWidth).map(e => e.ariaLabel)");
         assert_eq!(self.evaluate(&too_wide), json!([]));
         let requests = self.events("Network.requestWillBeSent");
-        let urls: HashSet<_> = requests.iter().map(|it| it["request"]["url"].as_str()).collect();
+        let urls = requests.iter().map(|it| it["request"]["url"].as_str().unwrap());
+        let urls: HashSet<_> = urls.map(|url| url.split('?').next()).collect();
         assert_eq!(urls.len(), 1, "{urls:?}");
         for complaint in ["Log.entryAdded", "Runtime.exceptionThrown"] {
             assert!(self.events(complaint).is_empty(), "{:?}", self.events(complaint));

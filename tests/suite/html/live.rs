@@ -102,7 +102,7 @@ fn the_page_obeys_the_client_flag() {
         assert!(page.contains("11 compilations, 1 client") && page.contains("compilationRequest"));
         assert!(!page.contains("client 1<"));
     }
-    assert!(get("?type=compilationRequest").contains("11 compilations, 1 client"));
+    assert!(get("?type=compilationRequest").contains(r#"<p id="headline">11 messages"#));
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn a_report_names_its_input_and_the_directions_that_it_adds() {
     for (input, sum) in [("trace.tsv.gz", "in both directions"), ("server.log", "from clients")] {
         let input = data(&format!("tiny/{input}"));
         let html = page("report", &[&input]);
-        assert!(between(&html, "<header>", "</header>").contains(&input));
+        assert!(between(&html, "<header", "</header>").contains(&input));
         assert!(between(&html, r#"id="most-messages""#, "</h3>").contains(sum));
     }
 }
@@ -96,6 +96,28 @@ fn a_diffs_cards_give_their_basis_and_the_type_responsible() {
     for words in ["201 → 401 per compilation", "VM_getSuperClass"] {
         assert!(card.contains(words), "{card}");
     }
+}
+
+#[test]
+fn a_diffs_card_accounts_for_a_type_that_grew_by_more_than_the_total() {
+    let html = page("diff", &[&data("javac/before.log"), &data("javac/after.log")]);
+    let card = between(&html, r#"<dl id="figures""#, "</div>");
+    for words in ["+79.3%", "+87.0% from IProfiler_profilingSample and -7.8% from the other types"]
+    {
+        assert!(card.contains(words), "{card}");
+    }
+}
+
+#[test]
+fn a_log_has_no_histogram_to_draw() {
+    assert!(!page("report", &[&data("tiny/server.log")]).contains("<figure>"));
+    assert_eq!(tiny().contains("<figure>"), SIZES_MEASURED);
+}
+
+#[test]
+fn a_page_without_methods_says_how_to_get_them() {
+    let html = page("report", &[&data("tiny/capture.pcap.gz")]);
+    assert!(between(&html, r#"<section id="methods""#, "</section>").contains("--inspect"));
 }
 
 #[test]
@@ -202,9 +224,9 @@ fn hostile_names_stay_text_and_the_policy_stops_any_other_script() {
         browser.click("header a", "← Overview");
         browser.until_shown("h1", "4 messages");
     }
-    for (html, title) in [(tiny(), "JITServer messages"), ("<main>".to_owned(), "ran")] {
-        browser.open(&html.replace("<main>", "<main><script>document.title = 'ran'</script>"));
-        assert_eq!(browser.evaluate("document.title"), title);
+    for (html, runs) in [(tiny(), false), ("<main>".to_owned(), true)] {
+        browser.open(&html.replace("<main>", "<main><script>window.ran = true</script>"));
+        assert_eq!(browser.evaluate("'ran' in window"), runs);
     }
 }
 
@@ -248,7 +270,7 @@ fn every_column_shows_on_a_desk_on_a_phone_and_on_paper() {
 #[ignore = "needs ../shared"]
 fn the_javac_report_shows_where_the_time_went() {
     let html = page("report", &[&shared("recordings/javac/trace.tsv.gz")]);
-    let time = between(&html, r#"<section id="time">"#, "</main>");
+    let time = between(&html, r#"<section id="time""#, "</main>");
     for figure in ["16.5 s", "4.71 s", "1.11 s", "120,427", "22.3%", "Each added millisecond"] {
         assert!(time.contains(figure), "{figure}");
     }

@@ -7,7 +7,7 @@ use serde::ser::{SerializeMap, Serializer};
 
 use super::changes::{Compared, Presence, TrafficChange, Verdict};
 use super::costs::{DurationChange, WaitChange};
-use super::{Comparison, view};
+use super::{ComparedRun, Comparison, view};
 use crate::fmt::{ascii_json, counted, printable};
 use crate::observation::{Sender, Source};
 use crate::report::csv::{text_cell, writer};
@@ -44,7 +44,11 @@ impl Comparison<'_> {
             DiffFormat::Json => {
                 Ok(format!("{}\n", ascii_json(&serde_json::to_string_pretty(self)?)))
             }
-            DiffFormat::Html => html::render(&for_a_page(self)),
+            DiffFormat::Html => {
+                let [before, after] = [self.before, self.after]
+                    .map(|runs| runs.first().map(ComparedRun::name).unwrap_or_default());
+                html::render(&for_a_page(self), &format!("{before} → {after}"))
+            }
         }
     }
 }
@@ -52,8 +56,9 @@ impl Comparison<'_> {
 /// A page has every table, as far as it can hold it, and its warnings at the top.
 fn for_a_page(comparison: &Comparison) -> View {
     let mut view = view::of(comparison, true);
-    for Section { grid, remarks, .. } in &mut view.sections {
-        if grid.rows.len() > html::MAX_ROWS {
+    for Section { id, grid, remarks, .. } in &mut view.sections {
+        let is_of_methods = matches!(id, SectionId::Methods | SectionId::CheaperMethods);
+        if grid.rows.len() > html::MAX_ROWS && !is_of_methods {
             let left_out = counted(grid.rows.split_off(html::MAX_ROWS).len() as u64, "lesser row");
             remarks.push(format!("{left_out} left out; --format json has them all"));
         }

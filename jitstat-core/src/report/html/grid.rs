@@ -7,11 +7,11 @@ use crate::report::view::{
 };
 use crate::snapshot::{Measure, total};
 
-/// A table with more columns wraps its rows on a narrow screen.
-const MAX_SHORT_COLUMNS: usize = 5;
-/// The characters that fit one place of a wrapped row, and two.
-const ONE_PLACE: usize = 9;
-const TWO_PLACES: usize = 20;
+pub const SIZES: [SectionId; 3] =
+    [SectionId::SizesFromClient, SectionId::SizesFromServer, SectionId::SizesFromUnknown];
+
+/// Text of more characters may take several lines of its cell.
+const LONGEST_ON_ONE_LINE: usize = 12;
 
 /// A plot's width and height in its own units, as in the templates.
 const SIZE: f64 = 100.0;
@@ -44,14 +44,8 @@ impl TableColumn {
         if grid.cells(index).any(|cell| matches!(cell, Cell::Id(_))) {
             classes.push("id");
         }
-        let width = grid.cells(index).map(|cell| cell.text().chars().count()).max().unwrap_or(0);
         if axis.is_some() {
             classes.push("plot");
-        } else if width > TWO_PLACES || grid.cells(index).any(|cell| matches!(cell, Cell::Name(_)))
-        {
-            classes.push("full");
-        } else if width > ONE_PLACE {
-            classes.push("wide");
         }
         let order = if grid.sorted_by == Some(index) { grid.order().map(Into::into) } else { None };
         Self { index, title: column.title, classes, order, axis }
@@ -67,6 +61,11 @@ impl TableColumn {
                 classes.push(row.tone.into())
             }
             _ => {}
+        }
+        if matches!(cell, Cell::Words(_) | Cell::Wait(..))
+            && cell.text().len() > LONGEST_ON_ONE_LINE
+        {
+            classes.push("prose");
         }
         let mut attributes = String::new();
         if !classes.is_empty() {
@@ -97,19 +96,11 @@ impl TableColumn {
     }
 }
 
-/// The filter applies to a table that is `named`.
-pub fn classes(grid: &Grid) -> String {
-    let is_named = |row: &GridRow| {
+/// Whether the filter applies to it.
+pub fn has_names(grid: &Grid) -> bool {
+    grid.rows.iter().any(|row| {
         row.subject.is_some() || row.cells.iter().any(|cell| matches!(cell, Cell::Name(_)))
-    };
-    let mut classes = Vec::new();
-    if grid.rows.iter().any(is_named) {
-        classes.push("named");
-    }
-    if columns(grid).count() > MAX_SHORT_COLUMNS {
-        classes.push("long");
-    }
-    classes.join(" ")
+    })
 }
 
 /// The rows that can be sorted, and those that stay below them, each with their tag.
@@ -156,17 +147,20 @@ impl Chart {
     /// `None` unless `section` is a histogram.
     pub fn of(section: &Section) -> Option<Self> {
         let unit = match section.id {
-            SectionId::SizesFromClient
-            | SectionId::SizesFromServer
-            | SectionId::SizesFromUnknown => Unit::Bytes,
+            id if SIZES.contains(&id) => Unit::Bytes,
             SectionId::RoundTrips => Unit::Micros,
             _ => return None,
         };
         let buckets =
             Vec::from_iter(section.grid.rows.iter().filter_map(|row| match &row.cells[..] {
-                [Cell::Count(from), Cell::Count(to), Cell::Count(amount), part, ..] => {
-                    Some((*from, *to, *amount, part))
-                }
+                [
+                    Cell::Count(from),
+                    Cell::Count(to),
+                    Cell::Count(amount),
+                    part,
+                    ..,
+                    Cell::Bar(_),
+                ] => Some((*from, *to, *amount, part)),
                 _ => None,
             }));
         let (&(min, ..), &(_, max, ..)) = (buckets.first()?, buckets.last()?);

@@ -1,18 +1,15 @@
 //! The page of a running daemon, which its script asks for again and again.
 
-use std::borrow::Cow;
-
-use askama::Template;
 use hashlink::LruCache;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{Page, Pane, view_of};
-use crate::fmt::{counted, duration};
+use super::{MAX_ROWS, Page, Pane, Place};
+use crate::fmt::{count, counted, duration};
 use crate::report::ViewOptions;
 use crate::report::rates::{RateHistory, Rates, Throughput, read_at};
 use crate::report::view::clients::{NOT_BESIDE_RATES, narrow};
-use crate::report::view::{Cell, Finding, SectionId, Subject, Tone, View};
+use crate::report::view::{Cell, Finding, Section, SectionId, Tone, View};
 use crate::snapshot::{Scope, Snapshot};
 use crate::time::{Micros, Timestamp};
 
@@ -39,6 +36,34 @@ pub struct PageQuery {
     client: Option<u64>,
     #[serde(rename = "type")]
     type_name: Option<String>,
+    /// The script passes these two on, since they decide which methods it needs.
+    #[serde(default)]
+    filter: String,
+    /// A column's title, after a `-` for descending.
+    #[serde(rename = "sort.methods")]
+    method_order: Option<String>,
+}
+
+impl PageQuery {
+    /// All methods, each second, would be megabytes.
+    fn cut_methods(&self, view: &mut View) {
+        let methods = view.sections.iter_mut().find(|section| section.id == SectionId::Methods);
+        let Some(Section { grid, findings, .. }) = methods else { return };
+        if let Some(order) = &self.method_order {
+            let title = order.trim_start_matches('-');
+            if let Some(column) = grid.columns.iter().position(|column| column.title == title) {
+                grid.sort_by_column(column, order.starts_with('-'));
+            }
+        }
+        let all = grid.cut(MAX_ROWS, &self.filter);
+        if all > MAX_ROWS {
+            let [shown, all] = [MAX_ROWS, all].map(|rows| count(rows as u64));
+            let text = format!(
+                "{shown} are listed at a time; the order and the filter choose among all {all}"
+            );
+            findings.push(Finding::plain(text));
+        }
+    }
 }
 
 /// What only a running daemon can say.
@@ -70,30 +95,22 @@ impl LivePage {
     pub fn render(
         &self,
         query: &PageQuery,
-        whole: &Snapshot,
+        snapshot: &Snapshot,
         now: Timestamp,
     ) -> anyhow::Result<String> {
-        let subject = match (&query.type_name, query.client) {
-            (Some(name), _) => Some(Subject::Type(name.clone())),
-            (None, Some(number)) if self.options.client.is_none() => Some(Subject::Client(number)),
-            _ => None,
-        };
-        let client = self.shown_client(subject.as_ref(), whole);
-        let snapshot = match (&subject, client) {
-            (Some(Subject::Type(_)), None) => Cow::Borrowed(whole),
-            _ => Cow::Owned(whole.within(client.map_or(Scope::ClientTotals, Scope::Client))),
-        };
-
+        let client = query.client.filter(|_| self.options.client.is_none());
+        let place = Place { client, type_name: query.type_name.clone() };
         let mut live = LiveStatus {
             read_at: Cell::Second(now).text(),
             remarks: vec![format!("{} connected", counted(snapshot.connected_clients, "client"))],
             waiting_for: &[],
             rates: Vec::new(),
         };
-        let mut view = match view_of(&snapshot, &self.options, subject.as_ref()) {
-            Ok(view) if matches!(subject, Some(Subject::Type(_))) => view,
+        let mut view = match place.view(snapshot, &self.options) {
+            Ok(view) if place.type_name.is_some() => view,
             Ok(mut view) => {
-                self.add_rates(&snapshot, client, &mut view, &mut live);
+                query.cut_methods(&mut view);
+                self.add_rates(snapshot, self.shown_client(&place, snapshot), &mut view, &mut live);
                 view
             }
             Err(error) => nothing_yet(&error),
@@ -110,17 +127,13 @@ impl LivePage {
         if !has_messages || !is_busy {
             live.waiting_for = &self.waiting_for;
         }
-        let main = Pane { view: &view, subject: subject.as_ref(), live: Some(live) }.render()?;
-        Page { main, is_live: true, ..Page::default() }.finish()
+        Page::of(&Pane { view: &view, place: &place, source: "", live: Some(live) })?.finish()
     }
 
     /// The number of the one client that is shown, if there is one.
-    fn shown_client(&self, subject: Option<&Subject>, snapshot: &Snapshot) -> Option<u64> {
-        match (&self.options.client, subject) {
-            (Some(who), _) => Some(narrow(snapshot, Some(who)).ok()?.clients.first()?.number),
-            (None, Some(Subject::Client(number))) => Some(*number),
-            (None, _) => None,
-        }
+    fn shown_client(&self, place: &Place, snapshot: &Snapshot) -> Option<u64> {
+        let Some(who) = &self.options.client else { return place.client };
+        Some(narrow(snapshot, Some(who)).ok()?.clients.first()?.number)
     }
 
     fn add_rates(
@@ -131,6 +144,7 @@ impl LivePage {
         live: &mut LiveStatus,
     ) {
         let who = client.map(|number| format!("#{number}"));
+        let snapshot = &snapshot.within(client.map_or(Scope::ClientTotals, Scope::Client));
         let Ok(narrowed) = narrow(snapshot, who.as_deref()) else { return };
         // A client's own span ends with its last message, not with the reading.
         let reading = Snapshot { span: snapshot.span, ..narrowed.into_owned() };
@@ -149,8 +163,8 @@ impl LivePage {
         }
         if let Some(rates) = history.rates() {
             live.remarks.push(format!("rates are of the last {}", duration(rates.interval().0)));
-            add_columns(rates, view, client.is_some());
         }
+        add_columns(history.rates(), view, client.is_some());
         let card = |(counter, total): (Throughput, Option<u64>)| RateCard {
             label: counter.label(),
             now: history.cells(counter)[0].text(),
@@ -170,15 +184,19 @@ fn nothing_yet(error: &anyhow::Error) -> View {
 }
 
 /// Rows keep the order of their totals: in that of their rates, they would jump from under a click.
-fn add_columns(rates: Rates, view: &mut View, is_one_client: bool) {
+fn add_columns(rates: Option<Rates>, view: &mut View, is_one_client: bool) {
     for section in &mut view.sections {
-        if section.id != SectionId::Clients {
-            rates.add_to(section, None);
-        } else if !is_one_client {
-            rates.add_to(section, None);
+        if section.id == SectionId::Clients {
+            if is_one_client {
+                continue;
+            }
+            // Even while there are no rates, or the table would change its shape when they come.
             for column in NOT_BESIDE_RATES {
                 section.grid.hide(column);
             }
+        }
+        if let Some(rates) = rates {
+            rates.add_to(section, None);
         }
     }
 }

@@ -1,19 +1,18 @@
 //! Lays a view out as one page that needs no other file and no network.
 //!
-//! A pane shows one view: the overview, a client or a type. A saved report carries a pane for each
-//! of its links, and a daemon's page asks the daemon.
+//! A pane shows one view: the overview, a client, a type, or a type of one client. A saved report
+//! carries a pane for each of its links, and a daemon's page asks the daemon.
 
 mod grid;
 mod live;
+mod place;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
 use std::fmt;
 
 use askama::Template;
-use askama::filters::{Escaper, Html, urlencode_strict};
+use askama::filters::{Escaper, Html};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
@@ -21,8 +20,9 @@ use sha2::{Digest, Sha256};
 use self::grid::{Bar, Chart, TableColumn};
 use self::live::LiveStatus;
 pub use self::live::{LivePage, PageQuery};
-use super::view::{GridRow, Section, SectionId, Subject, View};
-use super::{Grouping, ViewOptions};
+use self::place::Place;
+use super::ViewOptions;
+use super::view::{GridRow, Section, SectionId, View};
 use crate::fmt::{counted, printable};
 use crate::snapshot::Snapshot;
 
@@ -30,72 +30,63 @@ const STYLE: &str = include_str!("../../../templates/page.css");
 const SCRIPT: &str = include_str!("../../../templates/page.js");
 
 /// Twice the rows that OpenJ9 can fill. It keeps a page small whatever a client sends.
+/// Only methods have more, and the script shows this many of them at a time.
 pub(super) const MAX_ROWS: usize = 1000;
-/// As many as a chart can tell apart. Neighbours are merged to fit.
-const BUCKETS: usize = 64;
 
-/// For the panes of clients, and as much again for those of types.
+/// For each kind of pane: of clients, of types, and of single clients' types.
 const MAX_DRILL_DOWN_BYTES: usize = 3 << 20;
+/// Clients' panes list every method, which `--max-methods` bounds, so those come on top.
+const BYTES_PER_METHOD: usize = 1024;
 /// Of each kind. Each takes a pass over the snapshot.
 const MAX_DRILL_DOWNS: usize = 256;
 
-/// A view alone, such as a comparison.
-pub(super) fn render(view: &View) -> anyhow::Result<String> {
-    Page { main: pane(view, None)?, ..Page::default() }.finish()
+/// A view alone, such as a comparison. The `title` is its tab's.
+pub(super) fn render(view: &View, title: &str) -> anyhow::Result<String> {
+    Page::of(&Pane { view, place: &Place::default(), source: title, live: None })?.finish()
 }
 
 /// A report, with a pane for each of its busiest clients and types.
 pub(super) fn saved(snapshot: &Snapshot, options: &ViewOptions) -> anyhow::Result<String> {
-    let mut view = view_of(snapshot, options, None)?;
-    let (clients, types) = subjects(snapshot, &view);
+    let (overview, source) = (Place::default(), options.input.as_deref().unwrap_or_default());
+    let mut view = overview.view(snapshot, options)?;
+    let (mut clients, types) = place::opened_from(&view, snapshot);
     // A report of one client is that client's pane.
-    let clients = if options.client.is_some() { Vec::new() } else { clients };
+    clients.retain(|_| options.client.is_none());
+    let types_of_clients = place::types_of(&clients, snapshot);
+    let inspections = snapshot.clients.iter().filter_map(|client| client.tally.inspection.as_ref());
+    let methods: usize = inspections.map(|inspection| inspection.methods.len()).sum();
+
     let mut drill_downs = Vec::new();
-    for (subjects, noun) in [(clients, "client"), (types, "type")] {
+    for (places, methods, noun, whose, flags) in [
+        (clients, methods, "lesser client", "", "--client"),
+        (types, 0, "lesser type", "", "--type"),
+        (types_of_clients, 0, "lesser type", " of single clients", "--client with --type"),
+    ] {
         let mut bytes = 0;
-        for (index, subject) in subjects.iter().enumerate() {
+        for (index, place) in places.iter().enumerate() {
             // A slow compilation can be of a client that has since been folded.
-            let Ok(opened) = view_of(snapshot, options, Some(subject)) else { continue };
-            let html = pane(&opened, Some(subject))?;
+            let Ok(opened) = place.view(snapshot, options) else { continue };
+            let html = Pane { view: &opened, place, source, live: None }.render()?;
             bytes += html.len();
-            if bytes > MAX_DRILL_DOWN_BYTES || index == MAX_DRILL_DOWNS {
-                let rest = counted((subjects.len() - index) as u64, &format!("lesser {noun}"));
+            if bytes > MAX_DRILL_DOWN_BYTES + methods * BYTES_PER_METHOD || index == MAX_DRILL_DOWNS
+            {
+                let rest = counted((places.len() - index) as u64, noun);
                 view.notes.push(format!(
-                    "to keep this file small, {rest} cannot be opened here; --{noun} shows any of them"
+                    "to keep this file small, {rest}{whose} cannot be opened here; {flags} shows any of them"
                 ));
                 break;
             }
-            drill_downs.push((address(subject), html));
+            drill_downs.push((place.address(), html));
         }
     }
-    Page { main: pane(&view, None)?, drill_downs, is_live: false }.finish()
+    let page = Page::of(&Pane { view: &view, place: &overview, source, live: None })?;
+    Page { drill_downs, ..page }.finish()
 }
 
-fn pane(view: &View, subject: Option<&Subject>) -> askama::Result<String> {
-    Pane { view, subject, live: None }.render()
-}
-
-/// The clients and the types that the rows of `view` open, with the most messages first.
-fn subjects(snapshot: &Snapshot, view: &View) -> (Vec<Subject>, Vec<Subject>) {
-    let rows = view.sections.iter().flat_map(|section| &section.grid.rows);
-    let mut seen = HashSet::new();
-    let mut subjects: Vec<_> = rows.filter_map(|row| row.subject.clone()).collect();
-    subjects.retain(|subject| seen.insert(subject.clone()));
-    subjects.sort_by_cached_key(|subject| {
-        Reverse(match subject {
-            Subject::Client(number) => {
-                let client = snapshot.clients.iter().find(|client| client.number == *number);
-                client.map(|client| client.tally.messages())
-            }
-            Subject::Type(name) => snapshot.total.tables().map(|(_, t)| t.count_of(name)).max(),
-        })
-    });
-    subjects.into_iter().partition(|subject| matches!(subject, Subject::Client(_)))
-}
-
-#[derive(Default, Template)]
+#[derive(Template)]
 #[template(path = "page.html", config = "templates/askama.toml")]
 struct Page {
+    title: String,
     /// The pane that shows first.
     main: String,
     /// The panes that links open, each after its address.
@@ -104,6 +95,11 @@ struct Page {
 }
 
 impl Page {
+    fn of(pane: &Pane) -> askama::Result<Self> {
+        let (title, is_live) = (pane.title(), pane.live.is_some());
+        Ok(Self { title, main: pane.render()?, drill_downs: Vec::new(), is_live })
+    }
+
     fn finish(self) -> anyhow::Result<String> {
         Ok(self.render()? + "\n")
     }
@@ -121,47 +117,29 @@ impl Page {
     }
 }
 
-/// The view that `options` ask for, or that of a subject which is opened from it.
-fn view_of(
-    snapshot: &Snapshot,
-    options: &ViewOptions,
-    subject: Option<&Subject>,
-) -> anyhow::Result<View> {
-    let mut options = ViewOptions { top: MAX_ROWS, ..options.clone() };
-    if let Some(subject) = subject {
-        options = ViewOptions { by: Grouping::Type, type_name: None, repeats: false, ..options };
-        match subject {
-            Subject::Client(number) => options.client = Some(format!("#{number}")),
-            Subject::Type(name) => {
-                options.type_name = Some(name.clone());
-                options.top = BUCKETS;
-            }
-        }
-    }
-    View::of(snapshot, None, &options)
-}
-
-/// As in a URL's query. It needs no escaping in HTML.
-fn address(subject: &Subject) -> String {
-    match subject {
-        Subject::Client(number) => format!("client={number}"),
-        Subject::Type(name) => {
-            let Ok(name) = urlencode_strict(name);
-            format!("type={name}")
-        }
-    }
-}
-
 #[derive(Template)]
 #[template(path = "pane.html", config = "templates/askama.toml")]
 struct Pane<'a> {
     view: &'a View,
-    /// What a click has opened.
-    subject: Option<&'a Subject>,
+    place: &'a Place,
+    /// What the figures are of, for the tab's title. It may be empty.
+    source: &'a str,
     live: Option<LiveStatus<'a>>,
 }
 
 impl Pane<'_> {
+    /// A tab shows only the start, so what sets it apart from its neighbours comes first.
+    fn title(&self) -> String {
+        let client = self.place.client.map(|number| format!("Client {number}"));
+        let parts = [
+            self.place.type_name.as_deref(),
+            client.as_deref(),
+            Some(self.source),
+            Some("jitstat"),
+        ];
+        Vec::from_iter(parts.into_iter().flatten().filter(|part| !part.is_empty())).join(" · ")
+    }
+
     /// Clients come first, since they are few and say who the rest is about.
     fn rankings_and_sections(&self) -> (Vec<&Section>, Vec<&Section>) {
         let mut sections = Vec::from_iter(&self.view.sections);
@@ -180,12 +158,18 @@ impl Pane<'_> {
         (section.id == SectionId::Time).then(|| grid::stack(&phases.grid))
     }
 
-    /// The attribute of a link. In a saved report, the script makes those work that have a pane.
+    /// The attribute of a link to what `row` opens.
     fn link(&self, row: &GridRow) -> String {
-        match row.subject.as_ref().filter(|&subject| Some(subject) != self.subject).map(address) {
-            Some(address) if self.live.is_some() => format!(r#" href="?{address}""#),
-            Some(address) => format!(r#" data-address="{address}""#),
-            None => String::new(),
+        let opened = row.subject.as_ref().map(|subject| self.place.open(subject));
+        opened.filter(|it| it != self.place).map(|it| self.link_to(&it)).unwrap_or_default()
+    }
+
+    /// In a saved report, the script makes those links work that have a pane.
+    fn link_to(&self, place: &Place) -> String {
+        let address = place.address().replace('&', "&amp;");
+        match self.live {
+            Some(_) => format!(r#" href="?{address}""#),
+            None => format!(r#" data-address="{address}""#),
         }
     }
 }

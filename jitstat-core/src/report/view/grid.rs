@@ -1,6 +1,7 @@
 //! A table of typed cells, which can be shown, sorted and exported.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 use strum::IntoStaticStr;
@@ -225,6 +226,19 @@ impl Grid {
         if !filter.terms.is_empty() {
             self.rows.retain(|row| row.kind != RowKind::Total && filter.keeps(row));
         }
+    }
+
+    /// Keeps `limit` items in their order: the first that `filter` finds, and others to fill up.
+    /// Returns how many there were.
+    pub(crate) fn cut(&mut self, limit: usize, filter: &str) -> usize {
+        let filter = Filter::new(filter);
+        let items = self.rows.partition_point(|row| row.kind < RowKind::Folded);
+        let mut ranked = Vec::from_iter(0..items);
+        ranked.sort_by_cached_key(|&index| !filter.keeps(&self.rows[index]));
+        let dropped = BTreeSet::from_iter(ranked.into_iter().skip(limit));
+        let mut indices = 0..;
+        self.rows.retain(|_| indices.next().is_some_and(|index| !dropped.contains(&index)));
+        items
     }
 
     /// Unknown cells come last in either direction, and folded rows and totals after them.

@@ -8,10 +8,11 @@ use anyhow::bail;
 use super::alerts::sent_by;
 use super::grid::{BYTES, COUNT, PER_COMPILATION, SHARE, WAIT};
 use super::{
-    Cell, Finding, Grid, RowKind, Section, SectionId, Subject, clients, left, right, time,
+    Cell, Finding, Grid, KeyFigure, RowKind, Section, SectionId, Subject, Tone, View, all_bytes,
+    clients, directions, is_part, left, length, right, time,
 };
 use crate::catalog::ENCRYPTED_TYPE;
-use crate::fmt::{counted, duration, printable, quoted, share};
+use crate::fmt::{bytes, counted, duration, printable, quoted, share};
 use crate::observation::Sender;
 use crate::report::ViewOptions;
 use crate::snapshot::{Measure, Query, Row, Snapshot, Tally, total};
@@ -64,6 +65,53 @@ pub fn sections(snapshot: &Snapshot, name: &str, top: usize) -> Vec<Section> {
     sections.extend(query(tally, name).and_then(|query| round_trips(&query.wait_us, buckets)));
     sections.extend(senders(snapshot, name, top));
     sections
+}
+
+/// Puts the type's own figures in place of those of the whole run.
+pub fn lead_with(view: &mut View, snapshot: &Snapshot, name: &str) {
+    let tally = &snapshot.total;
+    let messages = total(rows(tally, name).map(|(_, row)| row.count));
+    let volume = rows(tally, name).map(|(_, row)| row.bytes()).collect::<Option<Vec<_>>>();
+    let volume = volume.map(total);
+    let wait_us = query(tally, name).map(|query| query.wait_us.sum);
+
+    let (prefix, bound) =
+        if is_part(snapshot) { ("a part, at least ", ", at least") } else { ("", "") };
+    let mut amounts = counted(messages, "message");
+    amounts.extend(volume.map(|volume| format!(", {}", bytes(volume))));
+    view.headline = Finding::plain(format!("{prefix}{amounts}{}", length(snapshot)));
+
+    let figure = |label: String, value, part: Option<u64>, whole: Option<u64>, of_what| {
+        let part = Some(Cell::share(part, whole)).filter(Cell::is_known);
+        let detail = part.map(|part| format!("{} of {of_what}", part.text())).unwrap_or_default();
+        KeyFigure { label: label + bound, value, detail, tone: Tone::Plain }
+    };
+    let directions = directions(tally);
+    view.key_figures = vec![
+        figure(
+            format!("Messages {directions}"),
+            Cell::Count(messages),
+            Some(messages),
+            Some(tally.messages()),
+            "all types' messages",
+        ),
+        figure(
+            format!("Bytes {directions}"),
+            Cell::known(volume, Cell::Bytes),
+            volume,
+            all_bytes(tally),
+            "all types' bytes",
+        ),
+    ];
+    view.key_figures.extend(wait_us.map(|wait| {
+        figure(
+            "Waiting for answers".into(),
+            Cell::time(wait),
+            wait_us,
+            super::wait_us(tally),
+            "the wait for all queries",
+        )
+    }));
 }
 
 /// Every bucket of every histogram. A wait stands with the server, which sent the query.
@@ -186,6 +234,8 @@ fn histogram(measure: &Measure, rows: usize) -> Grid {
     let fitting = finest_first.find(|buckets| buckets.len() <= rows);
     let buckets = fitting.unwrap_or_else(|| buckets(measure, 0));
     let tallest = buckets.iter().map(|bucket| bucket.count).fold(1, u64::max);
+    // A minimum and a maximum say nothing of what lies between them.
+    let has_shape = measure.distribution().is_some();
 
     let columns = [right("from"), right("to"), COUNT, SHARE, right("cumulative"), left("")];
     let mut grid = Grid::new(columns).in_order_of(columns[0]);
@@ -193,7 +243,7 @@ fn histogram(measure: &Measure, rows: usize) -> Grid {
     for Bucket { from, to, count } in buckets {
         so_far = total([so_far, count]);
         let shares = [count, so_far].map(|part| Cell::share(part, measure.count));
-        let bar = Cell::Bar(count as f64 / tallest as f64);
+        let bar = if has_shape { Cell::Bar(count as f64 / tallest as f64) } else { Cell::Blank };
         grid.push([from, to, count].map(Cell::Count).into_iter().chain(shares).chain([bar]));
     }
     grid
