@@ -1,13 +1,15 @@
 //! `jitstat top`, in a pseudo-terminal and without one.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::thread;
+use std::time::Instant;
 
-use jitstat_core::snapshot::SIZES_MEASURED;
+use jitstat_core::snapshot::{SIZES_MEASURED, Snapshot};
 use jitstatd::grpc::proto::Message;
 use parking_lot::Mutex;
 use rustix::pty::{self, OpenptFlags};
@@ -15,7 +17,10 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use tempfile::NamedTempFile;
 
 use crate::caller::{batch, message, record};
-use crate::support::{Daemon, Process, Signal, client_sim, data, eventually, jitstat, run};
+use crate::html::busy::{BusyRun, CHEAP_METHODS, LARGEST_METHOD};
+use crate::support::{
+    Daemon, Process, Signal, client_sim, data, eventually, jitstat, jitstatd, run,
+};
 
 const RIGHT: &str = "\x1b[C";
 const ESCAPE: &str = "\x1b";
@@ -137,8 +142,10 @@ fn numbers(text: &str) -> Vec<f64> {
     text.split_whitespace().filter_map(|word| word.replace(',', "").parse().ok()).collect()
 }
 
+pub const PACED_RATE: f64 = 500.0;
+
 /// 500 messages a second for three minutes: 400 `often` and 100 `seldom`.
-fn paced_traffic(daemon: &Daemon) -> (Process, NamedTempFile) {
+pub fn paced_traffic(daemon: &Daemon) -> (Process, NamedTempFile) {
     let mut trace = NamedTempFile::new().unwrap();
     let name = |index: u32| if index.is_multiple_of(5) { "seldom" } else { "often" };
     let rows =
@@ -279,6 +286,103 @@ fn a_restart_is_a_gap_and_no_spike() {
         rows.contains(&vec![0.0, 3181.0]).then_some(rows)
     });
     assert!(rows.iter().all(|row| row.len() < 2 || row[0] == 0.0), "{rows:?}");
+}
+
+#[test]
+fn a_stopped_daemon_is_soon_missed_and_its_backlog_is_no_spike() {
+    let daemon = Daemon::start(&[]);
+    let _traffic = paced_traffic(&daemon);
+    let screen = Top::watching(&daemon);
+    let blocks = Process::spawn(jitstat().args(["top", "--interval", "500ms", &daemon.grpc()]));
+    let rates = |text: &str| {
+        let rows = text.lines().filter_map(|line| line.strip_prefix("Messages")).map(numbers);
+        Vec::from_iter(rows.filter(|row| row.len() == 2).map(|row| row[0]))
+    };
+    eventually("a rate", || rates(&blocks.stdout()).pop().filter(|&rate| rate > 0.0));
+
+    daemon.process.signal(Signal::STOP);
+    let stopped = Instant::now();
+    screen.shows("these figures are old");
+    let before = eventually("the warning", || {
+        Some(blocks.stdout()).filter(|text| text.contains("these figures are old"))
+    });
+    assert!(stopped.elapsed().as_secs() < 10, "{:?}", stopped.elapsed());
+    daemon.process.signal(Signal::CONT);
+    screen.hides("these figures are old");
+    let after = eventually("rates again", || {
+        Some(rates(&blocks.stdout()[before.len()..])).filter(|rates| rates.len() > 2)
+    });
+    assert!(after.iter().all(|&rate| rate < 2.0 * PACED_RATE), "{after:?}");
+}
+
+#[test]
+fn methods_are_cut_only_after_the_order_the_filter_and_the_client() {
+    let run = BusyRun::start();
+    for address in [run.daemon.grpc(), format!("http://{}", run.daemon.address("metrics"))] {
+        let top = Top::start(&[&address], &[]);
+        top.press("5/java.util.TreeMap\r");
+        top.shows(LARGEST_METHOD);
+        top.press("3/");
+        top.press(&"\x7f".repeat("java.util.TreeMap".len()));
+        top.press("client 2\r");
+        top.shows("Filter: client 2 ");
+        let numbers = top.lines().into_iter().filter(|it| it.starts_with(char::is_numeric));
+        assert_eq!(Vec::from_iter(numbers.map(|line| line[..2].to_owned())), ["2 "]);
+        top.press("\r");
+        top.shows("Client 2 › Sent by clients");
+        top.shows("VM_isInstanceOf");
+        top.press("5");
+        top.shows(&format!("Methods: {CHEAP_METHODS},"));
+    }
+}
+
+#[test]
+fn the_metrics_port_is_enough_and_tls_has_its_median_round_trip() {
+    let capture = data("tls-1.2/capture.pcap.gz");
+    // The command keeps the daemon up after the capture has ended.
+    let flags = ["--capture", &capture, "--metrics", "127.0.0.1:0", "--", "cat"];
+    let daemon = Daemon::spawn(jitstatd().args(flags).stdin(Stdio::piped()));
+    let url = format!("http://{}", daemon.address("metrics"));
+    let top = Top::start(&["--interval", "100ms", &url], &[]);
+    // The JVMs' own tables count 1,183 and 1,178 messages.
+    eventually("all messages", || (top.numbers("Messages") == [0.0, 2361.0]).then_some(()));
+    let block = run(jitstat().args(["top", "--count", "1", "--interval", "1ms", &url])).success();
+    let summary = run(jitstat().args(["report", &capture])).success();
+    let median = summary.lines().find_map(|line| line.strip_prefix("Time: "));
+    assert_eq!(block.contains("median"), SIZES_MEASURED, "{block}");
+    if SIZES_MEASURED {
+        assert!(block.contains(median.unwrap()), "{block}");
+        top.shows(median.unwrap());
+    }
+
+    let small = ["top", "--max-snapshot-size", "100", &url];
+    run(jitstat().args(small)).refused("--max-snapshot-size");
+    drop(daemon);
+    top.shows("these figures are old");
+    run(jitstat().args(["top", &url])).refused("give the address of --metrics");
+}
+
+#[test]
+fn the_metrics_port_sends_only_the_scope_that_is_asked_for() {
+    let run = BusyRun::start();
+    let url = format!("http://{}/snapshot?scope=", run.daemon.address("metrics"));
+    let get = |scope| ureq::get(format!("{url}{scope}")).config().proxy(None).build().call();
+    let rows_of_two_clients = ["client-totals", "2"].map(|scope| {
+        let json = get(scope).unwrap().into_body().into_reader();
+        let snapshot: Snapshot = serde_json::from_reader(BufReader::new(json)).unwrap();
+        [0, 1].map(|index| snapshot.clients[index].tally.from_client.as_ref().unwrap().types.len())
+    });
+    assert_eq!(rows_of_two_clients, [[1, 1], [1, 2]]);
+    assert!(matches!(get("other"), Err(ureq::Error::StatusCode(400))));
+}
+
+#[test]
+fn the_notes_say_why_there_are_no_methods() {
+    let daemon = Daemon::start(&[]);
+    daemon.replay(data("tiny/trace.tsv.gz"));
+    let top = Top::watching(&daemon);
+    top.press("h");
+    top.shows("--inspect");
 }
 
 #[test]

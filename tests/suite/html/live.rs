@@ -1,9 +1,12 @@
 //! The page of a running daemon.
 
+use std::time::Instant;
+
 use serde_json::json;
 
 use super::browser::Browser;
-use crate::support::{Daemon, Process, client_sim, data, run, shared};
+use crate::support::{Daemon, Process, Signal, client_sim, data, run, shared};
+use crate::top::{PACED_RATE, paced_traffic};
 
 const NAMES: &str = "#from-client tbody td:first-child";
 
@@ -84,6 +87,31 @@ fn an_idle_page_comes_to_life_keeps_the_users_place_and_sees_the_daemon_go() {
     browser.until_shown("#gone", "jitstatd is not answering");
     assert!(browser.texts("#gone")[0].contains(&paused_at[0]));
     is_as_chosen(&mut browser);
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_stopped_daemon_is_soon_missed_and_its_backlog_is_no_spike() {
+    let (daemon, url) = start(&[]);
+    let _traffic = paced_traffic(&daemon);
+    let mut browser = Browser::start();
+    browser.visit(&url);
+    let rate = "parseFloat(document.querySelector('#rates > :nth-child(3) dd').textContent.replace(',', ''))";
+    browser.until(&format!("{rate} > 0"));
+
+    daemon.process.signal(Signal::STOP);
+    let stopped = Instant::now();
+    browser.until("!gone.hidden");
+    assert!(stopped.elapsed().as_secs() < 10, "{:?}", stopped.elapsed());
+    browser.evaluate(&format!(
+        "window.rates = [];
+         new MutationObserver(() => rates.push({rate}))
+             .observe(document.querySelector('main'), {{subtree: true, characterData: true}})"
+    ));
+    daemon.process.signal(Signal::CONT);
+    browser.until("gone.hidden && rates.filter(rate => rate > 0).length > 2");
+    let highest = browser.evaluate("Math.max(...rates.filter(rate => rate > 0))");
+    assert!(highest.as_f64().unwrap() < 2.0 * PACED_RATE, "{highest}");
 }
 
 #[test]
