@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::ColorChoice;
 use jitstat_core::recorder::Recorder;
+use jitstat_core::snapshot::Snapshot;
 use jitstat_core::time::{Period, Span};
 
 use super::input::{Location, http};
@@ -100,7 +101,10 @@ impl TopArguments {
         let max_bytes = self.limits.max_snapshot_bytes();
         // Not as a file is read: the clients' summed rows would fail a file's checks.
         let parse = |json: &[u8]| {
-            serde_json::from_slice(json).context("the daemon's reply is not a snapshot")
+            let mut snapshot: Snapshot =
+                serde_json::from_slice(json).context("the daemon's reply is not a snapshot")?;
+            snapshot.set_live(true);
+            Ok(snapshot)
         };
         Ok(match self.daemon.clone() {
             DaemonPort::Grpc(address) => {
@@ -127,6 +131,7 @@ impl TopArguments {
             let watched = Span { start, end: clock::now() };
             let mut snapshot = recorder.read(Some(watched)).within(scope);
             snapshot.set_run("top", watched);
+            snapshot.set_live(true);
             snapshot.notes.extend(watcher.finding());
             Ok(snapshot)
         };

@@ -191,7 +191,7 @@ impl Supervisor {
         http.shutdown().await;
         flush_log(&self.stderr);
         let asked = Instant::now();
-        let last = context.statistics.read();
+        let last = context.statistics.read_last();
         // A capture that failed before its first message has nothing to show.
         if last.total.messages() > 0 || !(catch_up.is_some() && self.failed.is_cancelled()) {
             check(dumps.print(&last, asked));

@@ -58,10 +58,21 @@ impl Statistics {
 
     /// One that is no older than the instant at which it was asked for.
     pub fn read_since(&self, asked: Instant) -> Arc<Snapshot> {
-        self.latest.since(asked, || match &self.earlier {
+        self.latest.since(asked, || self.take_with_earlier())
+    }
+
+    /// For the end. Like a file, it has the findings of the whole run.
+    pub fn read_last(&self) -> Arc<Snapshot> {
+        let mut last = self.take_with_earlier();
+        last.set_live(false);
+        last.into()
+    }
+
+    fn take_with_earlier(&self) -> Snapshot {
+        match &self.earlier {
             Some(earlier) => earlier.followed_by(self.take(), self.recorder.limits()),
             None => self.take(),
-        })
+        }
     }
 
     /// Only what this process has counted, for metrics. What was resumed may be a little behind the

@@ -253,6 +253,7 @@ impl TopState {
         self.alerts = Vec::from_iter(self.failure.as_ref().map(|cause| {
             Finding::new(Tone::Bad, format!("No reading, so these figures are old: {cause}"))
         }));
+        self.alerts.extend_from_slice(&overview.health);
         // A daemon that has seen nothing yet is waiting, which is no fault.
         if !is_idle || !self.shown.losses.is_empty() {
             self.alerts.extend_from_slice(&overview.alerts);

@@ -90,7 +90,8 @@ fn a_trace_replayed_over_grpc_is_recorded_with_its_gaps() {
     let path = file_in(&folder, "trace.tsv");
     let daemon = Daemon::start(&["--record", &path]);
     daemon.replay(&trace);
-    let expected = text_of(&trace).lines().count();
+    // One more line gives the client's UID, for which the replay sends its number.
+    let expected = text_of(&trace).lines().count() + 1;
     eventually("every row", || (text_of(&path).lines().count() == expected).then_some(()));
     daemon.stop().success();
     assert_eq!(report(&path), report(&trace));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Client, add_count};
 use crate::catalog::Name;
-use crate::time::{Micros, Span};
+use crate::time::{Micros, Span, Timestamp};
 
 /// How long a running daemon shows an incident after its end. Trouble that returns within this
 /// time is the same incident.
@@ -21,9 +21,9 @@ pub struct Health {
     pub incidents: Vec<Incident>,
     #[serde(default, skip_serializing_if = "TcpCounts::is_empty")]
     pub tcp: TcpCounts,
-    /// Whether a running daemon has just given it. A file is never live.
+    /// When a running daemon gave it. A file has no such time.
     #[serde(skip)]
-    pub is_live: bool,
+    pub read_at: Option<Timestamp>,
 }
 
 /// What packets show. The relay sees only refusals.
@@ -74,7 +74,7 @@ impl Health {
 
     /// An incident that was read twice, as in two intervals that adjoin, keeps its later reading.
     pub(super) fn add(&mut self, other: &Self) {
-        self.is_live |= other.is_live;
+        self.read_at = self.read_at.max(other.read_at);
         self.tcp = self.tcp.combine(other.tcp, u64::saturating_add);
         self.incidents.extend_from_slice(&other.incidents);
         let all = self.incidents.clone();
@@ -88,7 +88,7 @@ impl Health {
         Self {
             incidents: self.incidents.iter().filter(is_new).cloned().collect(),
             tcp: self.tcp.combine(earlier.tcp, u64::saturating_sub),
-            is_live: false,
+            read_at: None,
         }
     }
 

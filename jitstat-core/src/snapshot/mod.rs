@@ -225,7 +225,7 @@ impl Snapshot {
     /// Marks it as just read from a running daemon, whose findings clear with time.
     pub fn set_live(&mut self, is_live: bool) {
         if let Some(health) = &mut self.health {
-            health.is_live = is_live;
+            health.read_at = self.span.filter(|_| is_live).map(|span| span.end);
         }
     }
 

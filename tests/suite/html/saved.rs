@@ -69,13 +69,13 @@ fn trouble_is_flagged_above_every_figure() {
     std::io::copy(&mut half, &mut fs::File::create(&cut).unwrap()).unwrap();
     for (input, words) in [
         (data("version-mismatch/capture.pcap.gz"), "version mismatch"),
-        (data("version-mismatch/capture.pcap.gz"), "no compilation succeeded"),
-        (data("server-crash/capture.pcap.gz"), "the server crashed"),
+        (data("version-mismatch/trace.tsv.gz"), "no compilation succeeded"),
+        (data("server-crash/capture.pcap.gz"), "crashed: the server"),
         (cut, "only a part"),
     ] {
         let html = page("report", &[&input]);
         let top = between(&html, "</header>", r#"<dl id="figures""#);
-        assert!(top.contains("notice bad") && top.contains(words), "{words}: {top}");
+        assert!(top.contains(" bad\">") && top.contains(words), "{words}: {top}");
     }
     assert!(!between(&tiny(), "<main>", "</main>").contains("notice"));
 }

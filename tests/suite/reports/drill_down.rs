@@ -50,14 +50,14 @@ fn each_client_has_a_row_with_its_costs() {
     assert_eq!(report("--by client --format csv --client 2").success().lines().count(), 2);
 
     let expected = [
-        "1 1 0 6 410 B 12 µs",
-        "2 1 1 4 4.95 KiB 3 µs",
-        "unknown 0 0 1 16 B 0 µs",
-        "all 2 1 11 5.37 KiB 15 µs",
+        "1 1 0 6 410 B 12 µs 6 µs",
+        "2 1 1 4 4.95 KiB 3 µs 3 µs",
+        "unknown 0 0 1 16 B 0 µs -",
+        "all 2 1 11 5.37 KiB 15 µs 5 µs",
     ];
     assert_eq!(rows(&report("--by client").success(), "Clients:")[..4], expected);
     let largest = rows(&report("--by client --sort bytes --top 1").success(), "Clients:");
-    assert_eq!(largest[..2], [expected[1], "1 more 1 0 6 410 B 12 µs"]);
+    assert_eq!(largest[..2], [expected[1], "1 more 1 0 6 410 B 12 µs 6 µs"]);
 }
 
 #[test]

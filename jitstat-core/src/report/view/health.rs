@@ -132,7 +132,7 @@ fn incidents(snapshot: &Snapshot) -> &[Incident] {
 
 /// When a running daemon was read.
 fn now(snapshot: &Snapshot) -> Option<Timestamp> {
-    snapshot.health.as_ref().filter(|health| health.is_live).and(Some(snapshot.span?.end))
+    snapshot.health.as_ref()?.read_at
 }
 
 fn is_recent(incident: &Incident, now: Timestamp) -> bool {
