@@ -47,7 +47,7 @@ pub struct DiffArguments {
 
     /// Exit with 1 if a total has grown by more than this, or a type by three times this
     ///
-    /// A run that is empty, only a part, crashed, refused, or under half the size of another then
+    /// A run that is empty, incomplete, crashed, refused, or under half the size of another then
     /// gives 2. Without this flag the tolerance is 25, and nothing fails.
     #[arg(long, value_name = "PERCENT", allow_negative_numbers = true)]
     fail_over: Option<Tolerance>,

@@ -65,7 +65,7 @@ pub fn run(arguments: MergeArguments) -> anyhow::Result<ExitCode> {
     let mut sum = merger.finish();
     sum.limit_methods(reader.limits.methods);
 
-    sum.why_partial().iter().for_each(|cause| note(&format!("the sum is only a part: {cause}")));
+    sum.why_partial().iter().for_each(|cause| note(&format!("the sum is incomplete: {cause}")));
     sum.notes.iter().for_each(|text| note(text));
     let max_bytes = reader.max_snapshot_bytes;
     if output == Path::new("-") {

@@ -109,13 +109,13 @@ fn a_gate_exits_with_2_on_an_empty_or_partial_side() {
     let half = write(&directory, "half", log(70, 90).split_once("Total").unwrap().0);
     let empty = data("no-traffic.server.log");
     let gate = |before, after| diff(&["--side", "server", "--fail-over", "25", before, after]);
-    gate(&whole, &half).refused("half is only a part");
-    gate(&half, &whole).refused("half is only a part");
+    gate(&whole, &half).refused("half is incomplete");
+    gate(&half, &whole).refused("half is incomplete");
     gate(&whole, &empty).refused("no-traffic.server.log is empty");
     gate(&empty, &empty).refused("is empty");
     let csv = diff(&["--format", "csv", &whole, &half]).exited(0);
     assert!(csv.stdout.starts_with("kind,"));
-    assert!(csv.stderr.lines().any(|line| line.contains("half is only a part")), "{}", csv.stderr);
+    assert!(csv.stderr.lines().any(|line| line.contains("half is incomplete")), "{}", csv.stderr);
 }
 
 #[test]

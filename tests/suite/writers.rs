@@ -242,7 +242,7 @@ fn the_trace_of_a_daemon_that_was_killed_is_a_part() {
     drop(daemon);
     let summary = run(jitstat().args(["report", &path])).success();
     let top: String = summary.lines().take(4).collect();
-    assert!(top.contains("3,181 messages") && top.contains("only a part"), "{summary}");
+    assert!(top.contains("3,181 messages") && top.contains("lower bounds"), "{summary}");
 }
 
 #[test]

@@ -186,7 +186,8 @@ impl RenderOptions {
     fn add_remarks(&self, snapshot: &Snapshot, Rendered { warnings, notes, .. }: &mut Rendered) {
         let shows_view = |format: &Format| matches!(format, Format::Summary | Format::Html);
         if !self.formats.first().is_some_and(shows_view) {
-            warnings.extend(alerts::part(snapshot).into_iter().chain(alerts::doubts(snapshot)));
+            warnings.extend(alerts::part(snapshot).map(|part| format!("incomplete: {part}")));
+            warnings.extend(alerts::doubts(snapshot));
         }
         if self.formats.iter().any(shows_view) {
             return;

@@ -211,7 +211,7 @@ fn only_our_packets_fill_the_ring_and_those_that_do_not_fit_are_a_loss() {
         assert_eq!(finished.stderr.contains("the kernel dropped"), overflows);
         // One packet over and over leaves no gap in TCP.
         let summary = run(jitstat().arg("report").arg(trace.path())).success();
-        assert_eq!(summary.contains("only a part"), overflows, "{summary}");
+        assert_eq!(summary.contains("lower bounds"), overflows, "{summary}");
     }
 }
 

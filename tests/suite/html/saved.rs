@@ -71,7 +71,7 @@ fn trouble_is_flagged_above_every_figure() {
         (data("version-mismatch/capture.pcap.gz"), "version mismatch"),
         (data("version-mismatch/trace.tsv.gz"), "no compilation succeeded"),
         (data("server-crash/capture.pcap.gz"), "crashed: the server"),
-        (cut, "only a part"),
+        (cut, "lower bounds"),
     ] {
         let html = page("report", &[&input]);
         let top = between(&html, "</header>", r#"<dl id="figures""#);

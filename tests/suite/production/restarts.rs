@@ -200,7 +200,7 @@ fn what_resumes_after_a_last_write_that_failed_is_a_part() {
     daemon.stop().refused("lacks the latest figures");
 
     let dump = try_to_start(&["--snapshot", &path, "--resume"]).success();
-    assert!(dump.contains("only a part"), "{dump}");
+    assert!(dump.contains("lower bounds"), "{dump}");
     assert_eq!((messages(&path), names(&folder).len()), (TINY_MESSAGES, 1));
 }
 

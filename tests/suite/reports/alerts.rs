@@ -36,25 +36,28 @@ fn half_a_table_is_marked_as_a_part_in_every_format() {
     fs::write(&half, String::from_iter(table.split_inclusive('\n').take(20))).unwrap();
 
     let summary = report(&[&half]).stdout;
-    assert!(summary.starts_with("Summary: a part, at least "), "{summary}");
-    assert!(top(&summary).contains("only a part of what clients sent"));
-    assert!(summary.contains("\n  this part ") && !summary.contains("\n  all "));
-    assert!(report(&["--format", "html", &half]).stdout.contains("only a part"));
+    assert!(summary.starts_with("Summary: at least "), "{summary}");
+    assert!(top(&summary).contains("Incomplete: some messages from clients were missed"));
+    assert!(summary.contains("\n  all seen ") && !summary.contains("\n  all  "));
+    assert!(report(&["--format", "html", &half]).stdout.contains("lower bounds"));
     for format in ["openj9", "csv", "json", "phases", "openj9,summary"] {
-        assert!(report(&["--format", format, &half]).stderr.contains("only a part"), "{format}");
+        assert!(report(&["--format", format, &half]).stderr.contains("lower bounds"), "{format}");
         assert_eq!(report(&["--format", format, &data("tiny/server.log")]).stderr, "");
     }
     assert!(report(&["--format", "csv", &half]).stdout.starts_with("sender,type,"));
 }
 
 #[test]
-fn each_direction_is_whole_a_part_empty_or_not_in_the_input() {
-    let coverage = |snapshot: &Snapshot| view(snapshot).coverage.unwrap();
+fn only_a_direction_that_is_incomplete_or_empty_is_mentioned() {
+    let alerts =
+        |snapshot: &Snapshot| Vec::from_iter(view(snapshot).alerts.into_iter().map(|it| it.text));
     let mut log = snapshot(&[&data("tiny/server.log")]);
-    assert_eq!(coverage(&log), "from clients: whole; from the server: not in this input");
+    assert_eq!(alerts(&log), [""; 0]);
     log.total.from_client.as_mut().unwrap().partial = true;
     log.total.from_server = Some(Default::default());
-    assert_eq!(coverage(&log), "from clients: a part; from the server: empty");
+    let [incomplete, empty] = &alerts(&log)[..] else { panic!("{:?}", alerts(&log)) };
+    assert!(incomplete.starts_with("Incomplete: some messages from clients were missed"));
+    assert_eq!(empty, "Empty: there are no messages from the server");
 
     let empty = data("no-traffic.server.log");
     assert!(top(&report(&[&empty]).stdout).contains("Empty: there are no messages"));

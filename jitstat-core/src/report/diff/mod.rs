@@ -235,7 +235,7 @@ fn incomplete<'a>(
         let name = run.name();
         if senders.iter().any(|&sender| is(run, sender, Completeness::Part)) {
             let causes = run.snapshot.why_partial().join("; ");
-            return Some(format!("{name} is only a part: {causes}"));
+            return Some(format!("{name} is incomplete: {causes}"));
         }
         let empty: Vec<_> = senders.iter().filter(|&&s| is(run, s, Completeness::Empty)).collect();
         if empty.len() == senders.len() {

@@ -118,7 +118,7 @@ impl LivePage {
         let has_messages = snapshot.total.messages() > 0;
         if !has_messages {
             // A daemon that has seen nothing yet is waiting: it has no figures, and no fault.
-            view = View { coverage: None, key_figures: Vec::new(), sections: Vec::new(), ..view };
+            view = View { key_figures: Vec::new(), sections: Vec::new(), ..view };
             if snapshot.losses.is_empty() && self.options.client.is_none() {
                 view.alerts.clear();
             }

@@ -12,8 +12,9 @@ const DOUBT_MARK: &str = "warning: ";
 /// What must be read before any figure, the worst first.
 pub fn all(snapshot: &Snapshot) -> Vec<Finding> {
     let warning = |text| Finding::new(Tone::Bad, format!("Warning: {text}"));
+    let incomplete = |text| Finding::new(Tone::Bad, format!("Incomplete: {text}"));
     let caution = |kind, text| Finding::new(Tone::Caution, format!("{kind}: {text}"));
-    let mut alerts = Vec::from_iter(part(snapshot).map(warning));
+    let mut alerts = Vec::from_iter(part(snapshot).map(incomplete));
     alerts.extend(empty(snapshot).map(|text| caution("Empty", text)));
     alerts.extend(encrypted(&snapshot.total).map(|text| caution("Encrypted", text)));
     alerts.extend(crashed_jvms(snapshot).map(warning));
@@ -31,28 +32,10 @@ pub fn sent_by(sender: Option<Sender>) -> &'static str {
     }
 }
 
-/// `from clients: whole; from the server: not in this input`
-pub fn coverage(snapshot: &Snapshot) -> String {
-    let senders = match snapshot.total.from_unknown {
-        Some(_) => snapshot.total.tables().map(|(sender, _)| sender).collect(),
-        None => Sender::BOTH.map(Some).to_vec(),
-    };
-    let describe = |sender| {
-        let completeness = match snapshot.completeness(sender) {
-            Some(Completeness::Whole) => "whole",
-            Some(Completeness::Part) => "a part",
-            Some(Completeness::Empty) => "empty",
-            None => "not in this input",
-        };
-        format!("from {}: {completeness}", sent_by(sender))
-    };
-    senders.into_iter().map(describe).collect::<Vec<_>>().join("; ")
-}
-
 pub fn part(snapshot: &Snapshot) -> Option<String> {
     let senders = senders_that_are(snapshot, Completeness::Part, " and ")?;
     let causes = snapshot.why_partial().join("; ");
-    Some(format!("this is only a part of what {senders} sent, so no sum is the total: {causes}"))
+    Some(format!("some messages from {senders} were missed, so totals are lower bounds: {causes}"))
 }
 
 pub fn empty(snapshot: &Snapshot) -> Option<String> {

@@ -46,7 +46,7 @@ struct WeightedRow<'a> {
 pub fn sent(snapshot: &Snapshot, sort: Sort, top: usize) -> impl Iterator<Item = Section> {
     sorted(&snapshot.total, sort).map(move |table| {
         let is_part = snapshot.completeness(table.sender) == Some(Completeness::Part);
-        let (bound, label) = if is_part { ("at least ", "this part") } else { ("", "all") };
+        let (bound, label) = if is_part { ("at least ", "all seen") } else { ("", "all") };
         let order = if table.sort == Sort::Count { COUNT } else { SHARE };
         let mut grid = Grid::new(COLUMNS).in_order_of(order);
         grid.push_types(&table.rows, top, label, |rows| table.cells(rows));

@@ -32,8 +32,6 @@ pub struct View {
     pub origin: Vec<String>,
     /// Whether the servers are well. It heads a report, and a comparison has none.
     pub health: Vec<Finding>,
-    /// Whether each direction is whole, a part or empty. The last two also have an alert.
-    pub coverage: Option<String>,
     /// What must be read before any figure.
     pub alerts: Vec<Finding>,
     pub key_figures: Vec<KeyFigure>,
@@ -217,7 +215,6 @@ impl View {
                 .chain(health::tcp(snapshot))
                 .collect(),
             health: health::heading(snapshot),
-            coverage: Some(alerts::coverage(snapshot)),
             alerts: alerts::all(snapshot),
             key_figures: key_figures(snapshot),
             sections,
@@ -253,7 +250,7 @@ fn length(snapshot: &Snapshot) -> String {
 /// `3,346 messages, 1.20 MiB, 49 compilations`
 fn amounts(snapshot: &Snapshot) -> String {
     let tally = &snapshot.total;
-    let bound = if is_part(snapshot) { "a part, at least " } else { "" };
+    let bound = if is_part(snapshot) { "at least " } else { "" };
     let mut amounts = vec![format!("{bound}{}", counted(tally.messages(), "message"))];
     amounts.extend(all_bytes(tally).map(bytes));
     amounts.extend(compilation_count(tally).map(|count| counted(count, "compilation")));
@@ -312,7 +309,7 @@ fn is_part(snapshot: &Snapshot) -> bool {
 
 /// The label of a row that adds the others. A part is never called the total.
 fn sum_label(snapshot: &Snapshot) -> &'static str {
-    if is_part(snapshot) { "this part" } else { "all" }
+    if is_part(snapshot) { "all seen" } else { "all" }
 }
 
 /// Which directions a sum over `tally` adds.

@@ -75,8 +75,7 @@ pub fn lead_with(view: &mut View, snapshot: &Snapshot, name: &str) {
     let volume = volume.map(total);
     let wait_us = query(tally, name).map(|query| query.wait_us.sum);
 
-    let (prefix, bound) =
-        if is_part(snapshot) { ("a part, at least ", ", at least") } else { ("", "") };
+    let (prefix, bound) = if is_part(snapshot) { ("at least ", ", at least") } else { ("", "") };
     let mut amounts = counted(messages, "message");
     amounts.extend(volume.map(|volume| format!(", {}", bytes(volume))));
     view.headline = Finding::plain(format!("{prefix}{amounts}{}", length(snapshot)));
