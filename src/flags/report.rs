@@ -13,7 +13,11 @@ pub type Choice<T> = (&'static str, T, &'static str);
 
 const FORMATS: &[Choice<Format>] = &[
     ("openj9", Format::Openj9, "OpenJ9's own table"),
-    ("summary", Format::Summary, "For people: shares, percentiles, outcomes and time"),
+    (
+        "summary",
+        Format::Summary,
+        "For people: health, totals, outcomes, time and the leading types",
+    ),
     ("phases", Format::Phases, "Time by phase across connections"),
     ("csv", Format::Csv, "One row for each sender and type, or as --by says"),
     ("json", Format::Json, "A lossless snapshot"),
@@ -51,6 +55,10 @@ pub struct ReportFlags {
     /// What to print, as a comma-separated list [default: openj9,summary in jitstatd, summary in jitstat]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = one_of(FORMATS))]
     format: Vec<Format>,
+
+    /// A longer summary: each type's sizes and waits, what to batch, and the slowest compilations
+    #[arg(long)]
+    full: bool,
 
     /// What each row of the summary and of CSV stands for
     #[arg(long, value_name = "WHAT", default_value = "type", value_parser = one_of(GROUPINGS))]
@@ -97,7 +105,7 @@ pub struct ReportFlags {
 impl ReportFlags {
     /// `default_formats` are used unless `--format` is given.
     pub fn options(&self, default_formats: &[Format]) -> anyhow::Result<RenderOptions> {
-        let Self { format, side, client, by, type_name, repeats, top, sort, detail, color } =
+        let Self { format, full, side, client, by, type_name, repeats, top, sort, detail, color } =
             self.clone();
         let formats = if format.is_empty() { default_formats.to_vec() } else { format };
         let view = ViewOptions { input: None, client, top, sort, by, type_name, repeats };
@@ -105,7 +113,7 @@ impl ReportFlags {
             view.drill_downs() < 2 || !formats.contains(&Format::Csv),
             "CSV holds one table, so give only one of --by and --repeats, and --type not with --by client"
         );
-        Ok(RenderOptions { formats, side, detail, color: colors_stdout(color), view })
+        Ok(RenderOptions { formats, side, detail, full, color: colors_stdout(color), view })
     }
 
     /// Whether the report shows what only the bodies of messages tell.

@@ -245,7 +245,7 @@ fn the_method_that_a_change_made_more_expensive_is_named() {
         );
     }
 
-    let summary = run(jitstat().args(["report", &after])).success();
+    let summary = run(jitstat().args(["report", "--full", &after])).success();
     let slowest = summary.split_once("Slowest compilations").unwrap().1.lines().nth(2).unwrap();
     assert!(slowest.starts_with("  B.dear(LB;)V"), "{summary}");
 }

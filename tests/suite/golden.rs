@@ -12,6 +12,7 @@ const REPORTS: &str = "
     openj9-server      report tiny/capture.pcap.gz --format openj9
     openj9-client      report tiny/capture.pcap.gz --format openj9 --side client
     summary            report tiny/capture.pcap.gz
+    summary-full       report tiny/capture.pcap.gz --full
     summary-colour     report tiny/capture.pcap.gz --color always --sort bytes --top 4
     summary-time       report tiny/trace.tsv.gz --sort time --top 0
     summary-period     report tiny/capture.pcap.gz --from 1s --to 2s
@@ -130,7 +131,7 @@ fn metrics() {
     let metrics = eventually("the end of the capture", || {
         let reply = ureq::get(&url).config().proxy(None).build().call().unwrap();
         let text = reply.into_body().read_to_string().unwrap();
-        let has_ended = ["jitstat_open_connections 0\n", "{outcome=\"code\"} 92\n"];
+        let has_ended = ["jitstat_open_connections 0\n", "clientSessionTerminate"];
         has_ended.iter().all(|line| text.contains(line)).then_some(text)
     });
     let steady = metrics.lines().filter(|line| !line.starts_with("process_"));

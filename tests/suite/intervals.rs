@@ -104,7 +104,14 @@ fn a_killed_daemon_s_successor_names_what_nobody_saw_and_keeps_to_its_limit() {
     assert_eq!(resumed.total.messages(), 2 * TINY_MESSAGES);
     assert!(resumed.total.tables().all(|(_, table)| table.types.len() <= 11));
     let summary = files.run("report resumed").success();
-    assert!(summary.split("\n\n").next().unwrap().contains("no daemon was watching"), "{summary}");
+    assert!(
+        summary
+            .replace("\n   ", "")
+            .lines()
+            .take(4)
+            .any(|line| line.contains("no daemon was watching")),
+        "{summary}"
+    );
 }
 
 #[test]
@@ -119,7 +126,7 @@ fn a_compilation_in_flight_gives_no_share_above_the_whole() {
     let heading = "time_us,client,connection,sender,type,bytes\n";
     files.write("trace", [heading, &request(0), &rest(10), &request(20), &rest(30)].concat());
     files.save("earlier", "trace --to 5us");
-    let summary = files.run("report --since earlier trace").success();
+    let summary = files.run("report --full --since earlier trace").success();
     assert!(summary.contains("asked by") && !summary.contains("200.0%"), "{summary}");
 }
 

@@ -8,7 +8,7 @@ use jitstatd::grpc::proto::Message;
 use unicode_width::UnicodeWidthStr;
 
 use crate::caller::{batch, message, record};
-use crate::support::{Daemon, data, jitstat, run};
+use crate::support::{Daemon, data, expected_table, jitstat, run, shared};
 
 fn summary(flags: &[&str]) -> String {
     run(jitstat().args(["report", &data("tiny/trace.tsv.gz")]).args(flags)).success()
@@ -37,6 +37,9 @@ fn the_summary_is_sorted_by_share_and_folds_the_tail() {
     rows.sort_by(|a, b| b.cmp(a));
 
     let folded = format!("{} other types", rows.len() - 2);
+    assert_eq!(labels(&summary(&["--top", "2"]), "Types: ")[..2], [rows[0].1, rows[1].1]);
+    let brief_by_time = summary(&["--sort", "time"]);
+    let summary = |flags: &[&str]| summary(&[flags, &["--full"]].concat());
     assert_eq!(
         labels(&summary(&["--top", "2"]), "Sent by clients"),
         [rows[0].1, rows[1].1, &folded, "all"]
@@ -48,6 +51,7 @@ fn the_summary_is_sorted_by_share_and_folds_the_tail() {
         labels(&by_time, "Sent by the server")[..5],
         labels(&by_time, "Waits for queries")[..5]
     );
+    assert_eq!(labels(&brief_by_time, "Types: ")[..5], labels(&by_time, "Waits for queries")[..5]);
     let by_bytes = summary(&["--sort", "bytes"]);
     assert_eq!(labels(&by_bytes, "Sent by the server")[0] == "compilationCode", SIZES_MEASURED);
 }
@@ -120,4 +124,28 @@ fn a_client_is_chosen_by_uid_address_or_number() {
     }
     report("127.0.0.1").refused("clients 1, 2 all have the address");
     report("3").refused("matches no UID, number or address of the 2 clients");
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn the_summary_of_javac_fits_a_screen_and_its_one_table_has_both_of_openj9s() {
+    let [capture, server_log, client_log] = ["capture.pcap.gz", "server.log", "client.log"]
+        .map(|file| shared(&format!("recordings/javac/{file}")));
+    let summary = run(jitstat().args(["report", &capture])).success();
+    assert!(summary.lines().count() <= 50, "{summary}");
+    assert!(
+        summary.lines().all(|line| line.chars().count() <= 100 && !line.contains('…')),
+        "{summary}"
+    );
+
+    let all = run(jitstat().args(["report", "--top", "0", &capture])).success();
+    let rows = all.split_once("\nTypes: ").unwrap().1.replace(',', "");
+    let words = Vec::from_iter(rows.split_whitespace());
+    for (log, column) in [(server_log, 2), (client_log, 4)] {
+        for row in expected_table(log).lines().filter(|line| line.starts_with('#')) {
+            let row = Vec::from_iter(row.split_whitespace());
+            let name = words.iter().position(|word| Some(word) == row.last()).unwrap();
+            assert_eq!(words[name + column], row[1], "{row:?}");
+        }
+    }
 }

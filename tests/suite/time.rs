@@ -190,7 +190,7 @@ fn times_that_begin_inside_a_batch_are_on_the_clock_of_the_next_batch() {
 
 #[test]
 fn the_wait_of_a_slow_compilation_is_called_a_sum() {
-    let summary = run(jitstat().args(["report", &data("tiny/trace.tsv.gz")])).success();
+    let summary = run(jitstat().args(["report", "--full", &data("tiny/trace.tsv.gz")])).success();
     let (_, slowest) = summary.split_once("Slowest compilations").unwrap();
     assert!(
         slowest.contains("most waited for, in all") && !summary.contains("longest wait"),

@@ -11,7 +11,7 @@ pub mod rates;
 mod text;
 pub mod view;
 
-use self::view::{View, alerts, clients, health, methods, one_type, repeats};
+use self::view::{SectionId, View, alerts, clients, health, methods, one_type, repeats};
 use crate::fmt::printable_json;
 use crate::observation::Sender;
 use crate::snapshot::Snapshot;
@@ -23,6 +23,8 @@ pub struct RenderOptions {
     /// Whose table [`Format::Openj9`] prints.
     pub side: Option<Side>,
     pub detail: Detail,
+    /// Whether the summary has every table, though it then fills several screens.
+    pub full: bool,
     /// Whether the summary has a terminal's colour codes.
     pub color: bool,
     pub view: ViewOptions,
@@ -90,7 +92,7 @@ pub enum Grouping {
 pub enum Format {
     /// OpenJ9's own table
     Openj9,
-    /// For people: shares, percentiles, outcomes and time
+    /// For people: health, totals, outcomes, time and the leading types
     Summary,
     /// Time by phase across connections
     Phases,
@@ -165,7 +167,7 @@ impl RenderOptions {
             rendered.text += &match format {
                 Format::Openj9 => openj9::render(narrowed, self.side, &mut rendered.notes)?,
                 Format::Summary => {
-                    text::render(&View::of(snapshot, previous, &self.view)?, self.color)
+                    self.summary(View::of(snapshot, previous, &self.view)?, narrowed)
                 }
                 Format::Phases => phases::render(narrowed.total.timing.as_ref(), self.detail),
                 Format::Csv => {
@@ -180,6 +182,18 @@ impl RenderOptions {
         }
         self.add_remarks(narrowed, &mut rendered);
         Ok(rendered)
+    }
+
+    fn summary(&self, mut view: View, snapshot: &Snapshot) -> String {
+        let is_short = !self.full && self.view.drill_downs() == 0;
+        if is_short {
+            view.shorten(snapshot, &self.view);
+        }
+        if let Some(section) = view.sections.iter_mut().find(|it| it.id == SectionId::Clients) {
+            clients::name_processes(section, snapshot);
+        }
+        let is_narrow = is_short && snapshot.total.inspection.is_none();
+        text::render(&view, if is_narrow { text::NARROW } else { text::WIDE }, self.color)
     }
 
     /// What only the summary and the page have a place for goes to stderr with the other formats.

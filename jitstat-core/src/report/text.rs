@@ -1,4 +1,4 @@
-//! A view as text for a terminal of 120 columns: aligned tables and wrapped sentences.
+//! A view as text for a terminal: aligned tables and wrapped sentences.
 
 use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
@@ -7,7 +7,9 @@ use super::layout;
 use super::view::{Cell, Finding, Grid, RowKind, Section, Tone, View};
 use crate::fmt::wrapped;
 
-const WIDTH: usize = 120;
+/// The columns of the usual summary, and of any report with more to show.
+pub const NARROW: usize = 100;
+pub const WIDE: usize = 120;
 const INDENT: &str = "  ";
 /// A wider figure would leave names no room, so its range moves to the line below.
 const WIDEST_WITH_RANGE: usize = 24;
@@ -19,11 +21,12 @@ const BOLD: Style = Style::new().bold();
 /// Collects lines. Everything that it is given is made printable.
 pub struct TextReport {
     text: String,
+    width: usize,
     color: bool,
 }
 
-pub fn render(view: &View, color: bool) -> String {
-    let mut report = TextReport::new(color);
+pub fn render(view: &View, width: usize, color: bool) -> String {
+    let mut report = TextReport { width, ..TextReport::new(color) };
     report.title("Summary", &view.headline.text);
     report.findings(&view.health);
     report.findings(&view.alerts);
@@ -49,7 +52,7 @@ pub fn style(tone: Tone) -> Style {
 
 impl TextReport {
     pub fn new(color: bool) -> Self {
-        Self { text: String::new(), color }
+        Self { text: String::new(), width: WIDE, color }
     }
 
     pub fn into_text(self) -> String {
@@ -103,7 +106,7 @@ impl TextReport {
             RowKind::Folded => FAINT,
             RowKind::Total => BOLD,
         });
-        let rows = layout::in_full(&grid, WIDTH - INDENT.len());
+        let rows = layout::in_full(&grid, self.width - INDENT.len());
         for (style, lines) in [FAINT].into_iter().chain(styles).zip(rows) {
             for line in lines {
                 self.line(style, &format!("{INDENT}{line}"));
@@ -112,14 +115,15 @@ impl TextReport {
     }
 
     fn wrapped(&mut self, indent: &str, style: Style, sentence: &str) {
-        for line in wrapped(sentence, indent, WIDTH) {
+        for line in wrapped(sentence, indent, self.width) {
             self.line(style, &line);
         }
     }
 
     fn line(&mut self, style: Style, line: &str) {
         let style = if self.color { style } else { Style::new() };
-        self.text += &format!("{style}{}{style:#}\n", layout::without_end(line.trim_end(), WIDTH));
+        self.text +=
+            &format!("{style}{}{style:#}\n", layout::without_end(line.trim_end(), self.width));
     }
 }
 

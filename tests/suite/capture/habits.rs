@@ -182,7 +182,7 @@ fn a_capture_that_was_saved_wrongly_is_refused_with_the_cause() {
 fn a_capture_that_starts_mid_run_has_one_name_for_each_type() {
     let folder = tempfile::tempdir().unwrap();
     let path = written(&folder, &[files::pcap(&tiny()[10..])]);
-    let text = report("summary", &path);
+    let text = run(jitstat().args(["report", "--full"]).args(&path)).success();
     assert!(text.contains("Slowest compilations") && !text.contains("#0"), "{text}");
 }
 

@@ -102,8 +102,9 @@ fn nor_do_the_other_zeroed_recordings() {
 #[test]
 fn without_the_flag_no_format_tells_of_bodies() {
     let capture = data("unloading/capture.pcap.gz");
-    let [plain, inspected] = [&[][..], &["--inspect"]]
-        .map(|flag| report(&[flag, &["--format", "summary,json,html", &capture]].concat()));
+    let [plain, inspected] = [&[][..], &["--inspect"]].map(|flag| {
+        report(&[flag, &["--full", "--format", "summary,json,html", &capture]].concat())
+    });
     for words in ["Unload.", "What to cache", "inspection"] {
         assert_eq!((plain.contains(words), inspected.contains(words)), (false, true), "{words}");
     }

@@ -237,7 +237,11 @@ fn a_jvm_on_this_host_has_its_pid_and_jar_and_a_trace_only_its_uid() {
     assert_eq!(snapshot.clients[0].process, Some(ClientProcess::new(pid, "shop.jar")));
     drop((jvm, ends));
     let finished = daemon.stop().exited(0);
-    assert!(words(&finished.stdout).contains(&format!(" {pid} shop.jar")), "{}", finished.stdout);
+    assert!(
+        words(&finished.stdout).contains(&format!("Client 1 is pid {pid}, shop.jar")),
+        "{}",
+        finished.stdout
+    );
     assert!(finished.stderr.contains("client 1 is at 127.0.0.1, with UID 987654321"));
     assert!(!(finished.stdout + &finished.stderr).contains("secret"));
 

@@ -133,14 +133,14 @@ fn a_delayed_query_comes_first_and_accounts_for_the_delay() {
     let dump = play(
         &["--replay", &trace, "--delay", &format!("{name}=3s")],
         None,
-        &["--format", "summary,json"],
+        &["--format", "summary,json", "--sort", "time"],
     );
     let (summary, json) = dump.split_at(dump.find("\n{").unwrap());
     let timing = serde_json::from_str::<Snapshot>(json).unwrap().total.timing.unwrap();
     let wait = &timing.queries[name].wait_us;
     assert!(wait.count == 1 && (3_000_000..5_000_000).contains(&wait.sum), "{wait:?}");
     assert!(timing.phases.queries_us.unwrap().sum >= wait.sum);
-    let first_row = summary.split_once("Waits for queries").unwrap().1.lines().nth(2).unwrap();
+    let first_row = summary.split_once("\nTypes: ").unwrap().1.lines().nth(2).unwrap();
     assert!(first_row.trim_start().starts_with(name), "{summary}");
 }
 

@@ -9,7 +9,7 @@ use super::grid::{BYTES, MESSAGES, Priority, WAIT};
 use super::{Cell, Grid, GridColumn, RowKind, Section, SectionId, Subject, left, right};
 use crate::fmt::{count, counted, quoted};
 use crate::report::Sort;
-use crate::snapshot::{Client, Incident, Snapshot, Tally, TcpCounts};
+use crate::snapshot::{Client, ClientProcess, Incident, Snapshot, Tally, TcpCounts};
 
 /// The columns of [`identity`].
 pub const IDENTITY: [GridColumn; 3] = [
@@ -20,11 +20,13 @@ pub const IDENTITY: [GridColumn; 3] = [
 const VERSION: GridColumn = left("version");
 const COMPILED: GridColumn = right("compiled").titled("compilations");
 const FAILURES: GridColumn = right("failures");
-const ROUND_TRIP: GridColumn = right("mean trip").titled("mean round trip");
+const ROUND_TRIP: GridColumn =
+    right("mean trip").titled("mean round trip").priority(Priority::High);
 /// Under TLS some gaps are idle time, so their mean would be wrong.
-const MEDIAN_TRIP: GridColumn = right("median trip").titled("median round trip");
-const PID: GridColumn = right("pid").priority(Priority::Low);
-const MAIN: GridColumn = left("main").titled("main class or jar");
+const MEDIAN_TRIP: GridColumn =
+    right("median trip").titled("median round trip").priority(Priority::High);
+const PID: GridColumn = right("pid").detail().priority(Priority::Low);
+const MAIN: GridColumn = left("main").titled("main class or jar").detail().priority(Priority::Low);
 const SENT: GridColumn = right("sent").detail();
 const RECEIVED: GridColumn = right("received").detail();
 const FIRST_SEEN: GridColumn = left("first seen");
@@ -105,10 +107,29 @@ impl Costs {
 /// For the summary: who the busiest `top` clients are, in order of their numbers.
 pub fn briefly(snapshot: &Snapshot, top: usize) -> Option<Section> {
     snapshot.clients.first()?;
-    let mut section =
-        section(snapshot, Sort::Count, top, &[VERSION, BYTES, WAIT, FIRST_SEEN, SEEN_FOR]);
+    let mut section = section(snapshot, Sort::Count, top, &[FAILURES, WAIT]);
     section.grid.sort_by_column(0, false);
     Some(section)
+}
+
+/// Leaves out what the usual summary has no room for.
+pub(super) fn shorten(mut section: Section) -> Section {
+    for column in &mut section.grid.columns {
+        column.detail |= [VERSION, FIRST_SEEN, SEEN_FOR].contains(column);
+    }
+    section
+}
+
+/// A printed table has no room for a main class, so each process gets a line below it.
+pub fn name_processes(section: &mut Section, snapshot: &Snapshot) {
+    let has_row = |client: &&Client| {
+        section.grid.rows.iter().any(|row| row.subject == Some(Subject::Client(client.number)))
+    };
+    let lines = snapshot.clients.iter().filter(has_row).filter_map(|client| {
+        let ClientProcess { pid, main } = client.process.as_ref()?;
+        Some(format!("Client {} is pid {pid}, {main}", client.number))
+    });
+    section.remarks.extend(lines);
 }
 
 /// For `--by client`: what each cost, with rows that add up to the whole.

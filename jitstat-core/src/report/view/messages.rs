@@ -1,10 +1,11 @@
 //! The types that each end sent.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::grid::{BYTES, COUNT, PER_COMPILATION, SHARE, Unit, WAIT};
-use super::{Cell, Grid, GridColumn, Section, SectionId, Subject, directions, left, right};
+use super::{Cell, Finding, Grid, GridColumn, Section, SectionId, Subject};
+use super::{directions, left, right, sum_label};
 use crate::fmt::{bytes, counted, rate};
 use crate::observation::Sender;
 use crate::report::Sort;
@@ -57,6 +58,76 @@ pub fn sent(snapshot: &Snapshot, sort: Sort, top: usize) -> impl Iterator<Item =
         };
         Section::new(id, title).lead(format!("{bound}{}", table.lead())).grid(grid)
     })
+}
+
+/// What each end sent, without its types.
+pub fn totals(snapshot: &Snapshot) -> impl Iterator<Item = Section> {
+    let tables = snapshot.total.tables().map(|(_, table)| table);
+    sent(snapshot, Sort::Count, 0).zip(tables).map(|(section, table)| {
+        let findings = Vec::from_iter(describe_sizes(table).map(Finding::plain));
+        Section { findings, ..section.grid(Grid::default()) }
+    })
+}
+
+fn describe_sizes(table: &Table) -> Option<String> {
+    let mut sum = Row::default();
+    table.types.values().for_each(|row| sum.add(row));
+    let sizes = sum.sizes()?;
+    let figures =
+        [("p50", sizes.percentile(50)), ("p99", sizes.percentile(99)), ("max", sizes.max)];
+    let known =
+        figures.into_iter().filter_map(|(name, size)| Some(format!(", {name} {}", bytes(size?))));
+    let mut text = format!("Sizes: mean {}", bytes(sum.mean()?.round() as u64));
+    text.extend(known);
+    let sparkline = Cell::distribution(Some(sizes), Unit::Bytes).text();
+    text.extend((!sparkline.is_empty()).then(|| format!("; 16 B {sparkline} 32 KiB and more")));
+    Some(text)
+}
+
+/// One row for each type, with what both ends sent of it and the wait for its answers.
+pub fn both_ends(snapshot: &Snapshot, sort: Sort, top: usize) -> Option<Section> {
+    let tally = &snapshot.total;
+    let tables = Vec::from_iter(sorted(tally, sort));
+    // One end may lack the sizes that the other has.
+    let sort = if tables.iter().all(|table| table.sort == sort) { sort } else { Sort::Count };
+    let wait = |name: &str| Some(tally.timing.as_ref()?.queries.get(name)?.wait_us.sum);
+    let weight = |name: &str| {
+        let rows = tally.tables().filter_map(|(_, table)| table.types.get(name));
+        match sort {
+            Sort::Count => total(rows.map(|row| row.count)),
+            Sort::Bytes => total(rows.filter_map(Row::bytes)),
+            Sort::Time => wait(name).unwrap_or(0),
+        }
+    };
+    let names = BTreeSet::from_iter(tally.tables().flat_map(|(_, table)| table.types.keys()));
+    let mut types = Vec::from_iter(names.into_iter().map(|name| (&**name, weight(name))));
+    types.sort_by_key(|&(_, weight)| Reverse(weight));
+    let whole = total(types.iter().map(|&(_, weight)| weight));
+
+    let of_ends =
+        tables.iter().flat_map(|it| [it.sender.map_or(COUNT, |it| right(it.name())), BYTES]);
+    let mut grid = Grid::new([left("type"), SHARE].into_iter().chain(of_ends).chain([WAIT]));
+    grid.push_types(&types, top, sum_label(snapshot), |types| {
+        let mut cells = vec![Cell::share(total(types.iter().map(|&(_, weight)| weight)), whole)];
+        for SortedTable { table, .. } in &tables {
+            let rows = || types.iter().filter_map(|&(name, _)| table.types.get(name));
+            let sizes: Option<Vec<_>> = rows().map(Row::bytes).collect();
+            cells.push(Cell::Count(total(rows().map(|row| row.count))));
+            cells.push(Cell::known(sizes.filter(|it| !it.is_empty()).map(total), Cell::Size));
+        }
+        cells.push(Cell::time(
+            types.iter().filter_map(|&(name, _)| wait(name)).reduce(u64::saturating_add),
+        ));
+        cells
+    });
+    let lead = match sort {
+        Sort::Count => "what each end sent, the most messages first",
+        Sort::Bytes => "what each end sent, the most bytes first",
+        Sort::Time => "what each end sent, the longest wait for answers first",
+    };
+    let mut section = Section::new(SectionId::Types, "Types").lead(lead).grid(grid);
+    section.remarks.push("--full prints every table, and --type NAME one type in detail".into());
+    section.unless_empty()
 }
 
 /// The leading types of both ends in one small table.

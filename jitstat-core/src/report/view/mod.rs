@@ -13,6 +13,8 @@ pub(super) mod one_type;
 pub(super) mod repeats;
 mod time;
 
+use std::collections::BTreeSet;
+
 pub use self::alerts::{encrypted, losses};
 pub use self::grid::{Cell, Grid, GridColumn, GridRow, Order, RowKind, Subject, Tone, left, right};
 use super::{Grouping, ViewOptions};
@@ -81,6 +83,7 @@ pub enum SectionId {
     FromClient,
     FromServer,
     FromUnknown,
+    Types,
     Compilations,
     Time,
     Phases,
@@ -103,7 +106,6 @@ pub enum SectionId {
     TypeSenders,
     // A comparison
     Totals,
-    Types,
     Unchanged,
     CheaperMethods,
     // `top`
@@ -222,6 +224,21 @@ impl View {
         })
     }
 
+    /// Cuts an overview of `snapshot` down to a screen, on which one table stands for those by type.
+    pub(super) fn shorten(&mut self, snapshot: &Snapshot, options: &ViewOptions) {
+        use SectionId::*;
+        let mut all = std::mem::take(&mut self.sections);
+        let mut take =
+            |ids: &[SectionId]| Vec::from_iter(all.extract_if(.., |it| ids.contains(&it.id)));
+        self.sections.extend(take(&[Cache]));
+        self.sections.extend(messages::totals(snapshot));
+        self.sections.extend(take(&[Compilations, Time]));
+        self.sections.extend(messages::both_ends(snapshot, options.sort, options.rows()));
+        self.sections.extend(take(&[Clients]).into_iter().map(clients::shorten));
+        self.sections.extend(take(&[Interval]).into_iter().map(with_labels_only));
+        self.sections.extend(take(&[Methods, Repeats]));
+    }
+
     pub fn section(&self, id: SectionId) -> Option<&Section> {
         self.sections.iter().find(|section| section.id == id)
     }
@@ -233,6 +250,15 @@ fn interval(snapshot: &Snapshot, previous: &Snapshot, options: &ViewOptions) -> 
     let section = Section::new(SectionId::Interval, "Since the previous dump");
     let section = section.lead(amounts(&interval) + &length(&interval));
     Some(section.grid(messages::briefly(&interval.total, options.sort, top)))
+}
+
+/// Names the first types of its table in a sentence.
+fn with_labels_only(mut section: Section) -> Section {
+    let mut seen = BTreeSet::new();
+    let labels = section.grid.cells(0).map(Cell::text).filter(|label| seen.insert(label.clone()));
+    let labels = Vec::from_iter(labels.take(ROWS_SINCE_PREVIOUS)).join(", ");
+    section.remarks.extend((!labels.is_empty()).then(|| format!("Mostly {labels}")));
+    section.grid(Grid::default())
 }
 
 fn headline(snapshot: &Snapshot) -> String {
