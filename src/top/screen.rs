@@ -1,4 +1,4 @@
-//! Draws one screen: rates, alerts, a table and the keys.
+//! Draws one screen: findings and alerts, rates, a table and the keys.
 
 use jitstat_core::fmt;
 use jitstat_core::fmt::printable;
@@ -38,12 +38,12 @@ impl Screen {
         let alerts = alert_lines(&state.alerts, area);
         let rates = if area.height < FULL_HEIGHT { 1 } else { 1 + Throughput::ALL.len() as u16 };
         let round_trip = state.encrypted_round_trip();
-        let [title, rates, round_trip_area, alert_area, tabs, heading, body, keys] =
+        let [title, alert_area, rates, round_trip_area, tabs, heading, body, keys] =
             area.layout(&Layout::vertical([
                 Length(1),
+                Length(alerts.len() as u16),
                 Length(rates),
                 Length(round_trip.is_some().into()),
-                Length(alerts.len() as u16),
                 Length(1),
                 Length(1),
                 Fill(1),

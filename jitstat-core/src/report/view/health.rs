@@ -177,7 +177,7 @@ fn describe(incident: &Incident, snapshot: &Snapshot) -> String {
             format!("{server} refused {requests} for a version mismatch with {who}{edition}")
         }
         Trouble::SlowClient { median_us, others_us } => format!(
-            "a round trip from {server} took {} to {who}, and {} to its other clients",
+            "{who} took {} for a round trip with {server}, whose other clients took {}",
             duration(median_us),
             duration(others_us)
         ),
