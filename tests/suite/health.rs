@@ -7,7 +7,7 @@ use jitstat_core::snapshot::{RECENT, Snapshot};
 use jitstat_core::time::Micros;
 use tempfile::TempDir;
 
-use crate::support::{data, jitstat, jitstatd, run, shared};
+use crate::support::{Daemon, client_sim, data, jitstat, jitstatd, run, shared};
 
 /// Its lines, after checking that the exit status agrees with them.
 #[track_caller]
@@ -132,4 +132,13 @@ fn each_kind_has_a_paragraph_an_alert_and_a_panel() {
         let dashboard = include_str!("../../deploy/grafana/jitserver.json");
         assert!(dashboard.contains(&format!("kind=\\\"{kind}\\\"")), "{kind}");
     }
+}
+
+#[test]
+fn the_log_names_a_client_once_though_it_is_folded_again_and_again() {
+    let daemon = Daemon::start(&["--max-clients", "1"]);
+    let load = ["--server", &daemon.grpc(), "--clients", "3", "--count", "20", "--batch", "8"];
+    run(client_sim().args(load)).success();
+    assert!(daemon.snapshot().folded.unwrap().clients > 3);
+    assert_eq!(daemon.stop().exited(0).stderr.matches(" is at 127.0.0.1, with UID ").count(), 3);
 }

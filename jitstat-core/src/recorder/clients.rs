@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
+use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use hashlink::LinkedHashMap;
 
@@ -17,6 +18,7 @@ use crate::snapshot::{ClientProcess, RequestSample};
 /// On average over the limit on clients: twice what any OpenJ9 can use. Without it, every type from
 /// every client would make a snapshot too large to take or to read back.
 const ROWS_PER_CLIENT: usize = 1024;
+const MAX_ANNOUNCED: usize = 16_384;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ClientKey {
@@ -59,6 +61,8 @@ pub struct Clients {
     /// The pairs of sender and type in all entries.
     rows: usize,
     registered: u64,
+    /// Past the limit, clients are folded and return all the time, which must not flood the log.
+    announced: HashSet<ClientKey>,
 }
 
 impl Clients {
@@ -107,8 +111,13 @@ impl Clients {
             requests: RequestSample::default(),
             counters: Counters::default(),
         };
-        let (number, uid, address) = (entry.number, entry.uid, entry.address.as_deref());
-        totals.tell(Diagnostic::NewClient { number, uid, address });
+        if self.announced.len() == MAX_ANNOUNCED {
+            self.announced.clear();
+        }
+        if self.announced.insert(key) {
+            let (number, uid, address) = (entry.number, entry.uid, entry.address.as_deref());
+            totals.tell(Diagnostic::NewClient { number, uid, address });
+        }
         self.entries.insert(key, Box::new(entry));
     }
 
