@@ -36,6 +36,8 @@ pub struct PacketReader {
     filtered_ports: Vec<u16>,
     /// Only a live capture checks it.
     pub wall_clock: WallClock,
+    /// Its writer holds later packets back, as tcpdump does without `-U`.
+    pub is_behind: bool,
     /// The capture's time: that of the latest packet, and the ticks since.
     now: Timestamp,
     last_sweep: Timestamp,
@@ -54,6 +56,7 @@ impl PacketReader {
             flows: Flows::new(recorder, options),
             filtered_ports: Vec::new(),
             wall_clock: WallClock::default(),
+            is_behind: false,
             now: Timestamp::default(),
             last_sweep: Timestamp::default(),
             packets_at_sweep: 0,
@@ -108,7 +111,7 @@ impl PacketReader {
 
     /// Every packet up to `now` has been read, so a client that still waits has waited until then.
     pub fn announce_time(&self, now: Timestamp) {
-        if self.flows.counting.includes(now) {
+        if !self.is_behind && self.flows.counting.includes(now) {
             self.recorder.monitor().packets_read_until(now);
         }
     }

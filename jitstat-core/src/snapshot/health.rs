@@ -77,9 +77,9 @@ impl Health {
         self.read_at = self.read_at.max(other.read_at);
         self.tcp = self.tcp.combine(other.tcp, u64::saturating_add);
         self.incidents.extend_from_slice(&other.incidents);
+        self.keep_latest();
         let all = self.incidents.clone();
         self.incidents.retain(|it| !all.iter().any(|later| later.continues(it)));
-        self.keep_latest();
     }
 
     /// The incidents that began or went on after `earlier`, each with all its figures.

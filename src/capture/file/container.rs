@@ -90,6 +90,11 @@ impl Container {
         Ok(())
     }
 
+    /// Whether the start of a record has come without its end.
+    pub fn is_within_record(&self) -> bool {
+        self.unread < self.filled
+    }
+
     /// Hands over every packet that is complete and no later than `until`. With `None` it hands
     /// over nothing, and only finds the next packet's time, which is 0 if there is no such packet.
     pub fn drain(

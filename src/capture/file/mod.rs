@@ -66,6 +66,7 @@ impl CaptureStream {
                     Pause::NeedsInput | Pause::Until(_) => break,
                 }
             }
+            reader.is_behind = container.is_within_record();
         }
     }
 

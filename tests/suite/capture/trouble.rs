@@ -1,5 +1,6 @@
 //! What packets show of a server's health: the recordings, and `tiny` with trouble put into it.
 
+use std::io::Write;
 use std::net::SocketAddr;
 
 use jitstat_core::report::view::health;
@@ -8,6 +9,7 @@ use jitstat_core::snapshot::{TcpCounts, Trouble};
 use super::finding::connection;
 use super::packets::{ACK, FIN, RST, SYN};
 use super::*;
+use crate::support::eventually;
 
 const SECOND: u64 = 1_000_000;
 
@@ -214,15 +216,27 @@ fn a_packet_that_is_captured_twice_is_no_retransmission() {
 }
 
 #[test]
-fn a_live_capture_shows_a_stall_without_another_packet() {
+fn a_pipe_shows_a_stall_without_another_packet_unless_its_writer_holds_packets_back() {
     let packets = tiny();
-    let (stream, recorder) = live_capture();
     let answer = payloads(&packets, true).nth(700).unwrap();
-    stream.read(&files::pcap(&packets[..answer])[..], false).unwrap();
-    let kinds_after = |ticks| {
-        (0..ticks).for_each(|_| stream.tick());
-        Vec::from_iter(health::findings(&recorder.snapshot()).iter().map(|it| it.kind.to_string()))
-    };
-    assert_eq!(kinds_after(9), [""; 0]);
-    assert_eq!(kinds_after(3), ["stalled"]);
+    let (whole, until_answer) = (files::pcap(&packets), files::pcap(&packets[..answer]).len());
+    for (length, expected) in [(until_answer, 1), (until_answer + 20, 0)] {
+        let ((stream, recorder), (reader, mut writer)) = (live_capture(), std::io::pipe().unwrap());
+        let found_after = |ticks| {
+            (0..ticks).for_each(|_| stream.tick());
+            health::findings(&recorder.snapshot()).len()
+        };
+        let messages = Reading::of(&packets[..answer]).snapshot.total.messages();
+        let found = std::thread::scope(|scope| {
+            scope.spawn(|| stream.read(reader, false));
+            writer.write_all(&whole[..length]).unwrap();
+            eventually("the packets", || {
+                (recorder.snapshot().total.messages() == messages).then_some(())
+            });
+            let found = [found_after(9), found_after(3)];
+            drop(writer);
+            found
+        });
+        assert_eq!(found, [0, expected]);
+    }
 }
