@@ -1,4 +1,9 @@
+use std::num::NonZeroU64;
+
 use super::*;
+use crate::catalog::Naming;
+use crate::observation::Observation;
+use crate::recorder::{Limits, Origin, Recorder};
 use crate::snapshot::RECENT;
 
 const SECOND: u64 = 1_000_000;
@@ -169,4 +174,30 @@ fn trouble_that_returns_much_later_is_another_incident_and_only_the_latest_are_k
     let Health { incidents, tcp, .. } = watched.monitor.read(None);
     assert_eq!((incidents.len(), tcp.refused_connections), (256, 1001));
     assert_eq!(incidents[255].span, Some(Span::at(at(1998 * RECENT.0))));
+}
+
+#[test]
+fn a_reporter_shows_a_stall_unless_it_leaves_the_server_out_or_its_client_is_done() {
+    let stalls = |messages: &[(Sender, &str)]| {
+        let recorder = Recorder::new(Limits::default());
+        let numbering = Naming::default().unstated(None);
+        let mut feed = recorder.feed(Origin { source: Source::Grpc, numbering, address: None });
+        for &(sender, name) in messages {
+            let message = Observation::new(sender, feed.type_named(name), 64);
+            feed.record_received(
+                &[Observation { connection: NonZeroU64::new(1), ..message }],
+                at(0),
+            );
+        }
+        recorder.read(Some(span(0, 11 * SECOND))).health.unwrap().incidents.len()
+    };
+    let (request, code) =
+        ((Sender::Client, "compilationRequest"), (Sender::Server, "compilationCode"));
+    let (query, answer) = ((Sender::Server, "ask"), (Sender::Client, "ask"));
+    assert_eq!([stalls(&[request, query, answer]), stalls(&[request, code, request])], [1, 1]);
+    assert_eq!(
+        [stalls(&[request, query]), stalls(&[request, code]), stalls(&[request, answer])],
+        [0; 3]
+    );
+    assert_eq!(stalls(&[request, query, (Sender::Client, "compilationInterrupted")]), 0);
 }
