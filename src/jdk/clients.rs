@@ -1,6 +1,7 @@
 //! Finds the process of a client that runs on this host, on a thread that holds no traffic up.
 
-use std::net::SocketAddr;
+use std::cell::LazyCell;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +14,9 @@ use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::ClientProcess;
 use procfs::process::Process;
 
-use super::running::{TimeShare, canonical, network_namespace, socket_inodes, tcp_sockets};
+use super::running::{
+    TimeShare, canonical, local_addresses, network_namespace, socket_inodes, tcp_sockets,
+};
 use crate::clock;
 
 const MAX_QUEUED: usize = 1024;
@@ -99,15 +102,21 @@ fn owners(connections: &[Connection]) -> Vec<Option<ClientProcess>> {
     for process in procfs::process::all_processes().into_iter().flatten().flatten() {
         let folder = PathBuf::from(format!("/proc/{}", process.pid));
         let Some(network) = network_namespace(&folder) else { continue };
+        let is_ours = Some(network) == our_network;
         let wanted = sockets.entry(network).or_insert_with(|| {
-            let all = tcp_sockets(&process);
+            let addresses = local_addresses(&folder);
+            let may_be_here = |ip: IpAddr| match ip.is_loopback() {
+                true => is_ours,
+                false => ip.is_ipv6() || addresses.contains(&ip),
+            };
+            // The kernel takes milliseconds to list sockets, and a node has many namespaces.
+            let all = LazyCell::new(|| tcp_sockets(&process));
             let socket_of = |(place, it): (usize, &Connection)| {
-                let is_reachable = Some(network) == our_network || !it.from.ip().is_loopback();
-                let socket = all.iter().find(|socket| {
+                let socket = may_be_here(it.from.ip()).then(|| all.iter())?.find(|socket| {
                     canonical(socket.local_address) == it.from
                         && socket.remote_address.port() == it.to_port
                 });
-                Some((place, socket.filter(|_| is_reachable)?.inode))
+                Some((place, socket?.inode))
             };
             connections.iter().enumerate().filter_map(socket_of).collect()
         });

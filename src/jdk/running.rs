@@ -206,7 +206,7 @@ pub(super) fn network_namespace(process: &Path) -> Option<u64> {
 }
 
 /// OpenJ9 speaks only IPv4. In the routing table, a line `/32 host LOCAL` follows each own address.
-fn local_addresses(process: &Path) -> Vec<IpAddr> {
+pub(super) fn local_addresses(process: &Path) -> Vec<IpAddr> {
     let routes = fs::read_to_string(process.join("net/fib_trie")).unwrap_or_default();
     let leaves = routes.split("|-- ").filter(|leaf| leaf.contains("/32 host LOCAL"));
     leaves.filter_map(|leaf| leaf.lines().next()?.parse().ok()).collect()
