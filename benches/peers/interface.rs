@@ -35,6 +35,9 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         let watchers = watchers?;
         let cpu_ms = || watchers.iter().map(Sniffer::cpu_ms).sum::<anyhow::Result<f64>>();
         thread::sleep(SETTLE);
+        // Finding a new client's process is paid once, and would outweigh so short a round.
+        round_trips(traffic, server, server, 1)?;
+        thread::sleep(SETTLE);
         let before = cpu_ms()?;
         let time = round_trips(traffic, server, server, 1)?.mean;
         thread::sleep(SETTLE);
