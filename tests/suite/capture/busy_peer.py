@@ -20,7 +20,7 @@ identity = rest[3:]
 signal.alarm(180)
 
 
-def secured(plain):
+def secured(plain: socket.socket) -> socket.socket:
     plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if not identity:
         return plain
@@ -33,12 +33,12 @@ def secured(plain):
     return context.wrap_socket(plain, server_side=is_server)
 
 
-def expect(stream, message):
+def expect(stream: socket.socket, message: bytes) -> None:
     if len(stream.recv(len(message))) < len(message):
         raise ConnectionError("the peer has closed")
 
 
-def serve(plain):
+def serve(plain: socket.socket) -> None:
     with secured(plain) as stream:
         while True:
             expect(stream, request)
@@ -48,7 +48,7 @@ def serve(plain):
             stream.sendall(code)
 
 
-def compile_methods():
+def compile_methods() -> None:
     with secured(socket.create_connection((address, 38400))) as stream:
         while True:
             stream.sendall(request)
