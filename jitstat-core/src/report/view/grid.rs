@@ -410,10 +410,7 @@ impl Cell {
             Self::Size(bytes) => fmt::short_bytes(*bytes),
             Self::Time(time) => fmt::duration(time.0),
             Self::Moment(time) => fmt::moment(*time),
-            Self::Second(time) => match fmt::moment(*time).split_once('.') {
-                Some((seconds, _)) if time.is_wall_clock() => format!("{seconds}Z"),
-                _ => fmt::moment(*time),
-            },
+            Self::Second(time) => fmt::second(*time),
             Self::Share { part, whole } => fmt::share(*part, *whole),
             Self::Wait(time, name) => format!("{} {name}", fmt::duration(time.0)),
             Self::Bar(length) => "█".repeat((length.min(1.0) * BAR_WIDTH).ceil() as usize),
