@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::grid::{BYTES, COUNT, PER_COMPILATION, SHARE, Unit, WAIT};
 use super::{Cell, Finding, Grid, GridColumn, Section, SectionId, Subject};
-use super::{directions, left, right, sum_label};
+use super::{directions, left, percentiles, right, sum_label};
 use crate::fmt::{bytes, counted, rate};
 use crate::observation::Sender;
 use crate::report::Sort;
@@ -73,12 +73,8 @@ fn describe_sizes(table: &Table) -> Option<String> {
     let mut sum = Row::default();
     table.types.values().for_each(|row| sum.add(row));
     let sizes = sum.sizes()?;
-    let figures =
-        [("p50", sizes.percentile(50)), ("p99", sizes.percentile(99)), ("max", sizes.max)];
-    let known =
-        figures.into_iter().filter_map(|(name, size)| Some(format!(", {name} {}", bytes(size?))));
-    let mut text = format!("Sizes: mean {}", bytes(sum.mean()?.round() as u64));
-    text.extend(known);
+    let mean = bytes(sum.mean()?.round() as u64);
+    let mut text = format!("Sizes: mean {mean}{}", percentiles(sizes, bytes));
     let sparkline = Cell::distribution(Some(sizes), Unit::Bytes).text();
     text.extend((!sparkline.is_empty()).then(|| format!("; 16 B {sparkline} 32 KiB and more")));
     Some(text)

@@ -19,7 +19,7 @@ pub use self::alerts::{encrypted, losses};
 pub use self::grid::{Cell, Grid, GridColumn, GridRow, Order, RowKind, Subject, Tone, left, right};
 use super::{Grouping, ViewOptions};
 use crate::fmt::{bytes, counted, duration, rate};
-use crate::snapshot::{Snapshot, Table, Tally};
+use crate::snapshot::{Measure, Snapshot, Table, Tally};
 
 /// The interval since the previous dump is a glance, not a second report.
 const ROWS_SINCE_PREVIOUS: usize = 3;
@@ -336,6 +336,13 @@ fn is_part(snapshot: &Snapshot) -> bool {
 /// The label of a row that adds the others. A part is never called the total.
 fn sum_label(snapshot: &Snapshot) -> &'static str {
     if is_part(snapshot) { "all seen" } else { "all" }
+}
+
+/// `, p50 41 µs, p99 1.12 ms, max 22.3 s`, as far as they are known.
+fn percentiles(measure: &Measure, show: fn(u64) -> String) -> String {
+    let figures =
+        [("p50", measure.percentile(50)), ("p99", measure.percentile(99)), ("max", measure.max)];
+    figures.iter().filter_map(|&(name, value)| Some(format!(", {name} {}", show(value?)))).collect()
 }
 
 /// Which directions a sum over `tally` adds.

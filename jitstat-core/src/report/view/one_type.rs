@@ -9,7 +9,7 @@ use super::alerts::sent_by;
 use super::grid::{BYTES, COUNT, PER_COMPILATION, SHARE, WAIT};
 use super::{
     Cell, Finding, Grid, KeyFigure, RowKind, Section, SectionId, Subject, Tone, View, all_bytes,
-    clients, directions, is_part, left, length, right, time,
+    clients, directions, is_part, left, length, percentiles, right, time,
 };
 use crate::catalog::ENCRYPTED_TYPE;
 use crate::fmt::{bytes, counted, duration, printable, quoted, share};
@@ -177,7 +177,7 @@ fn overview(tally: &Tally, name: &str) -> Section {
 
 fn round_trips(waits: &Measure, buckets: usize) -> Option<Section> {
     let trips = counted(waits.count, "round trip");
-    let lead = format!("{} in {trips}{}; in µs", duration(waits.sum), time::percentiles(waits));
+    let lead = format!("{} in {trips}{}; in µs", duration(waits.sum), percentiles(waits, duration));
     let section = Section::new(SectionId::RoundTrips, "Round-trip times").lead(lead);
     section.grid(histogram(waits, buckets)).unless_empty()
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::grid::{COUNT, Priority, SHARE, Unit, WAIT};
 use super::{Cell, Finding, Grid, GridColumn, Section, SectionId, Subject, left, right};
-use super::{query_share, sum_label};
+use super::{percentiles, query_share, sum_label};
 use crate::catalog::FailureReason;
 use crate::catalog::status::shared_status_name;
 use crate::fmt::{count, counted, duration, rate, share};
@@ -108,7 +108,8 @@ fn overview(tally: &Tally, timing: &Timing) -> Section {
     }
     findings.extend(added_latency(tally));
     if let Some(mean) = timing.first_reply_us.mean() {
-        let (mean, rest) = (duration(mean.round() as u64), percentiles(&timing.first_reply_us));
+        let (mean, rest) =
+            (duration(mean.round() as u64), percentiles(&timing.first_reply_us, duration));
         findings.push(format!("From a request to the server's first reply: mean {mean}{rest}"));
     }
     findings.extend(encrypted_round_trip(tally).map(|text| format!("Under TLS, {text}")));
@@ -121,13 +122,6 @@ pub fn encrypted_round_trip(tally: &Tally) -> Option<String> {
     let times = &tally.encrypted_round_trip_us;
     let median = duration(times.percentile(50)?);
     Some(format!("the median of {} is {median}", counted(times.count, "round trip")))
-}
-
-/// `, p50 41 µs, p99 1.12 ms, max 22.3 s`, as far as they are known.
-pub fn percentiles(times: &Measure) -> String {
-    let figures =
-        [("p50", times.percentile(50)), ("p99", times.percentile(99)), ("max", times.max)];
-    figures.iter().filter_map(|&(name, us)| Some(format!(", {name} {}", duration(us?)))).collect()
 }
 
 /// The sum, and a cell for each of [`LATENCY_COLUMNS`].
