@@ -14,6 +14,7 @@ use jitstat_core::time::{Micros, Timestamp};
 use jitstat_core::wire::RequestKey;
 
 use super::packet::{Host, Segment, SocketEnd, ahead};
+use super::push_bounded;
 use super::tcp::{Flow, FlowId, REACH, Route};
 
 const REMEMBERED_OPENINGS: usize = 4096;
@@ -136,11 +137,6 @@ impl Duplicates {
         }
         verdict
     }
-}
-
-fn push_bounded<T>(latest: &mut VecDeque<T>, item: T, limit: usize) {
-    latest.truncate(limit - 1);
-    latest.push_front(item);
 }
 
 impl Fingerprint {

@@ -16,6 +16,7 @@ mod servers;
 mod survey;
 mod tcp;
 
+use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -86,4 +87,10 @@ pub enum CaptureError {
     Unreadable(io::Error),
     #[error("{0}: {1}")]
     InFile(String, Box<Self>),
+}
+
+/// Keeps the latest `limit` items, the newest first.
+fn push_bounded<T>(latest: &mut VecDeque<T>, item: T, limit: usize) {
+    latest.truncate(limit - 1);
+    latest.push_front(item);
 }

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use jitstat_core::wire::{DEFAULT_PORT, HEADER_BYTES, starts_a_request};
 
 use super::packet::{EndPair, Segment, SocketEnd};
+use super::push_bounded;
 use crate::tap::Tap;
 
 const REMEMBERED_SERVERS: usize = 1024;
@@ -60,8 +61,7 @@ impl Servers {
         }
         let assumed = candidates.iter().find(|(_, server)| self.ports.contains(&server.port));
         if assumed.is_none() && segment.opens() && self.ports.contains(&segment.from.port) {
-            self.lookalikes.truncate(REMEMBERED_LOOKALIKES - 1);
-            self.lookalikes.push_front(segment.pair());
+            push_bounded(&mut self.lookalikes, segment.pair(), REMEMBERED_LOOKALIKES);
         }
         let ends = *assumed?;
         (segment.syn || !self.lookalikes.contains(&segment.pair())).then_some(ends)

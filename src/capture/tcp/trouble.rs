@@ -10,6 +10,7 @@ use jitstat_core::time::{Micros, Span, Timestamp};
 
 use super::flow::DISORDER;
 use crate::capture::packet::{Segment, SocketEnd, ahead};
+use crate::capture::push_bounded;
 
 /// No system's timers are quicker than these.
 const SHORTEST_TIMEOUT: Micros = Micros(20_000);
@@ -24,8 +25,7 @@ impl Refusals {
     pub fn count(&mut self, reset: &Segment, server: &ServerHealth) {
         let time = reset.time.at;
         if !self.0.iter().any(|&(ack, then)| ack == reset.ack && time.since(then) < DISORDER) {
-            self.0.truncate(REMEMBERED_REFUSALS - 1);
-            self.0.push_front((reset.ack, time));
+            push_bounded(&mut self.0, (reset.ack, time), REMEMBERED_REFUSALS);
             server.refused_connection(time);
         }
     }
