@@ -3,11 +3,12 @@
 //! Each check returns only what it has not returned before, so that an incident can add it up.
 
 use std::collections::VecDeque;
+use std::collections::vec_deque::Iter;
 
 use foldhash::HashMap;
 
 use super::Peer;
-use crate::snapshot::{RECENT, Trouble};
+use crate::snapshot::{RECENT, Trouble, total};
 use crate::time::{Micros, Span, Timestamp};
 
 pub const STALL: Micros = Micros(10_000_000);
@@ -122,17 +123,40 @@ impl Silence {
     }
 }
 
+/// The latest events that a check judges together.
+struct Window<T> {
+    events: VecDeque<T>,
+    /// How many of the last have not been returned.
+    unreported: usize,
+}
+
+impl<T> Default for Window<T> {
+    fn default() -> Self {
+        Self { events: VecDeque::new(), unreported: 0 }
+    }
+}
+
+impl<T> Window<T> {
+    fn push(&mut self, event: T, limit: usize, is_old: impl Fn(&T) -> bool) {
+        while self.events.len() >= limit || self.events.front().is_some_and(&is_old) {
+            self.events.pop_front();
+        }
+        self.events.push_back(event);
+        self.unreported = (self.unreported + 1).min(self.events.len());
+    }
+
+    fn take_unreported(&mut self) -> Iter<'_, T> {
+        self.events.range(self.events.len() - std::mem::take(&mut self.unreported)..)
+    }
+}
+
 pub fn is_failing(failed: u64, ended: u64) -> bool {
     failed >= FEWEST_FAILURES && failed >= ended.saturating_mul(FAILING_PERCENT).div_ceil(100)
 }
 
 /// The latest compilations to end, each with its time and whether it failed.
 #[derive(Default)]
-pub struct Failures {
-    latest: VecDeque<(Option<Timestamp>, bool)>,
-    /// How many of the last have not been returned.
-    unreported: usize,
-}
+pub struct Failures(Window<(Option<Timestamp>, bool)>);
 
 impl Failures {
     pub fn add(
@@ -142,25 +166,18 @@ impl Failures {
     ) -> Option<(Option<Span>, Trouble)> {
         let is_old =
             |then: Option<Timestamp>| time.zip(then).is_some_and(|(a, b)| a.since(b) > RECENT);
-        while self.latest.len() >= OUTCOMES_KEPT
-            || self.latest.front().is_some_and(|it| is_old(it.0))
-        {
-            self.latest.pop_front();
-        }
-        self.latest.push_back((time, failed));
-        self.unreported = (self.unreported + 1).min(self.latest.len());
+        self.0.push((time, failed), OUTCOMES_KEPT, |&(then, _)| is_old(then));
 
-        let failures = |from| self.latest.range(from..).filter(|(_, failed)| *failed);
-        if !failed || !is_failing(failures(0).count() as u64, self.latest.len() as u64) {
+        let all = &self.0.events;
+        let failures = all.iter().filter(|(_, failed)| *failed);
+        if !failed || !is_failing(failures.count() as u64, all.len() as u64) {
             return None;
         }
-        let first_new = self.latest.len() - self.unreported;
-        let times = failures(first_new).map(|(time, _)| time.map(Span::at));
-        let (span, failed) = (times.fold(None, Span::union), failures(first_new).count() as u64);
-        Some((
-            span,
-            Trouble::Failing { failed, ended: std::mem::take(&mut self.unreported) as u64 },
-        ))
+        let unreported = self.0.take_unreported();
+        let ended = unreported.len() as u64;
+        let failures = unreported.filter(|(_, failed)| *failed);
+        let span = failures.clone().map(|(time, _)| time.map(Span::at)).fold(None, Span::union);
+        Some((span, Trouble::Failing { failed: failures.count() as u64, ended }))
     }
 }
 
@@ -271,40 +288,27 @@ pub struct Retransmission {
 
 /// By the client's address.
 #[derive(Default)]
-pub struct Retransmissions(HashMap<String, Path>);
-
-#[derive(Default)]
-struct Path {
-    latest: VecDeque<Retransmission>,
-    /// How many of the last have not been returned.
-    unreported: usize,
-}
+pub struct Retransmissions(HashMap<String, Window<Retransmission>>);
 
 impl Retransmissions {
     pub fn add(&mut self, address: &str, new: Retransmission) -> Option<(Span, Trouble)> {
         const KEPT: usize = 256;
-        forget_idlest(&mut self.0, |path| path.latest.back().map(|it| it.span.end));
-        let Path { latest, unreported } = self.0.entry(address.to_owned()).or_default();
+        forget_idlest(&mut self.0, |path| path.events.back().map(|it| it.span.end));
+        let path = self.0.entry(address.to_owned()).or_default();
         let is_old = |it: &Retransmission| new.span.end.since(it.span.end) > RETRANSMISSION_WINDOW;
-        while latest.len() >= KEPT || latest.front().is_some_and(is_old) {
-            latest.pop_front();
-        }
-        latest.push_back(new);
-        *unreported = (*unreported + 1).min(latest.len());
+        path.push(new, KEPT, is_old);
 
-        let sum = |from, of: fn(&Retransmission) -> u64| {
-            latest.range(from..).map(of).fold(0, u64::saturating_add)
-        };
-        let (packets, delay_us) = (|it: &Retransmission| it.packets, delay_us);
-        let is_costly = latest.len() as u64 >= FEWEST_RETRANSMISSIONS
-            && sum(0, delay_us) >= LEAST_RETRANSMISSION_DELAY.0
-            && sum(0, |it| it.new_packets) / MOST_PACKETS_PER_RETRANSMISSION <= sum(0, packets);
+        let sum = |of: fn(&Retransmission) -> u64| total(path.events.iter().map(of));
+        let is_costly = path.events.len() as u64 >= FEWEST_RETRANSMISSIONS
+            && sum(delay_us) >= LEAST_RETRANSMISSION_DELAY.0
+            && sum(|it| it.new_packets) / MOST_PACKETS_PER_RETRANSMISSION <= sum(|it| it.packets);
         if !is_costly {
             return None;
         }
-        let first_new = latest.len() - std::mem::take(unreported);
-        let span = latest.range(first_new..).map(|it| Some(it.span)).fold(None, Span::union)?;
-        let (packets, delay_us) = (sum(first_new, packets), sum(first_new, delay_us));
+        let unreported = path.take_unreported();
+        let span = unreported.clone().map(|it| Some(it.span)).fold(None, Span::union)?;
+        let packets = total(unreported.clone().map(|it| it.packets));
+        let delay_us = total(unreported.map(delay_us));
         Some((span, Trouble::Retransmitting { packets, delay_us }))
     }
 }
