@@ -30,7 +30,7 @@ pub fn tcpdump() -> Command {
     command
 }
 
-fn milliseconds(command: &mut Command) -> anyhow::Result<f64> {
+pub fn milliseconds(command: &mut Command) -> anyhow::Result<f64> {
     let start = Instant::now();
     finish(command).map(|_| start.elapsed().as_secs_f64() * 1e3)
 }

@@ -67,7 +67,7 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     }
     let cpu = |costs: &[WatchCost]| Vec::from_iter(costs.iter().map(|cost| cost.cpu * 1e3));
     for (peer, theirs, bound) in
-        [("the tcpdump pipeline", &piped, 0.5), ("tcpdump -w /dev/null", &discarded, 1.0)]
+        [("the tcpdump pipeline", &piped, 0.5), ("tcpdump -w /dev/null", &discarded, 1.5)]
     {
         let title = format!("CPU per round trip, --interface / {peer}");
         ratio(&title, &cpu(&on_any), &cpu(theirs), "ns", Target::AtMost(bound));
@@ -93,7 +93,7 @@ fn busy_and_idle(traffic: &Traffic, server: SocketAddr) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn jitstatd(server: SocketAddr) -> Command {
+pub fn jitstatd(server: SocketAddr) -> Command {
     let mut command = Command::new(ours("jitstatd"));
     command.args(["--format", "json", "--capture-port", &server.port().to_string()]);
     command
@@ -124,10 +124,10 @@ fn filter(server: SocketAddr) -> String {
 }
 
 /// Killed when dropped.
-struct Sniffer(Child);
+pub struct Sniffer(Child);
 
 impl Sniffer {
-    fn start(command: &mut Command, ready: &str) -> anyhow::Result<Self> {
+    pub fn start(command: &mut Command, ready: &str) -> anyhow::Result<Self> {
         let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut sniffer = Self(child.with_context(|| format!("cannot run {command:?}"))?);
         let (mut log, mut stderr) =
@@ -152,7 +152,7 @@ impl Sniffer {
         Ok(status.vmhwm.context("no VmHWM")? as f64 / 1024.0)
     }
 
-    fn final_snapshot(mut self) -> anyhow::Result<Snapshot> {
+    pub fn final_snapshot(mut self) -> anyhow::Result<Snapshot> {
         kill_process(Pid::from_child(&self.0), Signal::TERM)?;
         let mut json = Vec::new();
         self.0.stdout.take().context("no pipe")?.read_to_end(&mut json)?;

@@ -7,10 +7,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use jitstat_core::snapshot::Loss;
 
 use crate::grpc::Load;
 use crate::programs::{Server, free_address, joined, ours};
-use crate::ratios::{Target, interleave, ratio};
+use crate::ratios::{Target, figure, interleave, ratio};
 use crate::traffic::Traffic;
 
 const ROUNDS: usize = 9;
@@ -22,8 +23,10 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     let (load, metrics) = (Load::encode(traffic, 256), free_address()?);
     let plain = daemon("jitstatd", &["--metrics", &metrics.to_string()])?;
     let without_sizes = daemon("jitstatd-without-sizes", &[])?;
-    let with_timeline =
-        daemon("jitstatd", &["--timeline", "/dev/null", "--max-file-size", "1TiB"])?;
+    let with_timeline = |path| daemon("jitstatd", &["--timeline", path, "--max-file-size", "1TiB"]);
+    let scratch = tempfile::tempdir()?;
+    let file = scratch.path().join("timeline").display().to_string();
+    let (to_null, to_file) = (with_timeline("/dev/null")?, with_timeline(&file)?);
     let rate = |server: &Server| load.send(server.address, STREAMS, ROUND);
     let disturbed = |disturb: &(dyn Fn() -> anyhow::Result<()> + Sync)| {
         thread::scope(|scope| {
@@ -39,14 +42,15 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         })
     };
 
-    let [quiet, dumped, scraped, sizeless, timelined] = interleave(
+    let [quiet, dumped, scraped, sizeless, discarded, written] = interleave(
         ROUNDS,
         [
             &mut || rate(&plain),
             &mut || disturbed(&|| plain.dump()),
             &mut || disturbed(&|| scrape(metrics)),
             &mut || rate(&without_sizes),
-            &mut || rate(&with_timeline),
+            &mut || rate(&to_null),
+            &mut || rate(&to_file),
         ],
     )?;
     ratio("throughput, a dump every 100 ms / none", &dumped, &quiet, "k/s", Target::AtLeast(0.9));
@@ -58,7 +62,14 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         Target::AtLeast(0.9),
     );
     ratio("throughput, with message-size-stats / without", &quiet, &sizeless, "k/s", Target::None);
-    ratio("throughput, with --timeline / without", &timelined, &quiet, "k/s", Target::None);
+    for (path, server, rates) in [("/dev/null", to_null, discarded), ("FILE", to_file, written)] {
+        let what = format!("throughput, with --timeline {path} / without");
+        ratio(&what, &rates, &quiet, "k/s", Target::AtLeast(0.4));
+        let snapshot = server.snapshot()?;
+        let dropped =
+            snapshot.lost(Loss::TimelineRecords) as f64 / snapshot.total.messages() as f64;
+        figure("  records dropped", dropped * 100.0, "for 100 messages", Target::None);
+    }
     Ok(())
 }
 
@@ -71,9 +82,13 @@ pub fn daemon(program: &str, flags: &[&str]) -> anyhow::Result<Server> {
 }
 
 pub fn scrape(address: SocketAddr) -> anyhow::Result<()> {
+    get(address, "/metrics")
+}
+
+pub fn get(address: SocketAddr, path: &str) -> anyhow::Result<()> {
     let (mut stream, mut reply) = (TcpStream::connect(address)?, String::new());
-    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())?;
     stream.read_to_string(&mut reply)?;
-    ensure!(reply.starts_with("HTTP/1.1 200"), "the scrape failed");
+    ensure!(reply.starts_with("HTTP/1.1 200"), "the request for {path} failed");
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! jitstat beside its peers, interleaved in one run. `benches/run` builds what this needs.
 
+mod busy;
 mod capture;
+mod diff;
 mod extremes;
 mod grpc;
 mod inspect;
@@ -20,7 +22,7 @@ use traffic::Traffic;
 type Section = fn(&Traffic) -> anyhow::Result<()>;
 
 fn main() -> anyhow::Result<()> {
-    let sections: [(&str, Section); 12] = [
+    let sections: [(&str, Section); 14] = [
         ("record", record::run),
         ("grpc", grpc::run),
         ("load", load::run),
@@ -28,6 +30,8 @@ fn main() -> anyhow::Result<()> {
         ("capture", capture::run),
         ("tls", tls::run),
         ("interface", interface::run),
+        ("busy", busy::run),
+        ("diff", diff::run),
         ("inspect", inspect::run),
         ("watcher", watcher::run),
         ("fleet", extremes::fleet),

@@ -7,6 +7,9 @@ use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use jitstat_core::snapshot::Snapshot;
+use jitstatd::grpc::client::fetch_snapshot_json;
+use jitstatd::tls::TlsFlags;
 use rustix::process::{Pid, Signal, kill_process};
 
 pub fn ours(name: &str) -> PathBuf {
@@ -26,6 +29,14 @@ pub fn finish(command: &mut Command) -> anyhow::Result<String> {
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
     ensure!(output.status.success(), "{command:?} failed: {stderr}");
     Ok(stderr)
+}
+
+/// Runs `client-sim` to its end, and returns how many messages it sent.
+pub fn simulate(server: SocketAddr, flags: &[&str]) -> anyhow::Result<u64> {
+    let mut command = Command::new(ours("client-sim"));
+    let line = finish(command.args(["--server", &server.to_string()]).args(flags))?;
+    let count = line.split_once("sent ").and_then(|(_, rest)| rest.split(' ').next());
+    Ok(count.context("no count")?.replace(',', "").parse()?)
 }
 
 pub fn joined<T>(thread: ScopedJoinHandle<'_, anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -59,6 +70,12 @@ impl Server {
 
     pub fn dump(&self) -> anyhow::Result<()> {
         Ok(kill_process(Pid::from_child(&self.child), Signal::QUIT)?)
+    }
+
+    /// Its `address` must be that of gRPC.
+    pub fn snapshot(&self) -> anyhow::Result<Snapshot> {
+        let json = fetch_snapshot_json(&self.address.to_string(), &TlsFlags::default(), u64::MAX)?;
+        Ok(serde_json::from_str(&json)?)
     }
 
     pub fn open_files(&self) -> anyhow::Result<usize> {

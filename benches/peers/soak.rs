@@ -6,13 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
-use jitstat_core::snapshot::Snapshot;
-use jitstatd::grpc::client::fetch_snapshot_json;
-use jitstatd::tls::TlsFlags;
+use anyhow::ensure;
 
 use crate::load::scrape;
-use crate::programs::{Server, finish, free_address, joined, ours};
+use crate::programs::{Server, free_address, joined, ours, simulate};
 use crate::ratios::say;
 use crate::traffic::Traffic;
 
@@ -41,31 +38,23 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
         "1s",
         "--snapshot",
     ]);
-    let daemon = Server::start(command.arg(scratch.path().join("snapshot.json")), metrics)?;
+    let daemon = Server::start(command.arg(scratch.path().join("snapshot.json")), grpc)?;
+    scrape(metrics)?;
     let idle_files = daemon.open_files()?;
 
     // Each run has another seed, and so other clients.
     let (seeds, sent) = (AtomicU64::new(0), AtomicU64::new(0));
-    let simulate = |server: SocketAddr, flags: &[&str]| {
+    let send = |server: SocketAddr, flags: &[&str]| {
         let seed = seeds.fetch_add(1, Ordering::Relaxed).to_string();
-        let mut command = Command::new(ours("client-sim"));
-        let line = finish(
-            command
-                .args(["--server", &server.to_string(), "--seed", &seed, "--clients", "4"])
-                .args(flags),
-        )?;
-        let count = line
-            .split_once("sent ")
-            .and_then(|(_, rest)| rest.split(' ').next())
-            .context("no count")?;
-        sent.fetch_add(count.replace(',', "").parse()?, Ordering::Relaxed);
+        let flags = [&["--seed", &seed, "--clients", "4"], flags].concat();
+        sent.fetch_add(simulate(server, &flags)?, Ordering::Relaxed);
         anyhow::Ok(())
     };
     let (tiny, mock) =
         (traffic.folder.join("../tiny/trace.tsv.gz").display().to_string(), mock.to_string());
     let chores: [&(dyn Fn() -> anyhow::Result<()> + Sync); 3] = [
-        &|| simulate(grpc, &["--count", "500"]),
-        &|| simulate(relay, &["--wire", "--mock-server", &mock, "--replay", &tiny]),
+        &|| send(grpc, &["--count", "500"]),
+        &|| send(relay, &["--wire", "--mock-server", &mock, "--replay", &tiny]),
         &|| {
             thread::sleep(Duration::from_millis(200));
             daemon.dump().and_then(|()| scrape(metrics))
@@ -91,11 +80,7 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
 
     thread::sleep(Duration::from_secs(2));
     let files = daemon.open_files()?;
-    let snapshot: Snapshot = serde_json::from_str(&fetch_snapshot_json(
-        &grpc.to_string(),
-        &TlsFlags::default(),
-        u64::MAX,
-    )?)?;
+    let snapshot = daemon.snapshot()?;
     let (sent, counted) = (sent.into_inner(), snapshot.total.messages());
     say(&format!(
         "  {sent} messages sent by {} runs, {counted} counted; losses: {:?}",

@@ -7,7 +7,7 @@ use anyhow::ensure;
 
 use crate::grpc::Load;
 use crate::load::daemon;
-use crate::programs::{finish, ours};
+use crate::programs::{ours, simulate};
 use crate::ratios::{Target, interleave, ratio};
 use crate::traffic::Traffic;
 
@@ -20,8 +20,7 @@ pub fn run(traffic: &Traffic) -> anyhow::Result<()> {
     let (server, load) = (daemon("jitstatd", &[])?, Load::encode(traffic, 256));
     let address = server.address.to_string();
     // Enough compilations for each client to have used most of the types.
-    let clients = ["--server", &address, "--clients", "256", "--count", "200"];
-    finish(Command::new(ours("client-sim")).args(clients))?;
+    simulate(server.address, &["--clients", "256", "--count", "200"])?;
 
     let rate = || load.send(server.address, STREAMS, Duration::from_secs(READINGS));
     let mut watched = || {
