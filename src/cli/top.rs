@@ -126,7 +126,7 @@ impl TopArguments {
         let interface = Interface::open(name, &options, self.inspect)?;
         let recorder = Recorder::new(self.limits.limits());
         recorder.set_inspects(self.inspect);
-        let (start, watcher) = (clock::now(), interface.watch(&recorder, &naming)?);
+        let (start, watcher) = (clock::now(), interface.watch(&recorder, &naming));
         let read = move |scope| {
             let watched = Span { start, end: clock::now() };
             let mut snapshot = recorder.read(Some(watched)).within(scope);

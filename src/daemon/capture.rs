@@ -77,7 +77,6 @@ impl PacketInput {
         match self.opened {
             OpenedInput::Interface(interface) => {
                 let watcher = interface.watch(&context.recorder, &context.naming);
-                let watcher = watcher.context("cannot start a thread")?;
                 let stop = context.stop.clone();
                 Ok(Box::pin(async move {
                     stop.cancelled().await;

@@ -92,7 +92,7 @@ declare! {
     41 server_found(server) INFO 1 [capture] "found a JITServer at {server}";
     42 nothing_found(interface, seen) INFO 1 [capture] "no JITServer message on {interface} yet: {seen}";
     43 interface_changed(interface, change) INFO 1 [capture] "the interface {interface} {change}";
-    44 packets_dropped(packets) WARN 0 [capture] "the kernel dropped {packets} packets, so figures are too low";
+    44 packets_dropped(packets) WARN 0 [capture] "the kernel dropped {packets} packets, so figures are too low; on a busy host, give the daemon CAP_SYS_NICE or more CPU";
     45 connection_dropped(service, peer, cause) WARN 1 [connection] "{service}: closed the connection from {peer}: {cause}";
     46 server_crashed(connection) WARN 0 [wire] "connection {connection}: a compilation thread of the server crashed";
     47 file_set_aside(path, old) INFO 1 [lifecycle, files] "kept the existing {path} as {old}";

@@ -1,7 +1,7 @@
 //! Opens a packet socket on an interface, and keeps it there as the interface comes and goes.
 
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 
 use anyhow::{Context, anyhow, bail};
@@ -45,7 +45,7 @@ impl Device {
             bail!("there is no interface {}; choose from {}", quoted(name), printable(&names));
         }
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None).map_err(explain)?;
-        drop_capability().context("cannot give up the capability CAP_NET_RAW")?;
+        drop_capabilities().context("cannot give up CAP_NET_RAW and CAP_SYS_NICE")?;
         let changes = if name == ANY { None } else { subscribe_to_changes().ok() };
         Ok(Self { name: name.to_owned(), socket, changes })
     }
@@ -63,14 +63,16 @@ impl Device {
         Ok(state)
     }
 
-    /// Sleeps until there are packets or the time is up. Returns whether an interface has changed.
-    pub fn wait(&self, timeout: std::time::Duration) -> bool {
-        let sockets = [Some(&self.socket), self.changes.as_ref()].into_iter().flatten();
+    /// Sleeps until there are packets, `other` is readable, or the time is up. Returns whether an
+    /// interface has changed.
+    pub fn wait(&self, other: BorrowedFd<'_>, timeout: std::time::Duration) -> bool {
+        let files =
+            [self.socket.as_fd(), other].into_iter().chain(self.changes.as_ref().map(AsFd::as_fd));
         let mut polled =
-            Vec::from_iter(sockets.map(|it| PollFd::from_borrowed_fd(it.as_fd(), PollFlags::IN)));
+            Vec::from_iter(files.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)));
         let _ = poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
         polled[0].revents().contains(PollFlags::ERR)
-            || polled.get(1).is_some_and(|changes| !changes.revents().is_empty())
+            || polled.get(2).is_some_and(|changes| !changes.revents().is_empty())
     }
 
     /// The kernel carries on by itself when an interface comes back up, but a new one of the same
@@ -116,7 +118,7 @@ fn explain(error: io::Error) -> anyhow::Error {
     let program = std::env::current_exe().unwrap_or_else(|_| "jitstatd".into());
     match error.kind() {
         ErrorKind::PermissionDenied => anyhow!(
-            "--interface needs the capability CAP_NET_RAW; use sudo, or grant it with `sudo setcap cap_net_raw=ep {}`, with AmbientCapabilities=CAP_NET_RAW under systemd, or by adding NET_RAW to the container",
+            "--interface needs the capability CAP_NET_RAW; use sudo, or grant it with `sudo setcap cap_net_raw,cap_sys_nice=ep {}`, with AmbientCapabilities=CAP_NET_RAW under systemd, or by adding NET_RAW to the container",
             program.display()
         ),
         _ => anyhow!(
@@ -127,10 +129,10 @@ fn explain(error: io::Error) -> anyhow::Error {
 
 /// Capabilities belong to a thread, and those that it starts later inherit them. The ambient set
 /// follows the others by itself.
-fn drop_capability() -> io::Result<()> {
+fn drop_capabilities() -> io::Result<()> {
     let mut sets = capabilities(None)?;
     for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
-        set.remove(CapabilitySet::NET_RAW);
+        set.remove(CapabilitySet::NET_RAW | CapabilitySet::SYS_NICE);
     }
     Ok(set_capabilities(None, sets)?)
 }

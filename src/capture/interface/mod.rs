@@ -2,19 +2,22 @@
 
 mod device;
 mod filter;
+mod mailbox;
+mod priority;
 mod ring;
 mod sudo;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use anyhow::Context;
 use filter::{HEAD_BYTES, PacketFilter, WHOLE_PAYLOAD};
 use jitstat_core::catalog::Naming;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::{Loss, Losses};
-use parking_lot::Mutex;
+use mailbox::{Address, Mailbox, mailbox};
+use priority::RaisedPriority;
 use ring::{BLOCK_TIMEOUT, Ring};
 
 use super::reader::{PacketReader, TICK};
@@ -29,7 +32,7 @@ const BLOCKS: usize = 256;
 const BLOCK_BYTES: usize = 64 << 10;
 const WHOLE_PAYLOAD_BLOCKS: usize = 128;
 const WHOLE_PAYLOAD_BLOCK_BYTES: usize = 256 << 10;
-/// How many blocks are read before others get the lock.
+/// How many blocks are read before other work gets its turn.
 const BLOCKS_AT_ONCE: usize = 16;
 const MAX_CATCH_UP: Duration = Duration::from_secs(2);
 /// How long traffic may take to show, before the user is told that there is none.
@@ -40,7 +43,9 @@ const FILTER_REFUSED: &str =
 /// An interface whose packets collect in the kernel's ring until it is watched.
 pub struct Interface {
     device: Device,
-    state: LinkState,
+    /// The reading thread waits for this.
+    begin: mpsc::Sender<RingReader>,
+    address: Address<RingReader>,
     ring: Ring,
     filter: PacketFilter,
     options: CaptureOptions,
@@ -49,16 +54,14 @@ pub struct Interface {
 }
 
 /// Dropping it counts what the ring still holds, and ends the watch.
-pub struct InterfaceWatcher {
-    shared: CatchUp,
-}
+pub struct InterfaceWatcher(CatchUp);
 
 /// Brings the figures of a watched interface up to date. The default has none.
 #[derive(Clone, Default)]
-pub struct CatchUp(Arc<Mutex<Option<RingReader>>>);
+pub struct CatchUp(Arc<OnceLock<Address<RingReader>>>);
 
 struct RingReader {
-    device: Arc<Device>,
+    device: Device,
     ring: Ring,
     filter: PacketFilter,
     reader: PacketReader,
@@ -70,13 +73,14 @@ struct RingReader {
 }
 
 impl Interface {
-    /// Gives up `CAP_NET_RAW`, and under sudo root. Only threads that start later lose the capability
-    /// too, so call this before any.
+    /// Gives up its capabilities, and under sudo root. Only threads that start later lose the
+    /// capabilities too, so call this before any.
     pub fn open(
         name: &str,
         options: &CaptureOptions,
         whole_payloads: bool,
     ) -> anyhow::Result<Self> {
+        let _priority = RaisedPriority::request();
         let device = Device::open(name)?;
         let payload_bytes = if whole_payloads { WHOLE_PAYLOAD } else { HEAD_BYTES };
         let filter = PacketFilter { discovers: options.ports.is_empty(), payload_bytes };
@@ -89,15 +93,16 @@ impl Interface {
         };
         let ring = ring.context("cannot set up the kernel's ring of packets")?;
         let state = device.bind().with_context(|| format!("cannot read the interface {name}"))?;
-        Ok(Self {
-            device,
-            state,
-            ring,
-            filter,
-            options: options.clone(),
-            caller: sudo::become_caller().context("cannot become the user who ran sudo")?,
-            shared: CatchUp::default(),
-        })
+        let caller = sudo::become_caller().context("cannot become the user who ran sudo")?;
+
+        // The thread starts now, since only now can it inherit the priority.
+        let (begin, begun) = mpsc::channel();
+        let (address, mailbox) = mailbox()?;
+        let read = move || begun.recv().map(|reading| run(reading, state, &mailbox));
+        let thread = thread::Builder::new().name("interface".into());
+        thread.spawn(read).context("cannot start a thread")?;
+        let (options, shared) = (options.clone(), CatchUp::default());
+        Ok(Self { device, begin, address, ring, filter, options, caller, shared })
     }
 
     pub fn caller(&self) -> Option<&Caller> {
@@ -108,14 +113,13 @@ impl Interface {
         self.shared.clone()
     }
 
-    pub fn watch(self, recorder: &Arc<Recorder>, naming: &Naming) -> io::Result<InterfaceWatcher> {
-        let Self { device, state, ring, filter, options, shared, .. } = self;
+    pub fn watch(self, recorder: &Arc<Recorder>, naming: &Naming) -> InterfaceWatcher {
+        let Self { device, begin, address, ring, filter, options, shared, .. } = self;
         tracepoint!(capture_reading(format_args!("the interface {}", device.name)));
-        let device = Arc::new(device);
         let mut reader = PacketReader::new(recorder, naming, &options);
         reader.set_filtered(assumed_ports(&options.ports));
-        *shared.0.lock() = Some(RingReader {
-            device: device.clone(),
+        let _ = begin.send(RingReader {
+            device,
             ring,
             filter,
             reader,
@@ -124,28 +128,24 @@ impl Interface {
             read: 0,
             logged_finding: None,
         });
-        let watcher = InterfaceWatcher { shared: shared.clone() };
-        thread::Builder::new()
-            .name("interface".into())
-            .spawn(move || run(&device, state, &shared))?;
-        Ok(watcher)
+        let _ = shared.0.set(address);
+        InterfaceWatcher(shared)
     }
 }
 
-fn run(device: &Device, mut state: LinkState, shared: &CatchUp) {
+fn run(reading: RingReader, mut state: LinkState, mailbox: &Mailbox<RingReader>) {
     if !matches!(state, LinkState::Up(_)) {
-        device.log_state(state);
+        reading.device.log_state(state);
     }
     let started = Instant::now();
-    let mut next_tick = started + TICK;
-    loop {
-        let has_changed = device.wait(next_tick.saturating_duration_since(Instant::now()));
-        let mut guard = shared.0.lock();
-        let Some(reading) = guard.as_mut() else { return };
+    let (mut next_tick, mut unfinished) = (started + TICK, Some(reading));
+    while let Some(reading) = &mut unfinished {
+        let timeout = next_tick.saturating_duration_since(Instant::now());
+        let has_changed = reading.device.wait(mailbox.bell(), timeout);
         reading.read_blocks();
         let now = Instant::now();
         if has_changed || now >= next_tick {
-            state = device.follow(state);
+            state = reading.device.follow(state);
         }
         if now >= next_tick {
             next_tick = now + TICK;
@@ -155,13 +155,14 @@ fn run(device: &Device, mut state: LinkState, shared: &CatchUp) {
                 reading.log_finding();
             }
         }
+        mailbox.serve(&mut unfinished);
     }
 }
 
 impl InterfaceWatcher {
     /// What was seen instead, while no JITServer message has come.
     pub fn finding(&self) -> Option<String> {
-        self.shared.0.lock().as_ref()?.reader.finding()
+        self.0.ask(|reading| reading.as_ref()?.reader.finding())
     }
 
     /// Ends the watch, as dropping does.
@@ -170,12 +171,13 @@ impl InterfaceWatcher {
 
 impl Drop for InterfaceWatcher {
     fn drop(&mut self) {
-        self.shared.wait();
-        if let Some(mut reading) = self.shared.0.lock().take() {
+        self.0.wait();
+        self.0.ask(|reading| {
+            let mut reading = reading.take()?;
             reading.log_finding();
             // Unlike a file, an interface may well have had nothing to show.
-            let _ = reading.reader.finish();
-        }
+            reading.reader.finish().ok()
+        });
     }
 }
 
@@ -183,22 +185,31 @@ impl CatchUp {
     /// Returns once every packet that the kernel has by now is read.
     pub fn read_ring(&self) {
         let now = clock::now();
-        if let Some(reading) = self.0.lock().as_mut() {
+        self.ask(move |reading| {
+            let reading = reading.as_mut()?;
             if reading.read_all() {
                 reading.reader.announce_time(now);
             }
             reading.reader.release_held_messages();
-        }
+            Some(())
+        });
     }
 
     /// The same, and then counts what waits for packets that were missed.
     pub fn wait(&self) {
         let now = clock::now();
-        if let Some(reading) = self.0.lock().as_mut()
-            && reading.read_all()
-        {
-            reading.reader.catch_up(now);
-        }
+        self.ask(move |reading| {
+            let reading = reading.as_mut()?;
+            reading.read_all().then(|| reading.reader.catch_up(now))
+        });
+    }
+
+    /// `None` before and after the watch.
+    fn ask<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Option<RingReader>) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        self.0.get()?.ask(work)
     }
 }
 

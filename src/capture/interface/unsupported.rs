@@ -1,6 +1,5 @@
 //! Stands in for interfaces on systems without Linux's packet sockets.
 
-use std::io;
 use std::sync::Arc;
 
 use jitstat_core::catalog::Naming;
@@ -30,7 +29,7 @@ impl Interface {
         match *self {}
     }
 
-    pub fn watch(self, _: &Arc<Recorder>, _: &Naming) -> io::Result<InterfaceWatcher> {
+    pub fn watch(self, _: &Arc<Recorder>, _: &Naming) -> InterfaceWatcher {
         match self {}
     }
 }

@@ -17,6 +17,7 @@ use crate::support::{
 };
 
 const NET_RAW: u64 = 1 << 13;
+const SYS_NICE: u64 = 1 << 23;
 
 /// Stops it at once, so that what the ring holds must be read first.
 fn assert_table(daemon: Daemon, log: &str) -> String {
@@ -134,11 +135,47 @@ fn sigquit_reads_the_ring_first_and_the_capability_is_gone_from_every_thread() {
     assert!(statuses.len() > 2);
     for line in statuses.iter().flat_map(|status| status.lines()) {
         if let Some(("CapEff" | "CapPrm" | "CapInh" | "CapAmb", set)) = line.split_once(":\t") {
-            assert_eq!(u64::from_str_radix(set, 16).unwrap() & NET_RAW, 0, "{line}");
+            assert_eq!(u64::from_str_radix(set, 16).unwrap() & (NET_RAW | SYS_NICE), 0, "{line}");
         }
     }
     namespace.play(&tiny(), "127.0.0.1:38400", &namespace.listen(38400));
     assert_eq!(daemon.dump_until("Average number"), expected_table(data("tiny/server.log")));
+}
+
+#[test]
+#[ignore = "needs root, iproute2 and setpriv"]
+fn only_the_thread_that_reads_packets_gets_a_higher_priority() {
+    let namespace = Namespace::new();
+    // That of the thread, and those of the other threads and of the command.
+    let niceness = |launcher: &str| {
+        let mut command = Command::new("env");
+        command.args(launcher.split_whitespace()).arg(program_path("jitstatd"));
+        command.args([
+            "--interface",
+            "lo",
+            "--",
+            "sh",
+            "-c",
+            "echo nice=$(nice) >&2; exec sleep 600",
+        ]);
+        let daemon = namespace
+            .within(|| Daemon::spawn(command.stderr(Stdio::piped()).stdout(Stdio::null())));
+        let of_command = daemon.process.logged("nice=").split_off("nice=".len()).parse().unwrap();
+        let (mut reading, mut others) = (None, BTreeSet::from([of_command]));
+        let process = procfs::process::Process::new(daemon.process.child.id() as i32).unwrap();
+        for thread in process.tasks().unwrap().flatten().flat_map(|thread| thread.stat()) {
+            match &*thread.comm {
+                "interface" => reading = Some(thread.nice),
+                _ => _ = others.insert(thread.nice),
+            }
+        }
+        daemon.stop();
+        (reading.unwrap(), Vec::from_iter(others))
+    };
+    assert_eq!(niceness(""), (-10, vec![0]));
+    assert_eq!(niceness("SUDO_UID=65534 SUDO_GID=65534"), (-10, vec![0]));
+    assert_eq!(niceness("nice -n 5"), (5, vec![5]));
+    assert_eq!(niceness("setpriv --bounding-set -sys_nice"), (0, vec![0]));
 }
 
 #[test]
@@ -233,7 +270,7 @@ fn without_the_capability_the_error_says_how_to_grant_it() {
     let mut command = Command::new("setpriv");
     command.args(["--bounding-set", "-net_raw"]).arg(program_path("jitstatd"));
     let finished = run(command.args(["--interface", "lo"]).stderr(Stdio::piped()));
-    finished.refused("CAP_NET_RAW").refused("setcap cap_net_raw=ep");
+    finished.refused("CAP_NET_RAW").refused("setcap cap_net_raw,cap_sys_nice=ep");
 }
 
 #[test]
