@@ -11,14 +11,22 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::log::tracepoint;
 
-/// For listeners, scrapers, pollers and the files being written.
-const SPARE_FILES: u64 = 256;
+/// For listeners, pollers and the files being written.
+const SPARE_FILES: u64 = 128;
+const MAX_METRICS_CONNECTIONS: u64 = 512;
 const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How many the metrics port takes at once. A low limit on open files is mostly left to the sources.
+pub fn metrics_connections() -> u64 {
+    let share = getrlimit(Resource::Nofile).maximum.map_or(u64::MAX, |hard| hard.div_ceil(8));
+    share.min(MAX_METRICS_CONNECTIONS)
+}
 
 /// Raises the open-file limit to what so many connections need, as far as the hard limit allows.
 /// Returns how many fit, so that no number of peers keeps the daemon from writing its files.
 pub fn make_room_for(connections: usize, sockets_each: u64) -> usize {
-    let needed = (connections as u64).saturating_mul(sockets_each).saturating_add(SPARE_FILES);
+    let spare = SPARE_FILES + metrics_connections();
+    let needed = (connections as u64).saturating_mul(sockets_each).saturating_add(spare);
     let Rlimit { current: Some(soft), maximum } = getrlimit(Resource::Nofile) else {
         return connections;
     };
@@ -29,7 +37,7 @@ pub fn make_room_for(connections: usize, sockets_each: u64) -> usize {
         return connections;
     }
     tracepoint!(open_file_limit(limit, needed));
-    let for_sockets = limit.saturating_sub(SPARE_FILES).max(limit / 4);
+    let for_sockets = limit.saturating_sub(spare).max(limit / 4);
     connections.min((for_sockets / sockets_each) as usize)
 }
 

@@ -1,19 +1,20 @@
 //! The metrics port, and what each path answers. A connection carries one request, and has a deadline.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context as _;
 use axum::Router;
-use axum::body::HttpBody;
+use axum::body::{Bytes, HttpBody};
 use axum::extract::{Query, State};
 use axum::http::header::{
     ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_TYPE, HOST, X_CONTENT_TYPE_OPTIONS,
 };
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Request, StatusCode};
+use axum::http::{HeaderMap, Request, StatusCode, Uri};
 use axum::middleware::{map_request_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -39,7 +40,6 @@ use crate::clock;
 use crate::log::tracepoint;
 
 const SERVICE: &str = "metrics";
-const MAX_CONNECTIONS: usize = 128;
 const MAX_REQUEST_BYTES: usize = 32 * 1024;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// From the start of a connection until the whole reply has been taken.
@@ -89,8 +89,14 @@ async fn check_host<B>(
     }
 }
 
+struct Connection {
+    peer: SocketAddr,
+    is_scrape: Arc<AtomicBool>,
+    task: AbortOnDropHandle<()>,
+}
+
 async fn accept(listener: TcpListener, router: Router) -> anyhow::Result<()> {
-    let mut open = VecDeque::<(SocketAddr, AbortOnDropHandle<()>)>::new();
+    let (mut open, limit) = (Vec::<Connection>::new(), host::metrics_connections() as usize);
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -100,23 +106,26 @@ async fn accept(listener: TcpListener, router: Router) -> anyhow::Result<()> {
                 continue;
             }
         };
-        open.retain(|(_, task)| !task.is_finished());
-        // The oldest gives way. Refusing the newest would let idle peers fail the health check.
-        if open.len() >= MAX_CONNECTIONS
-            && let Some((oldest, task)) = open.pop_front()
-        {
-            tracepoint!(connection_dropped(SERVICE, oldest, "it gave way to a newer connection"));
+        open.retain(|connection| !connection.task.is_finished());
+        // The oldest gives way, and scrapes last. Refusing the newest would let idle peers fail the
+        // health check.
+        if open.len() >= limit {
+            let oldest = open.iter().position(|it| !it.is_scrape.load(Ordering::Relaxed));
+            let Connection { peer, task, .. } = open.remove(oldest.unwrap_or(0));
+            tracepoint!(connection_dropped(SERVICE, peer, "it gave way to a newer connection"));
             task.abort();
             // Its descriptor is free only then.
             let _ = task.await;
         }
-        let task = tokio::spawn(serve(stream, peer, router.clone()));
-        open.push_back((peer, AbortOnDropHandle::new(task)));
+        let is_scrape = Arc::<AtomicBool>::default();
+        let task = tokio::spawn(serve(stream, peer, router.clone(), is_scrape.clone()));
+        open.push(Connection { peer, is_scrape, task: AbortOnDropHandle::new(task) });
     }
 }
 
-async fn serve(stream: TcpStream, peer: SocketAddr, router: Router) {
+async fn serve(stream: TcpStream, peer: SocketAddr, router: Router, is_scrape: Arc<AtomicBool>) {
     let respond = service_fn(|request: Request<_>| {
+        is_scrape.store(request.uri().path() == "/metrics", Ordering::Relaxed);
         let path = quoted(request.uri().path());
         router.clone().oneshot(request).inspect_ok(move |reply| {
             if reply.status().is_server_error() {
@@ -155,8 +164,9 @@ struct Routes {
     /// How many get series of their own.
     clients: usize,
     page: LivePage,
-    /// Replies are made one at a time, so that they take no more than one core.
-    rendering: Arc<Mutex<()>>,
+    /// Scrapes have their own, so that they do not wait behind the readers of the page.
+    for_scrapes: Renderer,
+    for_readers: Renderer,
 }
 
 fn router(context: &Context, page: LivePage, clients: usize) -> Router {
@@ -165,7 +175,8 @@ fn router(context: &Context, page: LivePage, clients: usize) -> Router {
         started: SystemTime::now(),
         clients,
         page,
-        rendering: Arc::default(),
+        for_scrapes: Renderer::default(),
+        for_readers: Renderer::default(),
     };
     let headers = [(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
     Router::new()
@@ -188,28 +199,35 @@ async fn health(State(routes): State<Arc<Routes>>) -> (StatusCode, &'static str)
     (StatusCode::OK, "ok\n")
 }
 
-async fn scrape(State(routes): State<Arc<Routes>>, headers: HeaderMap) -> Response {
+async fn scrape(State(routes): State<Arc<Routes>>, uri: Uri, headers: HeaderMap) -> Response {
     let accept = headers.get_all(ACCEPT).iter().filter_map(|line| line.to_str().ok());
     let exposition = Exposition::accepted(&accept.collect::<Vec<_>>().join(","));
-    let render = move |routes: &Routes, asked| {
+    let renderer = routes.for_scrapes.clone();
+    let render = move |asked| {
         let snapshot = routes.context.statistics.read_own_since(asked);
         let process = host::process(routes.started);
         metrics::render(&snapshot, routes.clients, &process, exposition)
     };
-    routes.reply(exposition.content_type(), render).await
+    renderer.reply(uri, exposition.content_type(), render).await
 }
 
-async fn live_page(State(routes): State<Arc<Routes>>, Query(query): Query<PageQuery>) -> Response {
-    let render = move |routes: &Routes, asked| {
+async fn live_page(
+    State(routes): State<Arc<Routes>>,
+    uri: Uri,
+    Query(query): Query<PageQuery>,
+) -> Response {
+    let renderer = routes.for_readers.clone();
+    let render = move |asked| {
         let snapshot = routes.context.statistics.read_since(asked);
         routes.page.render(&query, &snapshot, clock::now()).map(String::into_bytes)
     };
-    routes.reply("text/html; charset=utf-8", render).await
+    renderer.reply(uri, "text/html; charset=utf-8", render).await
 }
 
 /// `top` asks with `?scope=` for only what it shows, as it does over gRPC.
 async fn download(
     State(routes): State<Arc<Routes>>,
+    uri: Uri,
     Query(query): Query<HashMap<String, String>>,
 ) -> Response {
     let scope = match query.get("scope").map(|scope| (&**scope, scope.parse())) {
@@ -218,33 +236,84 @@ async fn download(
         Some((_, Ok(number))) => Some(Scope::Client(number)),
         Some(_) => return (StatusCode::BAD_REQUEST, UNKNOWN_SCOPE).into_response(),
     };
-    let render = move |routes: &Routes, asked| {
+    let renderer = routes.for_readers.clone();
+    let render = move |asked| {
         let whole = routes.context.statistics.read_since(asked);
         let part = scope.map(|scope| whole.within(scope));
         Ok(to_json(part.as_ref().unwrap_or(&whole)).into_bytes())
     };
-    routes.reply("application/json", render).await
+    renderer.reply(uri, "application/json", render).await
 }
 
-impl Routes {
-    /// `render` gets the instant at which the reply was asked for.
+/// Makes replies one at a time, so that they take no more than one core.
+#[derive(Clone, Default)]
+struct Renderer(Arc<Mutex<Vec<Rendered>>>);
+
+struct Rendered {
+    uri: Uri,
+    content_type: &'static str,
+    began: Instant,
+    body: Bytes,
+}
+
+impl Renderer {
+    /// Those who have waited for the same reply since before it was begun all share it. `render`
+    /// gets the instant at which it was asked for.
     async fn reply(
-        self: Arc<Self>,
+        self,
+        uri: Uri,
         content_type: &'static str,
-        render: impl FnOnce(&Self, Instant) -> anyhow::Result<Vec<u8>> + Send + 'static,
+        render: impl FnOnce(Instant) -> anyhow::Result<Vec<u8>> + Send + 'static,
     ) -> Response {
         let asked = Instant::now();
-        let turn = self.rendering.clone().lock_owned().await;
-        let rendered = spawn_blocking(move || {
-            // A peer that hangs up does not stop this work, so the turn ends only with it.
-            let _turn = turn;
-            render(&self, asked)
-        });
-        match rendered.await.unwrap_or_else(|panic| Err(panic.into())) {
+        let mut recent = self.0.lock_owned().await;
+        // The lock is taken in order of asking, so what is too old now is too old for all who follow.
+        recent.retain(|reply| reply.began > asked);
+        let shared = recent.iter().find(|it| it.uri == uri && it.content_type == content_type);
+        let body = match shared {
+            Some(reply) => Ok(reply.body.clone()),
+            // A peer that hangs up does not stop this work, so the lock goes with it.
+            None => spawn_blocking(move || {
+                let began = Instant::now();
+                let body = Bytes::from(render(asked)?);
+                recent.push(Rendered { uri, content_type, began, body: body.clone() });
+                Ok(body)
+            })
+            .await
+            .unwrap_or_else(|panic| Err(anyhow::Error::from(panic))),
+        };
+        match body {
             Ok(body) => ([(CONTENT_TYPE, content_type)], body).into_response(),
             Err(error) => {
                 (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU8;
+
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_those_who_wait_together_for_the_same_reply_share_it() {
+        let (renderer, made) = (Renderer::default(), Arc::new(AtomicU8::new(0)));
+        // Each reply is the number of those made before it.
+        let ask = async |(uri, content_type)| {
+            let made = made.clone();
+            let render = move |_| Ok(vec![made.fetch_add(1, Ordering::Relaxed)]);
+            let reply = renderer.clone().reply(Uri::from_static(uri), content_type, render).await;
+            axum::body::to_bytes(reply.into_body(), 1).await.unwrap()[0]
+        };
+        let page = ("/", "text/html");
+        let requests = [page, ("/?client=1", "text/html"), page, ("/", "text/plain"), page];
+        let busy = renderer.0.lock().await;
+        let (replies, ()) = tokio::join!(join_all(requests.map(&ask)), async { drop(busy) });
+        assert_eq!(replies, [0, 1, 0, 2, 0]);
+        assert_eq!(ask(page).await, 3);
     }
 }

@@ -55,9 +55,10 @@ fn the_open_file_limit_rises_as_far_as_is_needed_and_allowed() {
         let complained = daemon.process.stderr().contains("raise the hard limit");
         (get(&daemon, "/metrics").sum("process_max_fds"), complained)
     };
+    // 128 files are spare, and the metrics port has an eighth of the hard limit.
     assert_eq!(limit_for("1"), (300.0, false));
-    assert_eq!(limit_for("744"), (1000.0, false));
-    assert_eq!(limit_for("100"), (356.0, false));
+    assert_eq!(limit_for("747"), (1000.0, false));
+    assert_eq!(limit_for("100"), (353.0, false));
     assert_eq!(limit_for("10000"), (1000.0, true));
 }
 

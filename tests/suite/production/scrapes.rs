@@ -9,13 +9,27 @@ use jitstat_core::snapshot::SIZES_MEASURED;
 use prometheus_client::encoding::prometheus_protobuf::prometheus_data_model::MetricFamily;
 use prost::Message;
 
-use super::{FREE_PORT, TINY_MESSAGES, connect, get, read_snapshot, replay_tiny, request};
+use super::{
+    FREE_PORT, TINY_MESSAGES, connect, get, jitstatd_under, read_snapshot, replay_tiny, request,
+};
 use crate::support::{Daemon, client_sim, data, eventually, expected_table, jitstatd, run};
 
+/// An eighth of the open files that `daemon` may have.
 const MAX_CONNECTIONS: usize = 128;
 
 fn daemon() -> Daemon {
-    Daemon::start(&["--metrics", FREE_PORT, "--tracepoints", "http"])
+    let mut command = jitstatd_under(&["sh", "-c", r#"ulimit -n 1024 && exec "$@""#, "sh"]);
+    Daemon::spawn(command.args(["--metrics", FREE_PORT, "--tracepoints", "http"]))
+}
+
+/// Its scrape is far larger than a socket's buffers, since each backslash becomes four.
+fn daemon_with_long_names() -> Daemon {
+    let (daemon, trace) = (daemon(), tempfile::NamedTempFile::new().unwrap());
+    let name = "\\".repeat(250);
+    let rows = (0..4000).map(|n| format!("client\t{n}{name}\t8\nserver\t{n}{name}\t8\n"));
+    std::fs::write(&trace, format!("sender\ttype\tbytes\n{}", String::from_iter(rows))).unwrap();
+    daemon.replay(&trace);
+    daemon
 }
 
 #[test]
@@ -127,6 +141,22 @@ fn idle_peers_delay_nothing_and_give_way() {
 }
 
 #[test]
+fn a_scrape_does_not_give_way_to_newer_connections() {
+    let daemon = daemon_with_long_names();
+    let mut scrape = connect(daemon.address("metrics"));
+    scrape
+        .write_all(b"GET /metrics HTTP/1.0\r\nAccept: application/openmetrics-text\r\n\r\n")
+        .unwrap();
+    scrape.read_exact(&mut [0]).unwrap();
+
+    let _peers = Vec::from_iter((0..MAX_CONNECTIONS).map(|_| connect(daemon.address("metrics"))));
+    daemon.process.logged("gave way");
+    let mut rest = String::new();
+    scrape.read_to_string(&mut rest).unwrap();
+    assert!(rest.ends_with("# EOF\n"), "it was cut after {} bytes", rest.len());
+}
+
+#[test]
 #[ignore = "waits out the 5 s that a request may take"]
 fn a_peer_that_does_not_finish_its_request_is_closed() {
     let daemon = daemon();
@@ -153,13 +183,7 @@ fn long_headers_are_read_and_endless_ones_are_not() {
 #[test]
 #[ignore = "needs 30 s"]
 fn a_scraper_that_does_not_read_is_closed() {
-    let (daemon, trace) = (daemon(), tempfile::NamedTempFile::new().unwrap());
-    // Each backslash becomes four, so the reply is far larger than a socket's buffers.
-    let name = "\\".repeat(250);
-    let rows = (0..4000).map(|n| format!("client\t{n}{name}\t8\nserver\t{n}{name}\t8\n"));
-    std::fs::write(&trace, format!("sender\ttype\tbytes\n{}", String::from_iter(rows))).unwrap();
-    daemon.replay(&trace);
-
+    let daemon = daemon_with_long_names();
     let mut stalled = connect(daemon.address("metrics"));
     stalled.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
     assert_eq!(get(&daemon, "/metrics").sum("jitstat_messages_total"), 8000.0);
