@@ -13,7 +13,7 @@ const GAPS_LISTED: usize = 3;
 /// For each daemon run, the intervals of it that the figures cover, in order. The list is empty
 /// where the file does not tell, as for a fleet that an earlier release merged.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Coverage(pub BTreeMap<String, Vec<Span>>);
+pub(crate) struct Coverage(pub BTreeMap<String, Vec<Span>>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Completeness {
@@ -30,12 +30,7 @@ impl Snapshot {
         self.set_coverage(Coverage([(run.to_owned(), vec![watched])].into()));
     }
 
-    /// A daemon run of which both hold the same messages, as two readings of one daemon do.
-    pub(crate) fn shared_run(&self, other: &Self) -> Option<String> {
-        self.coverage().overlapping_run(&other.coverage()).cloned()
-    }
-
-    pub(super) fn coverage(&self) -> Coverage {
+    pub(crate) fn coverage(&self) -> Coverage {
         let intervals = |run| match (self.intervals.get(run), self.span) {
             (Some(stated), _) => stated.clone(),
             (None, Some(span)) if self.runs.len() == 1 => vec![span],

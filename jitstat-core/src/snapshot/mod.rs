@@ -22,6 +22,7 @@ pub use compilations::{
     Compilations, Ended, Family, Phase, Phases, Query, Slow, Spread, Timing, Worker,
 };
 pub use coverage::Completeness;
+pub(crate) use coverage::Coverage;
 pub use health::{Health, Incident, RECENT, TcpCounts, Trouble};
 pub(crate) use inspection::{ASKED_TYPES, add_arguments, rows_taken};
 pub use inspection::{ByArguments, Inspection, MethodCost, Repeats, RoundTrips, Savings, TypeCost};
