@@ -127,7 +127,9 @@ fn json_escape(character: char) -> String {
 }
 
 fn escaped(text: &str, needs_it: fn(char) -> bool, escape: fn(char) -> String) -> Cow<'_, str> {
-    if !text.contains(needs_it) {
+    // Nearly every name is plain ASCII. Without an early exit, many bytes are tested at once.
+    let is_plain = text.bytes().fold(true, |so_far, byte| so_far & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(needs_it) {
         return Cow::Borrowed(text);
     }
     text.chars().map(|c| if needs_it(c) { escape(c) } else { c.to_string() }).collect()

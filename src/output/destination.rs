@@ -57,14 +57,13 @@ impl Destination {
     pub fn create(path: &Path) -> io::Result<Self> {
         let kind = fs::metadata(path).ok().map(|existing| existing.file_type());
         let is_regular = kind.is_none_or(|kind| kind.is_file());
-        let file = match kind {
-            Some(kind) if kind.is_fifo() => open_fifo(path)?,
-            _ => Some(open_options().create(true).open(path)?),
+        let (file, chunk_bytes) = match kind {
+            Some(kind) if kind.is_fifo() => (open_fifo(path)?, PIPE_CHUNK),
+            _ => (Some(open_options().create(true).open(path)?), FILE_CHUNK),
         };
         if is_regular && let Some(file) = &file {
             file.set_len(0)?;
         }
-        let chunk_bytes = if is_regular { FILE_CHUNK } else { PIPE_CHUNK };
         Ok(Self { path: path.into(), file, is_regular, chunk_bytes, ..Self::default() })
     }
 

@@ -1,7 +1,7 @@
 //! What a timeline is made of, and its layout as the lines of MoarVM's telemetry log.
 
 use std::borrow::Cow;
-use std::fmt::Display;
+use std::fmt::{self, Display, Write};
 
 use crate::catalog::Name;
 use crate::fmt::printable;
@@ -78,7 +78,11 @@ impl Annotation {
 }
 
 /// MoarVM's, with a connection where that has a thread.
-pub struct TextLayout;
+#[derive(Default)]
+pub struct TextLayout {
+    /// Kept between entries, since allocating it would cost as much as filling it.
+    lines: String,
+}
 
 impl TimelineLayout for TextLayout {
     fn heading(&self, origin: Option<Timestamp>, _again: bool) -> String {
@@ -91,28 +95,11 @@ impl TimelineLayout for TextLayout {
 
     /// Each line is a record.
     fn write(&mut self, entry: &TimelineEntry, sink: &mut dyn RecordSink) {
-        let (thread, time) = (entry.track.connection, entry.time.0);
-        match &entry.kind {
-            EntryKind::Point(what) => sink.records(1, &point(thread, entry.time, what)),
-            EntryKind::Start(interval) => {
-                let (id, name) = (interval.id, spell(interval.name()));
-                sink.records(1, &format!("{thread:11x} {time:15} (-   \"{name}\" ({id})\n"))
-            }
-            EntryKind::End(interval, annotations) => {
-                let (id, name) = (interval.id, spell(interval.name()));
-                let line = |Annotation { key, number, word }: &Annotation| {
-                    let word =
-                        word.as_ref().map(|word| format!(" {}", spell(word))).unwrap_or_default();
-                    format!("{number:11x}                 ???  \"{key}{word}\" ({id})\n")
-                };
-                let lines: String = annotations.iter().map(line).collect();
-                let count = annotations.len() as u64 + 1;
-                sink.records(
-                    count,
-                    &format!("{lines}{thread:11x} {time:15}  -)  \"{name}\" ({id})\n"),
-                )
-            }
-        };
+        self.lines.clear();
+        // Writing to a string cannot fail.
+        let _ = write_lines(&mut self.lines, entry);
+        let annotations = if let EntryKind::End(_, all) = &entry.kind { all.len() } else { 0 };
+        sink.records(annotations as u64 + 1, &self.lines);
     }
 
     fn mark(&self, mark: FileMark<'_>, time: Micros, _origin: Option<Timestamp>) -> String {
@@ -130,9 +117,30 @@ impl TimelineLayout for TextLayout {
     }
 }
 
+fn write_lines(lines: &mut String, entry: &TimelineEntry) -> fmt::Result {
+    let (thread, time) = (entry.track.connection, entry.time.0);
+    let (mark, interval, annotations) = match &entry.kind {
+        EntryKind::Point(what) => return lines.write_str(&point(thread, entry.time, what)),
+        EntryKind::Start(interval) => ("(- ", interval, &[][..]),
+        EntryKind::End(interval, annotations) => (" -)", interval, &annotations[..]),
+    };
+    let id = interval.id;
+    for Annotation { key, number, word } in annotations {
+        write!(lines, "{number:11x}                 ???  \"{key}")?;
+        if let Some(word) = word {
+            write!(lines, " {}", spell(word))?;
+        }
+        writeln!(lines, "\" ({id})")?;
+    }
+    writeln!(lines, "{thread:11x} {time:15} {mark}  \"{}\" ({id})", spell(interval.name()))
+}
+
 /// The layout has no escapes, so a name may not hold its quotation mark.
-fn spell(name: &str) -> String {
-    printable(name).replace('"', r"\u{22}")
+fn spell(name: &str) -> Cow<'_, str> {
+    match printable(name) {
+        name if name.contains('"') => name.replace('"', r"\u{22}").into(),
+        name => name,
+    }
 }
 
 fn point(thread: u64, time: Micros, what: impl Display) -> String {

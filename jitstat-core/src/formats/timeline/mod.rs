@@ -84,7 +84,7 @@ struct EntryFilter {
 impl TimelineEncoder {
     pub fn new(format: TimelineFormat, cut: TimelineCut) -> Self {
         let layout: Box<dyn TimelineLayout> = match format {
-            TimelineFormat::Text => Box::new(TextLayout),
+            TimelineFormat::Text => Box::new(TextLayout::default()),
             TimelineFormat::Perfetto => Box::new(PerfettoLayout::default()),
         };
         let filter = EntryFilter {
@@ -222,8 +222,10 @@ impl Encoder for TimelineEncoder {
 /// Whether it is a whole timeline that has nothing but dumps.
 pub fn is_blank(file: &[u8]) -> bool {
     let text = String::from_utf8_lossy(file);
-    let headings =
-        [TextLayout.heading(None, false), PerfettoLayout::default().heading(None, false)];
+    let headings = [
+        TextLayout::default().heading(None, false),
+        PerfettoLayout::default().heading(None, false),
+    ];
     let is_no_record = |line: &str| {
         ["\"dump\"", TIMELINE_ENDS, "\"otherData\""].iter().any(|it| line.contains(it))
     };
