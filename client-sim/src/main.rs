@@ -10,8 +10,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, value_parser};
+use clap::{CommandFactory, Parser, value_parser};
 use jitstatd::cli;
+use jitstatd::cli::manual::ManualFlags;
 use jitstatd::flags::{NameFlags, values};
 use jitstatd::tls::TlsFlags;
 use workload::Workload;
@@ -21,6 +22,9 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &SimulatorOptions) -> anyhow::Result<ExitCode> {
+    if let Some(printed) = options.manual.print(SimulatorOptions::command()) {
+        return printed;
+    }
     let workload = Workload::load(options)?;
     if options.wire.wire { wire::run(options, &workload) } else { grpc::run(options, &workload) }
 }
@@ -83,6 +87,8 @@ pub struct SimulatorOptions {
     #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = values::duration, hide_short_help = true)]
     pub wait: Duration,
 
+    #[command(flatten)]
+    pub manual: ManualFlags,
     #[command(flatten)]
     pub wire: WireOptions,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! `jitstat completions` and `jitstat man`.
+//! Manual pages and completions: `jitstat man`, `jitstat completions`, and two flags of `client-sim`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -38,13 +38,43 @@ pub struct ManArguments {
     output: Option<PathBuf>,
 }
 
+/// For `client-sim`, whose flags `jitstat` does not know.
+#[derive(Debug, clap::Args)]
+#[group(multiple = false)]
+pub struct ManualFlags {
+    /// Print the manual page
+    #[arg(long, hide_short_help = true)]
+    man: bool,
+
+    /// Print a shell's completions
+    #[arg(long, value_name = "SHELL", hide_short_help = true)]
+    completions: Option<Shell>,
+}
+
+impl ManualFlags {
+    /// `None` if neither flag was given.
+    pub fn print(&self, command: Command) -> Option<anyhow::Result<ExitCode>> {
+        match self.completions {
+            Some(shell) => Some(print_completions(shell, command)),
+            None if self.man => {
+                Some(page(command).and_then(|it| print(&it)).map(|()| ExitCode::SUCCESS))
+            }
+            None => None,
+        }
+    }
+}
+
 pub fn completions(arguments: CompletionArguments, jitstat: Command) -> anyhow::Result<ExitCode> {
-    let mut command = match arguments.program {
+    let command = match arguments.program {
         Program::Jitstat => jitstat,
         Program::Jitstatd => jitstatd::command(),
     };
+    print_completions(arguments.shell, command)
+}
+
+fn print_completions(shell: Shell, mut command: Command) -> anyhow::Result<ExitCode> {
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
-    clap_complete::generate(arguments.shell, &mut command, name, &mut script);
+    clap_complete::generate(shell, &mut command, name, &mut script);
     print(&String::from_utf8_lossy(&script))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -75,12 +105,16 @@ fn pages(jitstat: Command) -> anyhow::Result<Vec<(String, String)>> {
         let mut command = program.disable_help_subcommand(true);
         command.build();
         for command in [&command].into_iter().chain(command.get_subcommands()) {
-            let mut text = Vec::new();
-            let source = concat!("jitstat ", env!("CARGO_PKG_VERSION"));
-            clap_mangen::Man::new(command.clone()).source(source).render(&mut text)?;
             let name = command.get_display_name().unwrap_or(command.get_name());
-            pages.push((name.to_owned(), String::from_utf8(text)?));
+            pages.push((name.to_owned(), page(command.clone())?));
         }
     }
     Ok(pages)
+}
+
+fn page(command: Command) -> anyhow::Result<String> {
+    let mut text = Vec::new();
+    let source = concat!("jitstat ", env!("CARGO_PKG_VERSION"));
+    clap_mangen::Man::new(command).source(source).render(&mut text)?;
+    Ok(String::from_utf8(text)?)
 }

@@ -6,7 +6,7 @@ mod health;
 mod input;
 pub mod jitstat;
 pub mod jitstatd;
-mod manual;
+pub mod manual;
 mod merge;
 mod report;
 mod timeline;

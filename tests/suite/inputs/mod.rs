@@ -17,7 +17,7 @@ use flate2::read::GzDecoder;
 use jitstat_core::snapshot::Snapshot;
 use tempfile::TempDir;
 
-use crate::support::{Finished, jitstat, run, tables};
+use crate::support::{Finished, client_sim, jitstat, run, tables};
 
 const TWO_DUMPS: &str = "two-dumps-verbose.server.log";
 
@@ -84,11 +84,14 @@ fn assert_round_trips(log: &str) -> usize {
 }
 
 #[test]
-fn completions_and_manual_pages_cover_both_programs() {
+fn completions_and_manual_pages_cover_every_program() {
     let output = |arguments: &[&str]| run(jitstat().args(arguments)).success();
     assert!(output(&["completions", "bash"]).contains("--since"));
     assert!(output(&["completions", "zsh", "jitstatd"]).contains("--upstream"));
     assert!(output(&["man", "report"]).contains(r"\-\-since"));
+    let simulator = |arguments: &[&str]| run(client_sim().args(arguments)).success();
+    assert!(simulator(&["--completions", "fish"]).contains("mock-server"));
+    assert!(simulator(&["--man"]).contains(".TH client-sim 1"));
     assert!(output(&["tracepoints"]).contains("limit_reached"));
 
     let scratch = Scratch::new();
