@@ -11,6 +11,22 @@ use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches};
 use crate::daemon::{self, DaemonFlags, Signals};
 
 const PREFIX: &str = "JITSTATD_";
+/// What `-h` shows, so that it fits a screen.
+const COMMON_FLAGS: &[&str] = &[
+    "interface",
+    "capture",
+    "relay",
+    "upstream",
+    "listen",
+    "metrics",
+    "format",
+    "inspect",
+    "snapshot",
+    "resume",
+    "record",
+    "timeline",
+    "types",
+];
 
 /// Runs the daemon with the process's arguments, until it is told to stop.
 pub fn run() -> anyhow::Result<ExitCode> {
@@ -27,6 +43,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
 pub(super) fn command() -> Command {
     DaemonFlags::command().mut_args(|flag| {
         let Some(name) = variable_of(&flag) else { return flag };
+        let flag = with_help(flag, &name);
         let flag = match flag.get_action() {
             ArgAction::SetTrue => flag.value_parser(BoolishValueParser::new()),
             ArgAction::Append if flag.get_value_delimiter().is_none() => flag.value_delimiter(','),
@@ -35,9 +52,16 @@ pub(super) fn command() -> Command {
         // clap takes any variable that exists for a use of its flag, whatever it holds.
         match env::var_os(&name) {
             Some(value) if means_unset(&flag, &name, &value) => flag,
-            _ => flag.env(name).hide_env_values(true),
+            _ => flag.env(name).hide_env(true),
         }
     })
+}
+
+/// Only `--help` names the variable, and has the less common flags.
+fn with_help(flag: Arg, variable: &str) -> Arg {
+    let is_common = flag.get_long().is_some_and(|long| COMMON_FLAGS.contains(&long));
+    let help = flag.get_long_help().or(flag.get_help()).cloned().unwrap_or_default();
+    flag.hide_short_help(!is_common).long_help(format!("{help}\n\n[env: {variable}]"))
 }
 
 /// A misspelt variable would otherwise go unnoticed until its setting was missed.

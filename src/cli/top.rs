@@ -20,8 +20,8 @@ use crate::top::Watched;
 use crate::{clock, top};
 
 const KEYS: &str = "\
-Keys: ← → or Tab choose a table, ↑ ↓ a row, Enter opens it and Esc goes back; / filters, s sorts by \
-the next column and r reverses, p pauses, q quits. Without a terminal, each interval prints a block.";
+Keys: ← →, Tab or 1 to 9 choose a table, ↑ ↓ a row, Enter opens it and Esc goes back; / filters, s and S \
+sort by the next and the previous column, r reverses, p pauses, q quits. Without a terminal, each interval prints a block.";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = KEYS)]

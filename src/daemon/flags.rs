@@ -19,12 +19,11 @@ const SMALLEST_FILE: u64 = 4096;
 
 const EXAMPLES: &str = "\
 Examples:
-  sudo jitstatd --interface any                       watch this host's JITServer traffic
-  jitstatd --relay 38401 --upstream localhost:38400   stand between JVMs and their server
-  jitstatd                                            take messages over gRPC, on 127.0.0.1:38700
-  jitstatd -- client-sim                              try it on simulated load
+  sudo jitstatd --interface any             watch this host's JITServer traffic
+  jitstatd --relay 38401 --upstream 38400   stand between JVMs and their server
+  jitstatd -- client-sim                    try it on simulated load, over gRPC
 
-An ADDR is HOST:PORT, or a port alone for loopback. `kill -3` prints the statistics so far.";
+An ADDR is HOST:PORT, or a port on loopback. `kill -3` prints the statistics.";
 
 /// Count the messages between OpenJ9's JITServer and its JVMs
 ///
@@ -33,7 +32,7 @@ An ADDR is HOST:PORT, or a port alone for loopback. `kill -3` prints the statist
 #[derive(Debug, Parser)]
 #[command(name = "jitstatd", version = version(), max_term_width = 120, after_help = EXAMPLES)]
 pub struct DaemonFlags {
-    /// Run this command, and dump and exit with its status when it ends
+    /// Run this command, then dump and exit with its status
     ///
     /// It starts once the ports are open, and gets SIGTERM, SIGINT, SIGHUP, SIGUSR1 and SIGUSR2. The
     /// status is 128+N after signal N, 127 if it is not found, and 126 if it cannot be run. If it
@@ -52,7 +51,9 @@ pub struct DaemonFlags {
     #[command(flatten)]
     pub report: ReportFlags,
 
-    /// Read method names and repeated queries from message bodies, which are never kept
+    /// Find method names and repeated queries in message bodies
+    ///
+    /// The bodies are never kept.
     #[arg(long, help_heading = "Report")]
     pub inspect: bool,
 
@@ -68,7 +69,7 @@ pub struct DaemonFlags {
     /// How long work in flight gets to finish at shutdown
     ///
     /// Meanwhile SIGQUIT still prints a dump, and a second Ctrl-C ends the wait.
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration, help_heading = "Limits", hide_short_help = true)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = values::duration, help_heading = "Limits")]
     pub drain: Duration,
 
     /// The form of log lines; json adds the tracepoint's name and each argument as fields
@@ -95,15 +96,16 @@ pub struct DaemonFlags {
 #[command(next_help_heading = "Packets")]
 #[group(skip)]
 pub struct CaptureFlags {
-    /// Watch JITServer's packets on this network interface, or with `any` on all; needs Linux, and
-    /// root or CAP_NET_RAW
+    /// Watch a network interface, or with `any` all
     ///
-    /// Under sudo, the daemon becomes the user who ran sudo once the interface is open.
+    /// It needs Linux, and root or CAP_NET_RAW; on a busy host also CAP_SYS_NICE. Under sudo, the
+    /// daemon becomes the user who ran sudo once the interface is open.
     #[arg(long, value_name = "NAME|any", conflicts_with = "capture")]
     pub interface: Option<String>,
 
-    /// Read packets from a pcap or pcapng file, compressed or not, or with - from tcpdump's pipe;
-    /// dump and exit at their end
+    /// Read a pcap or pcapng file, or tcpdump's pipe
+    ///
+    /// It may be compressed. At its end the daemon dumps and exits.
     #[arg(long, value_name = "FILE|-")]
     pub capture: Option<PathBuf>,
 
@@ -114,78 +116,84 @@ pub struct CaptureFlags {
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Relay")]
 pub struct RelayFlags {
-    /// Stand between JVMs, which connect to this address, and their JITServer
+    /// Take JVMs' connections here, and pass them on
     #[arg(long, value_name = "ADDR", value_parser = values::address, requires = "upstream")]
     pub relay: Option<String>,
 
-    /// The JITServer; a name is looked up afresh for each connection
+    /// The JITServer to pass them to
+    ///
+    /// A name is looked up afresh for each connection.
     #[arg(long, value_name = "ADDR", value_parser = values::address, requires = "relay")]
     pub upstream: Option<String>,
 
     /// Take TLS from JVMs, showing this certificate (as in -XX:JITServerSSLCert)
-    #[arg(hide_short_help = true, long, value_name = "PEM", requires_all = ["relay", "relay_tls_key"])]
+    #[arg(long, value_name = "PEM", requires_all = ["relay", "relay_tls_key"])]
     pub relay_tls_cert: Option<PathBuf>,
 
     /// The key of --relay-tls-cert (as in -XX:JITServerSSLKey)
-    #[arg(hide_short_help = true, long, value_name = "PEM", requires = "relay_tls_cert")]
+    #[arg(long, value_name = "PEM", requires = "relay_tls_cert")]
     pub relay_tls_key: Option<PathBuf>,
 
     /// Speak TLS to the JITServer, trusting these certificates (as in -XX:JITServerSSLRootCerts)
-    #[arg(hide_short_help = true, long, value_name = "PEM", requires = "relay")]
+    #[arg(long, value_name = "PEM", requires = "relay")]
     pub upstream_root_certs: Option<PathBuf>,
 
     /// Require the JITServer's certificate to be for this host [default: any, as in OpenJ9]
-    #[arg(hide_short_help = true, long, value_name = "NAME", requires = "upstream_root_certs")]
+    #[arg(long, value_name = "NAME", requires = "upstream_root_certs")]
     pub upstream_host_name: Option<String>,
 
     /// Poll this long after each message before sleeping: less delay for more CPU [default: 0]
     ///
     /// Most of a relay's delay is the time to wake it. Polling costs nothing while no traffic flows,
     /// and needs a spare core: while other work competes for it, the relay mostly sleeps as usual.
-    #[arg(hide_short_help = true, long, value_name = "MICROS", value_parser = clap::value_parser!(u64).range(..=1_000_000), requires = "relay")]
+    #[arg(long, value_name = "MICROS", value_parser = clap::value_parser!(u64).range(..=1_000_000), requires = "relay")]
     pub spin: Option<u64>,
 }
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "gRPC")]
 pub struct GrpcFlags {
-    /// Where to serve gRPC [default: 127.0.0.1:38700, or off with --capture or --interface]
+    /// Where to serve gRPC [default: 127.0.0.1:38700]
+    ///
+    /// With --capture or --interface, the default is off.
     #[arg(long, value_name = "ADDR|off", value_parser = address_or_off)]
     pub listen: Option<String>,
 
     /// Serve gRPC over TLS with this certificate chain
-    #[arg(long, value_name = "PEM", requires = "grpc_tls_key", hide_short_help = true)]
+    #[arg(long, value_name = "PEM", requires = "grpc_tls_key")]
     pub grpc_tls_cert: Option<PathBuf>,
 
     /// The private key of --grpc-tls-cert
-    #[arg(long, value_name = "PEM", requires = "grpc_tls_cert", hide_short_help = true)]
+    #[arg(long, value_name = "PEM", requires = "grpc_tls_cert")]
     pub grpc_tls_key: Option<PathBuf>,
 
     /// Serve only clients whose certificate, or its CA's, is in this file
-    #[arg(long, value_name = "PEM", requires = "grpc_tls_cert", hide_short_help = true)]
+    #[arg(long, value_name = "PEM", requires = "grpc_tls_cert")]
     pub grpc_client_ca: Option<PathBuf>,
 
     /// The largest gRPC request, once unpacked
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = values::size, hide_short_help = true)]
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = values::size)]
     pub max_request_size: u64,
 }
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Live page and metrics")]
 pub struct HttpFlags {
-    /// Serve a live page at /, Prometheus's /metrics, /snapshot and /healthz
+    /// Serve a live page, /metrics, /snapshot and /healthz
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     pub metrics: Option<String>,
 
     /// Give each of the N clients that sent a message last its own series, up to 13 each
-    #[arg(long, value_name = "N", requires = "metrics", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=10_000), hide_short_help = true)]
+    #[arg(long, value_name = "N", requires = "metrics", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=10_000))]
     pub metrics_clients: u16,
 }
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Snapshot file")]
 pub struct SnapshotFileFlags {
-    /// Keep the statistics in this file: at start-up, each --every, at every dump and at shutdown
+    /// Keep the statistics in this file
+    ///
+    /// It is written at start-up, each --every, at every dump and at shutdown.
     #[arg(long, value_name = "FILE")]
     pub snapshot: Option<PathBuf>,
 
@@ -193,7 +201,9 @@ pub struct SnapshotFileFlags {
     #[arg(long, value_name = "DURATION", requires = "snapshot", default_value = "1m", value_parser = values::interval)]
     pub every: Duration,
 
-    /// Carry on from the snapshot if it exists, instead of keeping it as FILE.old
+    /// Carry on from the snapshot, if it exists
+    ///
+    /// Otherwise an earlier snapshot is kept as FILE.old.
     #[arg(long, requires = "snapshot")]
     pub resume: bool,
 }
@@ -201,39 +211,40 @@ pub struct SnapshotFileFlags {
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Trace and timeline")]
 pub struct WriterFlags {
-    /// Write a trace, one row for each message and none of its contents; gzipped if named .gz
+    /// Write a trace: a row for each message, without its body
     ///
-    /// An earlier trace or timeline is kept as FILE.1, or under the next free number.
+    /// A trace or timeline is gzipped if it is named .gz. An earlier one is kept as FILE.1, or under
+    /// the next free number.
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
 
-    /// Write each compilation and query as an interval; gzipped if named .gz
+    /// Write each compilation and query as an interval
     #[arg(long, value_name = "FILE")]
     pub timeline: Option<PathBuf>,
 
     /// The timeline's layout [default: perfetto if FILE is named .json or .json.gz, else text]
-    #[arg(long, value_name = "FORMAT", value_parser = one_of(TIMELINE_FORMATS), requires = "timeline", hide_short_help = true)]
+    #[arg(long, value_name = "FORMAT", value_parser = one_of(TIMELINE_FORMATS), requires = "timeline")]
     pub timeline_format: Option<TimelineFormat>,
 
     /// Start the timeline this long after the first message
-    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "timeline", hide_short_help = true)]
+    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "timeline")]
     pub timeline_from: Option<Duration>,
 
     /// End the timeline this long after the first message
-    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "timeline", hide_short_help = true)]
+    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "timeline")]
     pub timeline_to: Option<Duration>,
 
     /// Leave shorter compilations out of the timeline, with their queries
-    #[arg(long, value_name = "DURATION", value_parser = values::duration, requires = "timeline", hide_short_help = true)]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, requires = "timeline")]
     pub timeline_min_duration: Option<Duration>,
 
     /// Stop writing a trace or timeline at this size
-    #[arg(long, value_name = "SIZE", value_parser = file_size, default_value = "1GiB", hide_short_help = true)]
+    #[arg(long, value_name = "SIZE", value_parser = file_size, default_value = "1GiB")]
     pub max_file_size: u64,
 
     /// Memory for the records that wait for each file; past it they are dropped and counted
     /// [default: 32MiB, or 1MiB for a pipe]
-    #[arg(long, value_name = "SIZE", value_parser = values::size, hide_short_help = true)]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
     pub write_quota: Option<u64>,
 }
 

@@ -27,12 +27,13 @@ pub struct NameFlags {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(8..4096), hide_short_help = true)]
     java: Option<u16>,
 
-    /// Name types from a JDK's folder, its libj9jit29.so, a MessageTypes.hpp, or a list of names
+    /// Name the message types from this JDK's folder
     ///
-    /// It outranks the built-in names, and those of the JDKs that run on this host. A library is
-    /// only read, never loaded. The header's `#if defined(J9VM_OPT_METHOD_HANDLE)` block counts
-    /// on Java 8 and 11; run a header with other conditions through `cpp -P` first. A list has one
-    /// name on each line, is numbered from 0, and its blank lines and # comments do not count.
+    /// Its libj9jit29.so, a MessageTypes.hpp or a list of names will do too. It outranks the
+    /// built-in names, and those of the JDKs that run on this host. A library is only read, never
+    /// loaded. The header's `#if defined(J9VM_OPT_METHOD_HANDLE)` block counts on Java 8 and 11;
+    /// run a header with other conditions through `cpp -P` first. A list has one name on each line,
+    /// is numbered from 0, and its blank lines and # comments do not count.
     #[arg(long, value_name = "JDK|FILE")]
     types: Option<PathBuf>,
 }

@@ -97,7 +97,7 @@ pub struct ReportFlags {
     #[arg(long, default_value = "families", value_parser = one_of(DETAILS), hide_short_help = true)]
     detail: Detail,
 
-    /// When to colour the summary
+    /// When to colour the summary; auto obeys NO_COLOR
     #[arg(long, value_name = "WHEN", value_enum, default_value_t, hide_short_help = true)]
     color: ColorChoice,
 }

@@ -24,6 +24,14 @@ fn every_flag_shows_its_variable_in_the_help() {
 }
 
 #[test]
+fn the_short_help_fits_in_50_lines() {
+    for columns in ["80", "100", "120"] {
+        let help = run(jitstatd().env("COLUMNS", columns).arg("-h")).success();
+        assert!(help.lines().count() <= 50 && help.contains("--interface <"), "{help}");
+    }
+}
+
+#[test]
 fn a_flag_wins_over_its_variable() {
     let mut command = with(&[("JITSTATD_METRICS", "no address"), ("JITSTATD_LOG_FORMAT", "json")]);
     let daemon = Daemon::spawn(command.args(["--metrics", FREE_PORT]));
