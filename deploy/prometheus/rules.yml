@@ -186,7 +186,8 @@ groups:
           summary: "One query in a hundred of {{ $labels.instance }} takes {{ $value | humanizeDuration }} or more"
           description: A compilation waits for each of its queries. Look at the network, and at the CPU left to the JVMs.
 
-      # JITServerUnreachable has the upstream's failures.
+      # JITServerUnreachable has the upstream's failures. folded_clients leaves totals exact, so you
+      # may want to silence it.
       - alert: JitstatLoss
         expr: increase(jitstat_losses_total{kind!="upstream_failures"}[15m]) > 0
         labels:
