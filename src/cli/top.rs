@@ -8,16 +8,17 @@ use anyhow::Context;
 use clap::ColorChoice;
 use jitstat_core::recorder::Recorder;
 use jitstat_core::snapshot::Snapshot;
-use jitstat_core::time::{Period, Span};
+use jitstat_core::time::Period;
 
 use super::input::{Location, http};
 use crate::capture::{CaptureOptions, Interface};
+use crate::daemon::Statistics;
 use crate::flags::report::colors_stdout;
 use crate::flags::{LimitFlags, NameFlags, PacketFlags, values};
 use crate::grpc::client::SnapshotClient;
 use crate::tls::TlsFlags;
+use crate::top;
 use crate::top::Watched;
-use crate::{clock, top};
 
 const KEYS: &str = "\
 Keys: ← →, Tab or 1 to 9 choose a table, ↑ ↓ a row, Enter opens it and Esc goes back; / filters, s and S \
@@ -126,12 +127,10 @@ impl TopArguments {
         let interface = Interface::open(name, &options, self.inspect)?;
         let recorder = Recorder::new(self.limits.limits());
         recorder.set_inspects(self.inspect);
-        let (start, watcher) = (clock::now(), interface.watch(&recorder, &naming));
+        let statistics = Statistics::new(recorder.clone(), interface.catch_up(), None);
+        let watcher = interface.watch(&recorder, &naming);
         let read = move |scope| {
-            let watched = Span { start, end: clock::now() };
-            let mut snapshot = recorder.read(Some(watched)).within(scope);
-            snapshot.set_run("top", watched);
-            snapshot.set_live(true);
+            let mut snapshot = statistics.read().within(scope);
             snapshot.notes.extend(watcher.finding());
             Ok(snapshot)
         };

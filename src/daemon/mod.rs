@@ -16,3 +16,4 @@ mod writers;
 pub use flags::DaemonFlags;
 pub use run::{EXIT_ERROR, run};
 pub use signals::Signals;
+pub(crate) use statistics::Statistics;

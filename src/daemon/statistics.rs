@@ -83,12 +83,14 @@ impl Statistics {
     }
 
     fn take(&self) -> Snapshot {
-        self.packets.read_ring();
-        let watched = Span { start: self.started, end: clock::now() };
-        let mut live = self.recorder.read(Some(watched));
-        live.set_run(&self.run, watched);
-        live.set_live(true);
-        live
+        let (recorder, run, start) = (self.recorder.clone(), self.run.clone(), self.started);
+        self.packets.snapshot(move || {
+            let watched = Span { start, end: clock::now() };
+            let mut live = recorder.read(Some(watched));
+            live.set_run(&run, watched);
+            live.set_live(true);
+            live
+        })
     }
 }
 

@@ -15,7 +15,7 @@ use anyhow::Context;
 use filter::{HEAD_BYTES, PacketFilter, WHOLE_PAYLOAD};
 use jitstat_core::catalog::Naming;
 use jitstat_core::recorder::Recorder;
-use jitstat_core::snapshot::{Loss, Losses};
+use jitstat_core::snapshot::{Loss, Losses, Snapshot};
 use mailbox::{Address, Mailbox, mailbox};
 use priority::RaisedPriority;
 use ring::{BLOCK_TIMEOUT, Ring};
@@ -182,20 +182,22 @@ impl Drop for InterfaceWatcher {
 }
 
 impl CatchUp {
-    /// Returns once every packet that the kernel has by now is read.
-    pub fn read_ring(&self) {
-        let now = clock::now();
-        self.ask(move |reading| {
+    /// Reads every packet that the kernel has by now, and then takes a snapshot. The reading thread
+    /// does both, since a thread of lower priority could hold the recorder's lock for seconds.
+    pub fn snapshot(&self, take: impl Fn() -> Snapshot + Clone + Send + 'static) -> Snapshot {
+        let (now, take_there) = (clock::now(), take.clone());
+        let taken = self.ask(move |reading| {
             let reading = reading.as_mut()?;
             if reading.read_all() {
                 reading.reader.announce_time(now);
             }
             reading.reader.release_held_messages();
-            Some(())
+            Some(take_there())
         });
+        taken.unwrap_or_else(take)
     }
 
-    /// The same, and then counts what waits for packets that were missed.
+    /// Reads every packet that the kernel has by now, and then counts what waits for packets that were missed.
     pub fn wait(&self) {
         let now = clock::now();
         self.ask(move |reading| {

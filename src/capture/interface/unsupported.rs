@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jitstat_core::catalog::Naming;
 use jitstat_core::recorder::Recorder;
+use jitstat_core::snapshot::Snapshot;
 
 use super::{Caller, CaptureOptions};
 
@@ -43,7 +44,9 @@ impl InterfaceWatcher {
 }
 
 impl CatchUp {
-    pub fn read_ring(&self) {}
+    pub fn snapshot(&self, take: impl Fn() -> Snapshot) -> Snapshot {
+        take()
+    }
 
     pub fn wait(&self) {}
 }
