@@ -1,6 +1,8 @@
 //! The manual's commands print what it shows, and its links lead somewhere.
 //!
-//! The README's end states the conventions of the examples.
+//! The README's end states the conventions of the examples. A `console` block is run here. The
+//! commands of an `sh` block install or build, so a script of `.ci` runs them, unless the block says
+//! that it needs a JVM or a cluster.
 
 use std::fs;
 use std::io::Write;
@@ -21,9 +23,12 @@ const STATUS: &str = "\x1e";
 
 /// The README and every page of `docs`.
 fn pages() -> Vec<String> {
-    let files = fs::read_dir(format!("{ROOT}/docs")).unwrap();
-    let names = files.map(|file| format!("docs/{}", file.unwrap().file_name().display()));
-    names.filter(|name| name.ends_with(".md")).chain(["README.md".into()]).collect()
+    files("docs/**/*.md").chain(["README.md".into()]).collect()
+}
+
+fn files(pattern: &str) -> impl Iterator<Item = String> {
+    let paths = glob::glob(&format!("{}/{pattern}", glob::Pattern::escape(ROOT))).unwrap();
+    paths.map(|path| path.unwrap().strip_prefix(ROOT).unwrap().display().to_string())
 }
 
 fn read(page: impl AsRef<Path>) -> String {
@@ -38,11 +43,7 @@ struct Example {
 fn examples(page: &str) -> Vec<Example> {
     let (text, mut examples) = (read(page), Vec::new());
     for block in text.split("```").skip(1).step_by(2) {
-        let Some(session) = block.strip_prefix("console") else {
-            let unchecked = block.starts_with("sh\n") && !block.starts_with("sh\n# Needs");
-            assert!(!unchecked || page == "docs/performance.md", "{page} must run this: {block}");
-            continue;
-        };
+        let Some(session) = block.strip_prefix("console") else { continue };
         for example in session.split("\n$ ").skip(1) {
             let mut lines = example.lines();
             let mut command = lines.next().unwrap().to_owned();
@@ -212,6 +213,31 @@ fn every_example_prints_what_its_page_shows() {
             thread.spawn_scoped(scope, || follow(page, examples)).unwrap();
         }
     });
+}
+
+#[test]
+fn ci_runs_every_other_command_that_needs_no_jvm_or_cluster() {
+    let scripts = String::from_iter(files(".ci/*").map(read));
+    let is_run = |command: &str| {
+        let mut endings = scripts.lines().filter_map(|line| line.trim().strip_prefix(command));
+        endings.any(|ending| ending.is_empty() || ending.starts_with(' '))
+    };
+    let mut checked = 0;
+    // The benchmarks take half an hour, and an idle machine.
+    for page in pages().into_iter().filter(|page| page != "docs/performance.md") {
+        for block in read(&page).split("```").skip(1).step_by(2) {
+            let Some(lines) = block.strip_prefix("sh\n") else { continue };
+            if lines.starts_with("# Needs a JVM") || lines.starts_with("# Needs a cluster") {
+                continue;
+            }
+            for line in lines.lines() {
+                let command = line.split(" #").next().unwrap().trim().trim_start_matches("sudo ");
+                assert!(is_run(command), "no script of .ci runs this line of {page}: {line}");
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked > 10, "only {checked} commands");
 }
 
 #[test]

@@ -346,6 +346,7 @@ impl RecordSizer {
             return Content::Other;
         }
         if self.cipher == Cipher::Unknown {
+            // Sizes are multiples of 4, which tells 1.3 from 1.2. AES-GCM is OpenSSL's first choice.
             let fits = |overhead: &u32| length % 4 == overhead % 4;
             let overhead = [OVERHEAD_1_3, OVERHEAD_1_2_GCM].into_iter().find(fits);
             self.cipher = overhead.map_or(Cipher::Unknown, Cipher::Adds);

@@ -15,7 +15,7 @@ use crate::support::{Daemon, Process, Signal, eventually, jitstat, run, shared};
 const SETTINGS: &str = include_str!("../../../deploy/prometheus/prometheus.yml");
 const RULES: &str = include_str!("../../../deploy/prometheus/rules.yml");
 const DASHBOARD: &str = include_str!("../../../deploy/grafana/jitserver.json");
-const MANUAL: &str = include_str!("../../../docs/reference.md");
+const MANUAL: &str = include_str!("../../../docs/reference/metrics.md");
 const RECORDINGS: [&str; 3] = ["javac", "small", "aot-cache"];
 
 #[derive(Clone, Copy, PartialEq)]

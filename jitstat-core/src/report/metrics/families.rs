@@ -1,4 +1,4 @@
-//! Every metric. Names and labels are kept for good, and docs/reference.md lists them.
+//! Every metric. Names and labels are kept for good, and docs/reference/metrics.md lists them.
 //!
 //! A label with a fixed set of values has all of them from the start, because `increase()` cannot
 //! see the event that creates a series. Only counters are split by type: histograms would

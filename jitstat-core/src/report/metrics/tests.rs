@@ -199,7 +199,7 @@ fn the_manual_lists_every_metric() {
     let mut snapshot = compilation();
     snapshot.total.compilations.as_mut().unwrap().other_statuses.insert(12, 1);
     let text = String::from_utf8(render(&snapshot, 1, &process, Exposition::Text).unwrap());
-    let manual = include_str!("../../../../docs/reference.md");
+    let manual = include_str!("../../../../docs/reference/metrics.md");
     for line in text.unwrap().lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let (name, _) = line.split_once(' ').unwrap();
         assert!(manual.contains(&format!("`{name}`")), "{name}");
