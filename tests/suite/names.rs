@@ -10,7 +10,7 @@ use crate::caller::{batch, message, record};
 use crate::support::{Daemon, jitstat, jitstatd, program_path, run, shared};
 
 #[test]
-#[ignore = "needs the reference list of message types"]
+#[ignore = "needs ../shared"]
 fn every_released_numbering_equals_the_reference() {
     let reference = std::fs::read_to_string(shared("reference/message-types.tsv")).unwrap();
     let rows: Vec<Vec<&str>> =

@@ -55,7 +55,7 @@ const INEXACT_LOGS: [&str; 4] = [
 ];
 
 #[test]
-#[ignore = "needs the full recordings"]
+#[ignore = "needs ../shared"]
 fn every_recording_gives_its_logs_tables() {
     let mut compared = 0;
     for recording in traced_recordings() {
@@ -70,7 +70,7 @@ fn every_recording_gives_its_logs_tables() {
 }
 
 #[test]
-#[ignore = "needs the full recordings"]
+#[ignore = "needs ../shared"]
 fn the_inexact_logs_differ_only_as_documented() {
     let both = |log: &str| {
         let log = PathBuf::from(shared(&format!("recordings/{log}")));

@@ -138,7 +138,7 @@ fn phases_add_up_to_the_spans_over_grpc_too() {
 }
 
 #[test]
-#[ignore = "needs the full recordings"]
+#[ignore = "needs ../shared"]
 fn phases_add_up_to_the_spans_in_every_recording() {
     for recording in traced_recordings() {
         let trace = recording.join("trace.tsv.gz");
@@ -150,7 +150,7 @@ fn phases_add_up_to_the_spans_in_every_recording() {
 }
 
 #[test]
-#[ignore = "needs the full recordings"]
+#[ignore = "needs ../shared"]
 fn javac_has_the_published_phases_from_its_trace_and_its_capture() {
     let expected = "\
 Connections: 22275.37ms

@@ -75,7 +75,7 @@ fn a_recorded_capture_is_its_trace_and_gives_the_same_report() {
 }
 
 #[test]
-#[ignore = "needs the full recordings"]
+#[ignore = "needs ../shared"]
 fn every_recorded_capture_is_its_trace() {
     for folder in traced_recordings() {
         check_recording(&folder.join("capture.pcap.gz"), true);
@@ -375,7 +375,7 @@ fn a_timeline_has_every_interval_of_its_input() {
 }
 
 #[test]
-#[ignore = "needs the full recordings"]
+#[ignore = "needs ../shared"]
 fn a_timeline_has_every_interval_of_every_recording() {
     traced_recordings().into_iter().for_each(check_timelines);
 }

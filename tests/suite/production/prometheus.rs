@@ -96,13 +96,13 @@ impl Prometheus {
 }
 
 #[test]
-#[ignore = "needs prometheus and the full recordings"]
+#[ignore = "needs prometheus and ../shared"]
 fn a_fleet_adds_up_with_classic_histograms() {
     check_fleet(HistogramKind::Classic);
 }
 
 #[test]
-#[ignore = "needs prometheus and the full recordings"]
+#[ignore = "needs prometheus and ../shared"]
 fn a_fleet_adds_up_with_native_histograms() {
     check_fleet(HistogramKind::Native);
 }
@@ -353,7 +353,7 @@ fn check_rules(prometheus: &Prometheus) {
 }
 
 #[test]
-#[ignore = "needs promtool and the full recordings"]
+#[ignore = "needs promtool and ../shared"]
 fn a_real_workload_passes_promtool_with_the_series_that_the_manual_states() {
     let daemon = Daemon::start(&["--metrics", FREE_PORT]);
     let checked_scrape = || {

@@ -89,7 +89,7 @@ fn small_recordings_give_their_tables_in_plain_and_under_tls() {
 }
 
 #[test]
-#[ignore = "needs the full recordings"]
+#[ignore = "needs ../shared"]
 fn every_recording_gives_its_tables_in_plain_and_under_tls() {
     for folder in traced_recordings() {
         // The recordings' README says why some logs are wrong or missing.
